@@ -1,0 +1,1 @@
+"""Benchmark LLM serving deployments on GPU clusters."""

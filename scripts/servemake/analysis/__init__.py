@@ -1,0 +1,1 @@
+"""Raw records to metrics, verdicts, frontiers and comparisons."""

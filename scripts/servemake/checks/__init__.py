@@ -1,0 +1,1 @@
+"""Rules over recipes and plans that yield findings."""

@@ -1,0 +1,22 @@
+"""The table of commands, and the exit status of errors."""
+
+import sys
+
+import typer
+
+from servemake.errors import ServemakeError
+
+app = typer.Typer(
+    help="Benchmark LLM serving deployments. Run `snakemake` in a study to measure it.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def main() -> None:
+    try:
+        app(prog_name="servemake")
+    except (ServemakeError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

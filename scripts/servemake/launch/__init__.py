@@ -1,0 +1,1 @@
+"""A plan to scripts, and the supervisor that runs them."""

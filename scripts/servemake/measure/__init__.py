@@ -1,0 +1,1 @@
+"""An endpoint to raw records. Knows no cluster."""

@@ -1,0 +1,102 @@
+"""Everything needed to launch one deployment. Any text may hold symbols."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from servemake.planning.deployment import Deployment, RoleName
+from servemake.planning.points import Point
+
+ProcessKind = Literal["worker", "frontend", "proxy", "service", "client"]
+
+
+class _Part(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Listener(_Part, frozen=True, kw_only=True):
+    node_index: int
+    port: int
+    health_path: str | None = None  # None: an open port is enough
+
+
+class Process(_Part, frozen=True, kw_only=True):
+    name: str  # unique in the plan and safe as a file name, such as prefill-0-node1
+    kind: ProcessKind
+    role: str  # prefill, decode, agg, frontend, nginx, etcd, ...
+    node_index: int
+    argv: tuple[str, ...]
+    env: dict[str, str] = {}
+    unset_env: tuple[str, ...] = ()
+    worker_index: int = 0
+    node_rank: int = 0
+    gpus: tuple[int, ...] = ()
+    image: str | None = None  # after site aliases; None runs on the host
+    ports: tuple[int, ...] = ()  # must be free on its node
+    waits_for: tuple[Listener, ...] = ()  # all start at once; the command runs when these answer
+    prepared: bool = False  # runs the setup script and the Dynamo install first
+    preamble: str = ""  # shell lines
+    mpi_nodes: tuple[int, ...] = ()  # one step over these nodes, with a task for each GPU
+    srun_options: dict[str, str] = {}  # complete for this step; "" gives a bare option
+    critical: bool = True
+
+
+class Worker(_Part, frozen=True, kw_only=True):
+    role: RoleName
+    index: int
+    health: Listener | None = None
+    metrics: tuple[Listener, ...] = ()  # each serves /metrics
+    control: Listener | None = None  # rank 0; takes profiling calls
+
+
+class Readiness(_Part, frozen=True, kw_only=True):
+    # How each of the frontends tells its workers. With "workers", only their own health does.
+    protocol: Literal["dynamo", "sglang-router", "vllm-router", "workers"]
+    frontends: tuple[Listener, ...]
+    prefill: int
+    decode: int  # aggregated workers count here
+    timeout_s: int
+
+
+class DynamoInstall(_Part, frozen=True, kw_only=True):
+    source: Literal["version", "wheel", "hash", "top_of_tree"]
+    reference: str = ""
+    repository: str | None = None
+    cargo_patches: tuple[str, ...] = ()
+
+
+class Allocation(_Part, frozen=True, kw_only=True):
+    """The recipe's wishes laid over the site's."""
+
+    account: str | None = None
+    partition: str | None = None
+    time_limit_minutes: int = 60
+    tasks_per_node: int = 1
+    directives: dict[str, str] = {}  # "" gives a bare option
+
+
+class Mount(_Part, frozen=True, kw_only=True):
+    host: str  # $VAR and ~ are expanded at submission
+    container: str
+    read_only: bool = False
+
+
+class Plan(_Part, frozen=True, kw_only=True):
+    deployment: Deployment
+    processes: tuple[Process, ...]
+    workers: tuple[Worker, ...]
+    endpoint: Listener
+    readiness: Readiness
+    served_model_name: str
+    model_path: str  # after site aliases: a folder, a file, a name to look for, or hf:ID
+    points: tuple[Point, ...]
+    client_node_index: int = 0
+    client: Process | None = None  # what a Command point runs
+    keep_alive: bool = False
+    files: dict[str, str] = {}  # name in LOG_DIR to content
+    mounts: tuple[Mount, ...] = ()  # the site's and the recipe's
+    model_stage_dir: str | None = None
+    setup_script: str | None = None
+    dynamo_install: DynamoInstall | None = None
+    allocation: Allocation = Allocation()
+    gpu_vendor: Literal["nvidia", "amd"] | None = None  # None: it runs without GPUs

@@ -1,0 +1,44 @@
+"""What can be measured on a running deployment.
+
+Keys leave out fields at their default, so a new field keeps stored points fresh. Changing a
+default, or how a point is measured, needs a new METHOD_VERSION.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+METHOD_VERSION = 1
+
+
+class _Point(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
+    pass
+
+
+class Load(_Point, frozen=True, kw_only=True, tag="load"):
+    isl: int
+    osl: int
+    concurrency: int
+    requests: int
+    warmup: int = 0
+    range_ratio: float = 1.0
+    seed: int = 0
+    rate: float | None = None
+    arrivals: Literal["poisson", "constant", "gamma"] = "poisson"
+    burstiness: float = 1.0
+    chat_template: bool = False
+    chat_endpoint: bool = False
+    custom_tokenizer: str | None = None
+    reuse_connections: bool = False
+    dataset: str | None = None
+    repeat: int = 0
+
+
+class Command(_Point, frozen=True, kw_only=True, tag="command"):
+    """An external harness: the plan's client process. Its result files are kept."""
+
+    benchmark_type: str
+    settings: dict[str, str]
+
+
+Point = Load | Command

@@ -1,0 +1,1 @@
+"""Stand-ins for engines and routers, for the quickstart, rehearsals and tests."""

@@ -1,0 +1,1 @@
+"""The layout and formats of results/."""
