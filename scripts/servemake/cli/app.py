@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from servemake.cli.simulate import simulate
 from servemake.errors import ServemakeError
 
 app = typer.Typer(
@@ -12,6 +13,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(simulate)
 
 
 def main() -> None:

@@ -1,0 +1,10 @@
+import sys
+
+from servemake.errors import ServemakeError
+from servemake.simulator.programs import stand_in_for
+
+try:
+    stand_in_for(sys.argv[1:])
+except ServemakeError as error:
+    print(f"error: {error}", file=sys.stderr)
+    sys.exit(2)

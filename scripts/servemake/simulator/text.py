@@ -1,0 +1,28 @@
+"""What the simulated model reads and writes. A token is a word."""
+
+from typing import Any
+
+from servemake.simulator.server import RequestError
+
+SENTENCE = "This answer comes from a simulator and says nothing about any real model ."
+
+
+def prompt_words(body: dict[str, Any]) -> list[str]:
+    if "messages" in body:
+        return [word for message in body["messages"] for word in _words(message.get("content"))]
+    if "prompt" not in body:
+        raise RequestError(400, "The request has neither prompt nor messages.")
+    return _words(body["prompt"])
+
+
+def _words(content: object) -> list[str]:
+    if isinstance(content, list):
+        return [word for part in content for word in _words(part)]
+    if isinstance(content, dict):
+        return _words(content.get("text"))
+    return [] if content is None else str(content).split()
+
+
+def answer_words(prompt: list[str], garbage: bool) -> list[str]:
+    """The answer, which repeats until it has the length that was asked for."""
+    return ["!!!!"] if garbage else SENTENCE.split()
