@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from servemake.cli.load import load
 from servemake.cli.simulate import simulate
 from servemake.errors import ServemakeError
 
@@ -13,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(load)
 app.command()(simulate)
 
 

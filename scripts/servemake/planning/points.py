@@ -32,6 +32,14 @@ class Load(_Point, frozen=True, kw_only=True, tag="load"):
     reuse_connections: bool = False
     dataset: str | None = None
     repeat: int = 0
+    warmup_rate: float | None = None  # requests/s; None is the point's own rate
+    open_loop: bool = False  # with a rate: waiting for a free slot counts as latency
+    ignore_eos: bool = True
+    prefix_tokens: int = 0  # the part of isl that all prompts share
+    turns: int = 1  # requests per conversation
+    trace: str | None = None  # a file in Mooncake's format
+    trace_speed: float | None = None  # None ignores the trace's timestamps
+    repeat_prompts: bool = False  # the same prompts in warm-up and in every point
 
 
 class Command(_Point, frozen=True, kw_only=True, tag="command"):

@@ -1,10 +1,27 @@
 """The raw outcome of each kind of point."""
 
+from typing import Literal
+
 from msgspec import Struct
+
+# Who put the chat template around the prompts.
+Template = Literal["none", "jinja", "model encoder", "chat endpoint"]
 
 
 class _Records(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     pass
+
+
+class ClientHealth(Struct, frozen=True, kw_only=True):
+    """What the load client saw of itself."""
+
+    processes: int
+    cpu_s: float
+    events: int
+    peak_concurrency: int
+    send_lag_mean_s: float  # from when a request could leave until it left
+    send_lag_p99_s: float
+    read_lag_p99_s: float  # how much too late a first token may have been timed
 
 
 class LoadRecords(_Records, kw_only=True, tag="load"):
@@ -15,9 +32,16 @@ class LoadRecords(_Records, kw_only=True, tag="load"):
     last_token_s: list[float | None]
     prompt_tokens: list[int | None]
     output_tokens: list[int]
-    asked_prompt_tokens: list[int]
+    asked_prompt_tokens: list[int]  # 0 where the workload does not set the length
     asked_output_tokens: list[int]
     errors: list[str | None]
+    client: ClientHealth | None = None
+    template: Template = "none"
+    counted_by: Literal["tokenizer", "server"] = "tokenizer"  # what the prompts were sized with
+    warmup_failed: int = 0
+    stopped: str | None = None  # why some requests were never sent
+    started_unix_s: float | None = None
+    event_gaps_us: dict[int, int] = {}  # gap -> count, on a sample of the streams
 
 
 class CommandRecords(_Records, kw_only=True, tag="command"):

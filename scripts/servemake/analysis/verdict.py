@@ -1,0 +1,79 @@
+"""Whether a point's numbers may be used, and if not, why."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from servemake.analysis.metrics import successes
+from servemake.planning.points import Load
+from servemake.store.records import LoadRecords
+
+MAX_FAILED_FRACTION = 0.001
+_PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
+_PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
+_CONCURRENCY_REACHED = 0.98
+# Lag makes a point invalid when it is past both an absolute and a relative limit.
+_MEAN_LAG_S, _MEAN_LAG_SHARE = 0.02, 0.02
+_TAIL_LAG_S, _TAIL_LAG_SHARE = 0.05, 0.1
+
+
+def judge(
+    point: Load, records: LoadRecords, *, max_failed_fraction: float = MAX_FAILED_FRACTION
+) -> list[str]:
+    """The reasons why the point is invalid. None means that it is valid."""
+    return [
+        *_failures(point, records, max_failed_fraction),
+        *_prompt_lengths(records),
+        *_client(point, records),
+    ]
+
+
+def _failures(point: Load, records: LoadRecords, allowed: float) -> Iterator[str]:
+    sent = len(records.errors)
+    causes = Counter(error for error in records.errors if error is not None)
+    failed = causes.total()
+    if failed and (failed / sent > allowed or failed == sent):
+        commonest = ", ".join(f"{count} x {cause}" for cause, count in causes.most_common(3))
+        yield f"{failed} of {sent} requests failed ({commonest})"
+    if sent < point.requests:
+        because = f", because {records.stopped}" if records.stopped else ""
+        yield f"only {sent} of {point.requests} requests were sent{because}"
+
+
+def _prompt_lengths(records: LoadRecords) -> Iterator[str]:
+    columns = records.asked_prompt_tokens, records.prompt_tokens, records.errors
+    pairs = [(a, counted) for a, counted, error in zip(*columns, strict=True) if a and not error]
+    asked, counted = np.array(pairs, float).reshape(-1, 2).T
+    if records.counted_by == "server" and np.isnan(counted).any():
+        yield "the prompt lengths are unknown: there is no tokenizer, and the server sent no usage"
+    slack = np.maximum(_PROMPT_SLACK_TOKENS, _PROMPT_SLACK[records.counted_by] * asked)
+    if (off := abs(counted - asked) > slack).any():
+        yield (
+            f"the prompt lengths were off in {off.sum()} requests: the server counted "
+            f"{counted[off].mean():.0f} tokens on average where {asked[off].mean():.0f} were "
+            "asked for (a wrong tokenizer, or truncation)"
+        )
+
+
+def _client(point: Load, records: LoadRecords) -> Iterator[str]:
+    client, good = records.client, successes(records)
+    if client is None or not len(good.e2e_ms):
+        return
+    paced = point.rate not in (None, float("inf")) or bool(point.trace and point.trace_speed)
+    if not paced and client.peak_concurrency < _CONCURRENCY_REACHED * point.concurrency:
+        yield (
+            f"concurrency {point.concurrency} was not reached: at most "
+            f"{client.peak_concurrency} requests were in flight"
+        )
+    mean_limit_s = max(_MEAN_LAG_S, _MEAN_LAG_SHARE * good.e2e_ms.mean() / 1000)
+    tail_limit_s = max(_TAIL_LAG_S, _TAIL_LAG_SHARE * np.percentile(good.ttft_ms, 99) / 1000)
+    if client.send_lag_mean_s > mean_limit_s:
+        late = f"requests left {client.send_lag_mean_s * 1000:.0f} ms late on average"
+    elif point.open_loop and paced and client.send_lag_p99_s > tail_limit_s:
+        late = f"requests left {client.send_lag_p99_s * 1000:.0f} ms late at p99"
+    elif client.read_lag_p99_s > tail_limit_s:
+        late = f"first tokens were timed up to {client.read_lag_p99_s * 1000:.0f} ms late at p99"
+    else:
+        return
+    yield f"the load client lagged: {late}; give it more free cores"

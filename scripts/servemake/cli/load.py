@@ -1,0 +1,127 @@
+"""`servemake load`: measures any OpenAI-compatible endpoint."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from servemake.cli.output import JsonOption
+from servemake.errors import InputError
+
+
+class Arrivals(StrEnum):
+    poisson = "poisson"
+    constant = "constant"
+    gamma = "gamma"
+
+
+def load(
+    url: Annotated[str, typer.Argument(help="Such as http://localhost:8000.")],
+    isl: Annotated[int | None, Option(help="Prompt tokens, template included.")] = None,
+    osl: Annotated[int | None, Option(help="Output tokens.")] = None,
+    concurrency: Annotated[
+        str | None, Option(metavar="N[,N...]", help="Requests in flight; one point for each.")
+    ] = None,
+    requests: Annotated[
+        int | None, Option(help="Per point. Default: 10 x concurrency, or a file's lines.")
+    ] = None,
+    warmup: Annotated[int, Option(help="Unmeasured requests before each point.")] = 0,
+    chat: Annotated[bool, Option("--chat", help="Use the chat endpoint.")] = False,
+    chat_template: Annotated[
+        bool, Option("--chat-template", help="Apply the template of --tokenizer in the client.")
+    ] = False,
+    model: Annotated[str | None, Option(help="Default: the first that the server lists.")] = None,
+    tokenizer: Annotated[
+        str | None, Option(help="Folder, tokenizer.json or hub id. Default: the model's.")
+    ] = None,
+    range_ratio: Annotated[float, Option(help="Draw lengths from RATIO x length to length.")] = 1,
+    seed: Annotated[int, Option(help="Fixes lengths and arrivals.")] = 0,
+    rate: Annotated[float | None, Option(help="Open loop: requests per second.")] = None,
+    arrivals: Annotated[Arrivals, Option(help="Gaps between requests.")] = Arrivals.poisson,
+    burstiness: Annotated[float, Option(help="Shape of gamma gaps; below 1 is burstier.")] = 1,
+    prefix: Annotated[int, Option(help="Tokens of --isl that all prompts share.")] = 0,
+    turns: Annotated[int, Option(help="Requests per conversation.")] = 1,
+    dataset: Annotated[Path | None, Option(help="JSON Lines file of prompts.")] = None,
+    trace: Annotated[Path | None, Option(help="Trace in Mooncake's format.")] = None,
+    trace_speed: Annotated[
+        float | None, Option(help="Replay speed. Default: 1, or no timing with --concurrency.")
+    ] = None,
+    ignore_eos: Annotated[bool, Option(help="Make the model write all --osl tokens.")] = True,
+    repeat_prompts: Annotated[
+        bool, Option("--repeat-prompts", help="Same prompts every time, to warm a prefix cache.")
+    ] = False,
+    reuse_connections: Annotated[
+        bool, Option("--reuse-connections", help="Keep connections open between requests.")
+    ] = False,
+    max_failed_fraction: Annotated[
+        float, Option(min=0, max=1, help="More failures make a point invalid.")
+    ] = 0.001,
+    stall_timeout: Annotated[
+        float, Option(min=0.1, help="Seconds without a token on any stream that end a point.")
+    ] = 60,
+    processes: Annotated[
+        int | None, Option(min=1, max=256, help="Default: by concurrency and cores.")
+    ] = None,
+    gpus: Annotated[int | None, Option(min=1, help="The server's GPUs, for rates per GPU.")] = None,
+    json: JsonOption = False,
+) -> None:
+    """Measure an OpenAI-compatible endpoint. Its API key is read from OPENAI_API_KEY."""
+    import os
+
+    # Starting numpy's thread pool costs more CPU than a short point does.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from servemake.cli import load_sweep
+    from servemake.measure.datasets import PromptRow, TraceRow, read_rows
+    from servemake.planning.points import Load
+
+    lines = len(read_rows(str(trace), TraceRow)) if trace else 0
+    lines = len(read_rows(str(dataset), PromptRow)) if dataset else lines
+    if not lines and (isl is None or osl is None):
+        raise InputError("Give --isl and --osl, or --dataset, or --trace.")
+    if trace and trace_speed is None and concurrency is None:
+        trace_speed = 1.0
+    paced = rate is not None or bool(trace and trace_speed)
+    if requests is None and lines:
+        requests = lines
+    if concurrency is None and not (paced and requests is not None):
+        raise InputError("Give --concurrency, or --rate and --requests.")
+    counts = _numbers(concurrency) if concurrency is not None else [load_sweep.open_slots(requests)]
+    points = [
+        Load(
+            isl=0 if lines else isl or 0,
+            osl=0 if trace else osl or 0,
+            concurrency=count,
+            requests=10 * count if requests is None else requests,
+            warmup=warmup,
+            range_ratio=range_ratio,
+            seed=seed,
+            rate=rate,
+            arrivals="gamma" if burstiness != 1 else arrivals.value,
+            burstiness=burstiness,
+            open_loop=paced,
+            chat_template=chat_template,
+            # A template can be code, so it is not taken from a model that only the server named.
+            chat_endpoint=chat or (chat_template and not (tokenizer or model)),
+            reuse_connections=reuse_connections,
+            ignore_eos=ignore_eos,
+            prefix_tokens=prefix,
+            turns=turns,
+            dataset=str(dataset) if dataset else None,
+            trace=str(trace) if trace else None,
+            trace_speed=trace_speed,
+            repeat_prompts=repeat_prompts,
+        )
+        for count in counts
+    ]
+    sweep = load_sweep.Sweep(max_failed_fraction, stall_timeout, processes, gpus, json)
+    if not sweep.run(url, model, tokenizer, points):
+        raise typer.Exit(1)
+
+
+def _numbers(text: str) -> list[int]:
+    try:
+        return [int(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"--concurrency takes numbers such as 8,64, not {text!r}.") from None

@@ -1,0 +1,147 @@
+"""Runs the points of `servemake load` and prints them."""
+
+import resource
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict
+
+from servemake.analysis.metrics import summarize
+from servemake.analysis.verdict import judge
+from servemake.cli.output import print_json, print_message, print_table
+from servemake.errors import EndpointError, InputError
+from servemake.measure.endpoint import Endpoint
+from servemake.measure.limits import check_point
+from servemake.measure.load import prepare, run_load
+from servemake.measure.target import Target
+from servemake.measure.tokenizer import resolve_tokenizer
+from servemake.planning.points import Load
+
+_SIMULATOR = "servemake-simulator"
+_LOG_EVERY_S = 10
+_MAX_OPEN_SLOTS = 16384
+_TABLE = {
+    "concurrency": "concurrency",
+    "requests": "requests",
+    "failed": "failed",
+    "ttft_p50_ms": "TTFT p50 ms",
+    "ttft_p99_ms": "TTFT p99 ms",
+    "tpot_p50_ms": "TPOT p50 ms",
+    "tpot_p99_ms": "TPOT p99 ms",
+    "output_tok_s": "output tok/s",
+    "interactivity_tok_s": "tok/s/user",
+}
+
+
+def open_slots(requests: int | None) -> int:
+    """The cap on requests in flight in an open loop for which the user set none."""
+    _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    room = _MAX_OPEN_SLOTS if files == resource.RLIM_INFINITY else files - 128
+    return max(1, min(requests or 1, room, _MAX_OPEN_SLOTS))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    max_failed_fraction: float
+    stall_timeout_s: float
+    processes: int | None
+    gpus: int | None
+    as_json: bool
+
+    def run(self, url: str, model: str | None, tokenizer: str | None, points: list[Load]) -> bool:
+        """Whether every point is valid."""
+        for point in points:
+            check_point(point)
+        endpoint, simulated = _discover(url, model, tokenizer)
+        prepare(endpoint, points, processes=self.processes)
+        rows = []
+        try:
+            for point in points:
+                rows.append(row := self._measure(endpoint, point, simulated))
+                if self.as_json:
+                    print_json(row)
+                if not row["valid"]:
+                    print_message(f"concurrency {point.concurrency} is invalid: {row['reason']}")
+        finally:
+            if rows and not self.as_json:
+                print_table([*_TABLE.values(), "verdict"], map(_cells, rows))
+        return all(row["valid"] for row in rows)
+
+    def _measure(self, endpoint: Endpoint, point: Load, simulated: bool) -> dict[str, object]:
+        with _progress(f"concurrency {point.concurrency}") as progress:
+            records = run_load(
+                endpoint,
+                point,
+                salt=secrets.token_hex(),
+                progress=progress,
+                stall_timeout_s=self.stall_timeout_s,
+                processes=self.processes,
+            )
+        metrics = summarize(point, records)
+        reasons = judge(point, records, max_failed_fraction=self.max_failed_fraction)
+        total = metrics.total_tok_s
+        return {
+            "recipe": None,
+            "topology": None,
+            "model": endpoint.model,
+            "gpus": self.gpus,
+            "valid": not reasons,
+            "reason": "; ".join(reasons) or None,
+            "simulated": simulated,
+            **asdict(metrics),
+            "total_tok_s_per_gpu": total / self.gpus if total and self.gpus else None,
+            "template": records.template,
+            "warmup_failed": records.warmup_failed,
+            "client": records.client,
+            "measured_at": datetime.now(UTC).replace(microsecond=0),
+        }
+
+
+def _discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpoint, bool]:
+    """The endpoint, and whether it is the simulator."""
+    target = Target(url)
+    served = target.models()
+    if model is None and not served:
+        raise EndpointError(f"{target.name} lists no model. Check the URL, or give --model.")
+    name = model or served[0].id
+    simulated = any(each.owned_by == _SIMULATOR for each in served)
+    if tokenizer:
+        folder = resolve_tokenizer(tokenizer, named=True)
+        if folder is None:
+            raise InputError(f"There is no tokenizer at {tokenizer}, here or on the model hub.")
+    else:
+        root = next((each.root for each in served if each.id == name and not model), None)
+        folder = None if simulated else resolve_tokenizer(root or name)
+    return Endpoint(url=url, model=name, tokenizer=folder), simulated
+
+
+def _cells(row: dict[str, object]) -> list[object]:
+    values = (row[column] for column in _TABLE)
+    verdict = ("valid" if row["valid"] else "INVALID") + (", simulated" if row["simulated"] else "")
+    return [*(f"{v:,.2f}" if isinstance(v, float) else v for v in values), verdict]
+
+
+@contextmanager
+def _progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
+            task = bar.add_task(label, total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
+        return
+    next_line = time.monotonic() + _LOG_EVERY_S
+
+    def log(done: int, total: int) -> None:
+        nonlocal next_line
+        if time.monotonic() > next_line or (done == total and next_line < float("inf")):
+            next_line = float("inf") if done == total else time.monotonic() + _LOG_EVERY_S
+            print_message(f"{label}: {done} of {total} requests done")
+
+    yield log

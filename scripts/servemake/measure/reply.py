@@ -1,0 +1,223 @@
+"""Reads one streamed HTTP response, however it is split: bytes in, counts and a verdict out."""
+
+import re
+
+import httptools
+import msgspec
+from msgspec import Struct
+
+MAX_EVENT_BYTES = 1 << 20
+_MAX_REFUSAL_BYTES = 2000
+_DATA = re.compile(rb"\ndata:(.*)")
+_DONE = re.compile(rb"\ndata: ?\[DONE\]")
+_ERROR_FIELD = re.compile(rb"\n(?:event: ?error\b|error:)")
+
+
+class _Delta(Struct, gc=False):
+    role: str | None = None
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[msgspec.Raw] | None = None
+
+
+class _Choice(Struct, gc=False):
+    text: str | None = None
+    delta: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class _Event(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: object = None
+    message: object = None
+
+
+_decode_events = msgspec.json.Decoder(_Event).decode_lines
+
+
+class _Framing:
+    """The callbacks of httptools. Body pieces go to a list without a Python call each."""
+
+    def __init__(self) -> None:
+        self.pieces: list[bytes] = []
+        self.on_body = self.pieces.append
+        self.status = 0
+        self.complete = False
+        self.keep_alive = False
+        self.parser = httptools.HttpResponseParser(self)
+
+    def on_headers_complete(self) -> None:
+        if not self.complete:
+            self.status = self.parser.get_status_code()
+            self.keep_alive = self.parser.should_keep_alive()
+
+    def on_message_complete(self) -> None:
+        self.complete = self.status >= 200
+
+
+class Reply:
+    def __init__(self, asked_tokens: int, *, keep_text: bool = False) -> None:
+        self.asked_tokens = asked_tokens
+        self.events = 0  # those that carry tokens
+        self.characters = 0
+        self.texts: list[str] | None = [] if keep_text else None
+        self.prompt_tokens: int | None = None
+        self.completion_tokens: int | None = None
+        self.finish_reason: str | None = None
+        self.error: str | None = None
+        self.saw_done = False
+        self.ended = False
+        self.pending = b"\n"  # an unfinished event, after the line end that came before it
+        self._bytes_without_body = 0
+        self._framing = _Framing()
+
+    @property
+    def output_tokens(self) -> int:
+        return self.events if self.completion_tokens is None else self.completion_tokens
+
+    @property
+    def reusable(self) -> bool:
+        return self._framing.complete and self._framing.keep_alive and not self.error
+
+    def feed(self, data: bytes) -> None:
+        framing = self._framing
+        malformed = None
+        try:
+            framing.parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            malformed = None if framing.complete else f"the response is not HTTP: {error}"
+        if framing.pieces:
+            self._bytes_without_body = 0
+            self._take(b"".join(framing.pieces))
+            framing.pieces.clear()
+        else:
+            self._bytes_without_body += len(data)
+            if self._bytes_without_body > MAX_EVENT_BYTES:
+                self.fail("the response's headers do not end")
+        if malformed:
+            self.fail(malformed)
+        elif framing.complete:
+            self.end()
+
+    def end(self) -> None:
+        """No more bytes will come."""
+        if self.ended:
+            return
+        if self._framing.status not in (0, 200):
+            self._refuse()
+        elif self._framing.complete or _DONE.search(self.pending):
+            self._take(b"\n\n")
+        finished = self._framing.complete or not self._framing.keep_alive
+        if not (self.saw_done or (finished and self.finish_reason)):
+            streamed = self.events or not self._framing.complete
+            self.fail("the stream was cut" if streamed else "the response is not an event stream")
+        self.ended = True
+
+    def fail(self, cause: str) -> None:
+        self.error = self.error or cause
+        self.ended = True
+
+    def failure(self, *, must_fill: bool) -> str | None:
+        """Why this reply did not deliver what was asked."""
+        if self.error:
+            return self.error
+        if not self.events or self.output_tokens <= 0:
+            return "the stream held no tokens"
+        if must_fill and self.output_tokens < self.asked_tokens:
+            if self.completion_tokens is None:
+                return "the server sent no usage, and fewer events than the tokens asked for"
+            return f"the output was short of the length asked for ({self.finish_reason})"
+        return None
+
+    def _refuse(self) -> None:
+        body = self.pending[:_MAX_REFUSAL_BYTES].decode(errors="replace").strip()
+        self.fail(f"HTTP {self._framing.status}: {body}")
+
+    def _take(self, body: bytes) -> None:
+        text = self.pending + body
+        if self._framing.status != 200:
+            self.pending = text[:_MAX_REFUSAL_BYTES]
+            if len(text) > _MAX_REFUSAL_BYTES:
+                self._refuse()
+            return
+        if self.saw_done:
+            return
+        if b"\r" in text:
+            text = text.replace(b"\r\n", b"\n")
+        boundary = text.rfind(b"\n\n") + 1
+        self.pending = text[boundary:]
+        if boundary:
+            self._read_events(text[:boundary])
+        if len(self.pending) > MAX_EVENT_BYTES:
+            self.pending = b"\n"
+            self.fail("an event is larger than 1 MB")
+
+    def _read_events(self, block: bytes) -> None:
+        if b"[DONE]" in block and (done := _DONE.search(block)):
+            block, self.saw_done = block[: done.start()], True
+        complaint = None
+        if b"error" in block and (field := _ERROR_FIELD.search(block)):
+            start = block.rfind(b"\n\n", 0, field.start() + 1) + 1
+            block, complaint = block[:start], block[start:].strip().partition(b"\n\n")[0]
+        try:
+            self._count(_decode_events(b"\n".join(_DATA.findall(block))))
+        except (ValueError, RecursionError) as error:
+            self.fail(f"an event is malformed: {error}")
+        if complaint:
+            self.fail(f"error event: {complaint.decode(errors='replace')}")
+        if self.events > 4 * self.asked_tokens + 1000:
+            self.fail("the server does not stop at max_tokens")
+
+    def _count(self, events: list[_Event]) -> None:
+        for event in events:
+            if event.error or (event.message and not event.choices):
+                self.fail(f"error event: {_message(event.error or event.message)}")
+                return
+            if event.choices:
+                choice = event.choices[0]
+                delta = choice.delta
+                text = (
+                    choice.text or delta.content or delta.reasoning_content or delta.reasoning
+                    if delta
+                    else choice.text
+                )
+                if text:
+                    self.events += 1
+                    self.characters += len(text)
+                    if self.texts is not None:
+                        self.texts.append(text)
+                elif self._holds_unprintable_token(choice):
+                    self.events += 1
+                if choice.finish_reason:
+                    self._finish(choice.finish_reason)
+            if event.usage and event.usage.completion_tokens is not None:
+                self.prompt_tokens = event.usage.prompt_tokens
+                self.completion_tokens = event.usage.completion_tokens
+
+    def _holds_unprintable_token(self, choice: _Choice) -> bool:
+        """Special tokens and parts of a character arrive as empty text."""
+        if self.events >= self.asked_tokens or self.finish_reason:
+            return False
+        if (delta := choice.delta) is None:
+            return True
+        if delta.tool_calls:
+            return True
+        if self.events:
+            return delta.content == ""
+        return bool(choice.finish_reason) or (delta.content == "" and not delta.role)
+
+    def _finish(self, reason: str) -> None:
+        self.finish_reason = reason
+        if reason in ("abort", "error", "cancelled"):
+            self.fail(f"the server ended the request ({reason})")
+
+
+def _message(error: object) -> object:
+    return error.get("message", error) if isinstance(error, dict) else error

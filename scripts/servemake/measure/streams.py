@@ -1,0 +1,155 @@
+"""The sockets of one process: sends requests, reads replies and times them."""
+
+import heapq
+import time
+from collections import Counter
+from collections.abc import Callable
+from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
+
+from servemake.measure.connection import Connection, TlsConnection, stamped_socket
+from servemake.measure.ledger import unix_offset
+from servemake.measure.stream import Stream
+from servemake.measure.target import Target
+
+TICK_S = 0.01
+_SAMPLE_EVERY = 64  # these streams are read event by event, for the gaps between events
+_MAX_IDLE_S = 1.0  # servers close idle connections after a few seconds
+_AFTER_DONE_S = 0.5
+
+
+class Streams:
+    def __init__(self, target: Target, *, reuse: bool, longest_nap_s: float) -> None:
+        self.open: dict[int, Stream] = {}  # oldest first
+        self.last_token = 0.0
+        self.tokens_per_event: float | None = None  # the most that a finished stream had
+        self.gaps_us: Counter[int] = Counter()
+        self._target = target
+        self._family, self._address = target.resolve()
+        self._reuse = reuse
+        self._longest_nap_s = longest_nap_s
+        self._idle: list[tuple[Connection, float]] = []
+        self._alarms: list[tuple[float, int]] = []
+        self._unix_offset = unix_offset()
+
+    def attach(self, on_end: Callable[[Stream, float], None]) -> None:
+        """Makes what a process cannot share with the others."""
+        self._on_end = on_end
+        self._selector = DefaultSelector()
+        # The kernel stamps packets only while some socket asks for it.
+        self._keeps_stamps_on = stamped_socket(self._family)
+        self._polled = self._watched_until = time.monotonic()
+
+    def start(self, stream: Stream, route: str, body: bytes) -> None:
+        self.open[stream.index] = stream
+        try:
+            connection = stream.connection = self._connect()
+            self._selector.register(connection.socket, EVENT_READ, stream)
+            connection.send(self._target.post(route, body, keep_alive=self._reuse))
+            self._follow_sending(stream, connection)
+        except OSError as error:
+            self._break(stream, error)
+
+    def poll(self, timeout_s: float) -> None:
+        ready = self._selector.select(timeout_s)
+        now = time.monotonic()
+        self._watched_until, self._polled = self._polled + timeout_s, now
+        self._unix_offset = unix_offset(self._unix_offset)
+        for key, mask in ready:
+            stream = key.data
+            connection = stream.connection
+            try:
+                if mask & EVENT_READ:
+                    self._read(stream, connection)
+                elif connection.unsent:
+                    connection.flush()
+                if not stream.delivered and not stream.reply.ended:
+                    self._follow_sending(stream, connection)
+            except BlockingIOError:
+                pass
+            except (OSError, EOFError) as error:
+                self._break(stream, error)
+        while self._alarms and self._alarms[0][0] <= now:
+            self._ring(*heapq.heappop(self._alarms))
+
+    def abandon(self, cause: str) -> None:
+        for stream in list(self.open.values()):
+            stream.reply.fail(cause)
+            self._end(stream, time.monotonic())
+
+    def _connect(self) -> Connection:
+        while self._idle:
+            connection, since = self._idle.pop()
+            if time.monotonic() - since < _MAX_IDLE_S:
+                return connection
+            connection.close()
+        if self._target.tls:
+            return TlsConnection(self._family, self._address, self._target.tls, self._target.host)
+        return Connection(self._family, self._address)
+
+    def _follow_sending(self, stream: Stream, connection: Connection) -> None:
+        wanted = EVENT_READ | EVENT_WRITE if connection.unsent else EVENT_READ
+        self._selector.modify(connection.socket, wanted, stream)
+        if connection.delivered:
+            stream.delivered = time.monotonic()
+
+    def _read(self, stream: Stream, connection: Connection) -> None:
+        data, stamp = connection.receive()
+        arrived = time.monotonic() if stamp is None else stamp - self._unix_offset
+        reply = stream.reply
+        before = reply.events
+        reply.feed(data)
+        if before:
+            stream.received_bytes += len(data)
+        if reply.events > before:
+            if not before:
+                stream.first = arrived
+                # A read has one stamp, that of its last event.
+                if reply.events > 1 or stamp is None:
+                    stream.read_lag = max(0.0, arrived - max(self._watched_until, stream.sent))
+            elif reply.events == before + 1 and not stream.index % _SAMPLE_EVERY:
+                self.gaps_us[int(float(f"{(arrived - stream.last) * 1e6:.3g}"))] += 1
+            stream.last = arrived
+            self.last_token = self._polled
+        if reply.ended:
+            self._end(stream, arrived)
+        elif reply.saw_done:
+            connection.wake_after(1)
+            self._set_alarm(stream, _AFTER_DONE_S)
+        elif stamp is not None and stream.index % _SAMPLE_EVERY:
+            count, seconds = stream.nap(self.tokens_per_event, self._longest_nap_s)
+            connection.wake_after(count)
+            if seconds:
+                self._set_alarm(stream, seconds)
+
+    def _set_alarm(self, stream: Stream, seconds: float) -> None:
+        stream.wake_at = self._polled + seconds
+        heapq.heappush(self._alarms, (stream.wake_at, stream.index))
+
+    def _ring(self, when: float, index: int) -> None:
+        stream = self.open.get(index)
+        if stream and stream.connection and stream.wake_at == when:
+            if stream.reply.saw_done:
+                self._end(stream, self._polled)
+            else:
+                stream.connection.wake_after(1)
+
+    def _break(self, stream: Stream, error: OSError | EOFError) -> None:
+        if isinstance(error, OSError) and not stream.delivered:
+            stream.reply.fail(f"the request could not be sent: {error.strerror or error}")
+        stream.reply.end()
+        self._end(stream, time.monotonic())
+
+    def _end(self, stream: Stream, when: float) -> None:
+        del self.open[stream.index]
+        reply = stream.reply
+        if connection := stream.connection:
+            self._selector.unregister(connection.socket)
+            if self._reuse and reply.reusable and connection.delivered:
+                connection.wake_after(1)
+                self._idle.append((connection, when))
+            else:
+                connection.close()
+        if reply.events > 1 and not reply.error:
+            seen = reply.output_tokens / reply.events
+            self.tokens_per_event = max(self.tokens_per_event or 1.0, seen)
+        self._on_end(stream, when)

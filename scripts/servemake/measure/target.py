@@ -1,0 +1,110 @@
+"""Where requests go, and the bytes of one."""
+
+import http.client
+import os
+import socket
+import ssl
+from urllib.parse import urlsplit
+
+import msgspec
+
+from servemake.errors import EndpointError, InputError
+
+API_KEY_VARIABLES = ("SERVEMAKE_API_KEY", "OPENAI_API_KEY")
+_ROUTES = ("/chat/completions", "/completions", "/models")
+_TIMEOUT_S = 10
+
+
+class ServedModel(msgspec.Struct, frozen=True):
+    id: str
+    owned_by: str | None = None
+    root: str | None = None  # vLLM: what the served name stands for
+
+
+class _ModelList(msgspec.Struct):
+    data: list[ServedModel]
+
+
+def api_key() -> str | None:
+    for variable in API_KEY_VARIABLES:
+        if key := os.environ.get(variable, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise InputError(f"{variable} holds characters that HTTP cannot carry.")
+            return key
+    return None
+
+
+class Target:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            port = parts.port
+        except ValueError as error:
+            raise InputError(f"The URL is not valid: {error}.") from None
+        if parts.username or parts.password:
+            raise InputError(f"Give the API key in {API_KEY_VARIABLES[0]}, not in the URL.")
+        plain = url.isascii() and url.isprintable() and " " not in url
+        if parts.scheme not in ("http", "https") or not parts.hostname or not plain:
+            raise InputError(f"{url!r} is not a URL such as http://localhost:8000.")
+        self.host = parts.hostname
+        self.port = port or (443 if parts.scheme == "https" else 80)
+        self.name = parts.netloc
+        self.tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self.key = api_key()
+        self.headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        self._query = f"?{parts.query}" if parts.query else ""
+        self._base = parts.path.rstrip("/")
+        if route := next(filter(self._base.endswith, _ROUTES), None):
+            self._base = self._base.removesuffix(route)
+        elif not self._base.endswith("/v1"):
+            self._base += "/v1"
+
+    def resolve(self) -> tuple[socket.AddressFamily, tuple[object, ...]]:
+        """The address that answers, as a name can have several (localhost does)."""
+        try:
+            found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
+        except (socket.gaierror, UnicodeError) as error:
+            raise EndpointError(f"Cannot find the host {self.host}: {error}") from None
+        for family, *_, address in found if len(found) > 1 else ():
+            with socket.socket(family) as trial:
+                trial.settimeout(_TIMEOUT_S)
+                if trial.connect_ex(address) == 0:
+                    return family, address
+        return found[0][0], found[0][4]
+
+    def post(self, route: str, body: bytes, *, keep_alive: bool) -> bytes:
+        headers = {
+            "Host": self.name,
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            "Accept-Encoding": "identity",
+            "Connection": "keep-alive" if keep_alive else "close",
+            **self.headers,
+        }
+        lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+        return f"POST {self._base}{route}{self._query} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+    def models(self) -> list[ServedModel]:
+        """What the server says that it serves. Empty if it does not say."""
+        connection = (
+            http.client.HTTPSConnection(self.host, self.port, timeout=_TIMEOUT_S, context=self.tls)
+            if self.tls
+            else http.client.HTTPConnection(self.host, self.port, timeout=_TIMEOUT_S)
+        )
+        try:
+            connection.request("GET", f"{self._base}/models{self._query}", headers=self.headers)
+            with connection.getresponse() as response:
+                status, body = response.status, response.read(1 << 24)
+        except (OSError, UnicodeError, http.client.HTTPException) as error:
+            raise EndpointError(f"Cannot reach {self.name}: {error}") from None
+        finally:
+            connection.close()
+        if status == 401:
+            raise EndpointError(
+                f"{self.name} wants a valid API key (HTTP 401). "
+                f"Set {' or '.join(API_KEY_VARIABLES)}."
+            )
+        try:
+            return msgspec.json.decode(body, type=_ModelList).data
+        except ValueError:
+            return []

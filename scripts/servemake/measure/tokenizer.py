@@ -1,0 +1,86 @@
+"""Finds a model's tokenizer, and the words that are one token each in it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from servemake.errors import InputError
+
+_FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "encoding/encoding_*.py",
+]
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_WORD_TOKEN = re.compile(r"[Ġ▁ ]?([A-Za-z]{3})")
+_FEWEST_WORDS = 50
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    words: tuple[str, ...]  # each is one token after a space, whatever its neighbours
+    count: Callable[[str], int]  # as a server counts: with the special tokens that it adds
+
+
+def resolve_tokenizer(model: str, *, named: bool = False) -> str | None:
+    """A local path for a model's folder or hub id, or None if there is no tokenizer to be had.
+
+    Only what the user `named` as a tokenizer is looked up without an owner (`gpt2`).
+    """
+    model = model.removeprefix("hf:")
+    path = Path(model).expanduser()
+    if path.is_file():
+        return str(path.absolute()) if path.suffix == ".json" else None
+    if not path.is_dir():
+        folder = _download(model) if named or _HUB_ID.fullmatch(model) else None
+        if folder is None:
+            return None
+        path = folder
+    return str(path.absolute()) if any(any(path.glob(name)) for name in _FILES) else None
+
+
+def _download(hub_id: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        if isinstance(cached := try_to_load_from_cache(hub_id, _FILES[0]), str):
+            return Path(cached).parent
+        from huggingface_hub import snapshot_download
+
+        return Path(snapshot_download(hub_id, allow_patterns=_FILES))
+    except Exception:  # offline, gated, unknown: the hub's errors share no base class
+        return None
+
+
+@cache
+def read_vocabulary(tokenizer: str | None) -> Vocabulary | None:
+    """None when there is no tokenizer.json, or it has too few whole words."""
+    if tokenizer is None:
+        return None
+    path = Path(tokenizer)
+    if not path.exists():
+        raise InputError("The tokenizer does not exist.", path)
+    path = path / "tokenizer.json" if path.is_dir() else path
+    if not path.is_file():
+        return None
+    from tokenizers import Tokenizer
+
+    try:
+        editable = Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
+        editable.truncation = editable.padding = None
+        compiled = editable.compile()
+    except ValueError as error:
+        raise InputError(f"This is not a tokenizer: {error}", path) from None
+
+    def count(text: str) -> int:
+        return len(compiled.encode(text).ids)
+
+    matches = map(_WORD_TOKEN.fullmatch, compiled.get_vocab())
+    candidates = sorted({match[1] for match in matches if match})
+    expected = count("the") + 2
+    words = tuple(word for word in candidates if count(f"the {word} {word}") == expected)
+    additive = count(" ".join(("the", *words))) == count("the") + len(words)
+    return Vocabulary(words, count) if additive and len(words) >= _FEWEST_WORDS else None
