@@ -36,3 +36,11 @@ def nearest(word: str, known: Iterable[str], count: int = 1, cutoff: float = 0.5
     by_lower = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(word.lower(), by_lower, count, cutoff)
     return [by_lower[match] for match in matches]
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that ends a message about an unknown word."""
+    known = list(known)
+    if close := nearest(word, known):
+        return f"Did you mean `{close[0]}`?"
+    return f"Known: {', '.join(known[:20]) or 'none'}."

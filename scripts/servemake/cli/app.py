@@ -5,6 +5,7 @@ import sys
 import typer
 
 from servemake.cli.load import load
+from servemake.cli.plan import plan, schema
 from servemake.cli.simulate import simulate
 from servemake.errors import ServemakeError
 
@@ -14,6 +15,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(plan)
+app.command()(schema)
 app.command()(load)
 app.command()(simulate)
 

@@ -30,6 +30,7 @@ JOB_ID = symbol("JOB_ID")
 RANDOM_HEX = symbol("RANDOM_HEX")  # 32 digits, new for each job
 HOST_LOG_DIR = symbol("HOST_LOG_DIR")
 LOG_DIR = symbol("LOG_DIR")  # /logs in a container
+SCRATCH_DIR = symbol("SCRATCH_DIR")  # on the node's own disk; removed when the job ends
 MODEL_DIR = symbol("MODEL_DIR")  # /model in a container
 INTERFACE = symbol("FABRIC_INTERFACE")  # of the node that the process runs on
 RDMA_DEVICES = symbol("RDMA_DEVICES")  # of that node, comma-separated, in rail order

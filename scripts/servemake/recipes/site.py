@@ -59,6 +59,9 @@ class Site(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     ] = None
     configs_folder: Annotated[str | None, doc("The folder mounted at /configs.")] = None
     workspace_folder: Annotated[str | None, doc("The folder mounted at /infmax-workspace.")] = None
+    recipe_folders: Annotated[
+        list[str], doc("More folders that hold the recipes which master configs point to.")
+    ] = []
     cache_folder: Annotated[
         str | None, doc("Where imported images, Dynamo builds and JIT caches are kept.")
     ] = None

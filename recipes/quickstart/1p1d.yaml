@@ -1,0 +1,46 @@
+# One prefill worker hands its KV cache to one decode worker, behind vllm-router.
+# `container: simulator` stands in for the engine, so this needs no GPU, image or model.
+schema: 2
+name: quickstart-1p1d
+
+model:
+  path: quickstart-model
+  container: simulator
+  precision: fp8
+
+resources:
+  gpu_type: simulated
+  gpus_per_node: 2
+
+engine: vllm
+
+frontend:
+  type: vllm-router
+  enable_multiple_frontends: false
+  args:
+    policy: round_robin
+
+roles:
+  prefill:
+    nodes: 1
+    workers: 1
+    args:
+      tensor-parallel-size: 2
+      max-model-len: 4096
+      max-num-seqs: 64
+  decode:
+    nodes: 1
+    workers: 1
+    args:
+      tensor-parallel-size: 2
+      max-model-len: 4096
+      max-num-seqs: 64
+
+benchmark:
+  type: sa-bench
+  isl: 512
+  osl: 32
+  concurrencies: [2, 8, 24, 64]
+  num_prompts_mult: 4
+  num_warmup_mult: 1
+  use_chat_template: false

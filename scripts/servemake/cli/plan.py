@@ -1,0 +1,130 @@
+"""`servemake plan` and `servemake schema`."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from servemake.cli.output import JsonOption, print_json, print_message
+from servemake.errors import InputError
+
+if TYPE_CHECKING:
+    from servemake.planning.job import Job
+    from servemake.planning.plan import Plan
+    from servemake.recipes.filters import MasterFilters
+    from servemake.recipes.site import Site
+
+
+def _filter(text: str) -> Any:
+    return typer.Option(help=f"Master configs: {text}", show_default=False)
+
+
+def plan(
+    paths: Annotated[list[str], typer.Argument(help="Files, folders, globs or FILE:VARIANT.")],
+    as_json: JsonOption = False,
+    site: Annotated[Path | None, typer.Option(help="A site file or srtslurm.yaml.")] = None,
+    recipe_folder: Annotated[list[str] | None, _filter("a folder with their recipes.")] = None,
+    model_prefix: Annotated[list[str] | None, _filter("keys that start with this.")] = None,
+    precision: Annotated[list[str] | None, _filter("this precision.")] = None,
+    framework: Annotated[list[str] | None, _filter("this framework.")] = None,
+    runner: Annotated[list[str] | None, _filter("this runner.")] = None,
+    seq_lens: Annotated[list[str] | None, _filter("1k1k, 8k1k or ISL_OSL.")] = None,
+    min_conc: Annotated[int | None, _filter("no lower concurrency.")] = None,
+    max_conc: Annotated[int | None, _filter("no higher concurrency.")] = None,
+    smoke: Annotated[bool, typer.Option("--smoke", help="Master configs: one point each.")] = False,
+) -> None:
+    """Show who runs where, with which command. Needs no site, cluster or model."""
+    from servemake.recipes.documents import convert_struct
+    from servemake.recipes.filters import MasterFilters
+
+    wanted = {"model_prefix": model_prefix, "precision": precision, "framework": framework}
+    wanted |= {"runner": runner, "seq_lens": seq_lens}
+    limits = {"min_conc": min_conc, "max_conc": max_conc, "smoke": smoke}
+    filters = convert_struct(wanted | limits, MasterFilters, "the command line")
+    failures = 0
+    for result in _plans(paths, _site(site, recipe_folder or []), filters):
+        if isinstance(result, InputError):
+            failures += 1
+            print_message(f"error: {result}")
+        else:
+            _show(*result, as_json)
+    if failures:
+        raise typer.Exit(2)
+
+
+def schema(
+    kind: Annotated[Literal["recipe", "old-recipe", "site"], typer.Argument()] = "recipe",
+) -> None:
+    """Print the JSON Schema of recipes or site files, for editors."""
+    from servemake.recipes.schemas import json_schema
+
+    print(json_schema(kind))
+
+
+def _site(path: Path | None, recipe_folders: list[str]) -> "Site":
+    from msgspec.structs import replace
+
+    from servemake.recipes.site import Site
+    from servemake.recipes.site_file import read_site
+
+    site, unused = read_site(path) if path else (Site(), [])
+    if unused:
+        print_message(f"note: {path}: no effect here: {', '.join(unused)}")
+    return replace(site, recipe_folders=[*recipe_folders, *site.recipe_folders])
+
+
+def _plans(
+    paths: list[str], site: "Site", filters: "MasterFilters"
+) -> Iterator["tuple[Job, Plan] | InputError"]:
+    from servemake.planning.planner import lay_out, plan_job
+    from servemake.recipes.sources import load_recipes
+
+    for path in paths:
+        for recipe in load_recipes(path, site, filters):
+            if isinstance(recipe, InputError):
+                yield recipe
+                continue
+            try:
+                job = lay_out(recipe, site)
+                yield job, plan_job(job)
+            except InputError as error:
+                yield error
+
+
+def _show(job: "Job", planned: "Plan", as_json: bool) -> None:
+    from servemake.planning.listing import listing
+    from servemake.planning.unused_keys import unused_keys
+
+    unused = unused_keys(job)
+    if as_json:
+        print_json(listing(job, planned) | {"no_effect": {key: why for key, why, _ in unused}})
+    else:
+        print("\n".join(_lines(job, planned)), end="\n\n", flush=True)
+    for key, reason, place in unused:
+        where = f"{place.path}:{place.line}" if place else job.recipe.path
+        print_message(f"note: {where}: `{key}` has no effect: {reason}.")
+
+
+def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
+    from servemake.planning.flags import joined
+    from servemake.planning.listing import shown
+    from servemake.planning.points import Load
+
+    recipe, deployment = job.recipe, planned.deployment
+    yield f"{recipe.name}  ({recipe.selector})"
+    yield (
+        f"  {deployment.topology}: {deployment.engine} behind {deployment.frontend}, "
+        f"{deployment.gpus} {deployment.gpu_type} GPUs on {deployment.nodes} nodes"
+        + (", simulated" if deployment.simulated else "")
+    )
+    if loads := [point for point in planned.points if isinstance(point, Load)]:
+        levels = joined((point.concurrency for point in loads), ", ")
+        yield f"  {loads[0].isl} tokens in, {loads[0].osl} out, at concurrency {levels}"
+    processes = [*planned.processes, *filter(None, [planned.client])]
+    for process in sorted(processes, key=lambda process: process.node_index):
+        nodes = "+".join(f"node{node}" for node in process.mpi_nodes or [process.node_index])
+        who = f"{process.role} {process.worker_index}" if process.gpus else process.role
+        yield f"  {nodes}  {who}" + (f"  GPUs {joined(process.gpus)}" if process.gpus else "")
+        yield f"      {shlex.join(map(shown, process.argv))}"

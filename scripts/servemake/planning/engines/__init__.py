@@ -1,0 +1,16 @@
+"""The table of engines."""
+
+from servemake.planning.engines.base import Engine
+from servemake.planning.engines.command import AnyCommand
+from servemake.planning.engines.mocker import Mocker
+from servemake.planning.engines.sglang import SGLang
+from servemake.planning.engines.trtllm import TensorRtLlm
+from servemake.planning.engines.vllm import Vllm
+
+ENGINES: dict[str, Engine] = {
+    "sglang": SGLang(),
+    "vllm": Vllm(),
+    "trtllm": TensorRtLlm(),
+    "mocker": Mocker(),
+    "command": AnyCommand(),
+}

@@ -1,0 +1,56 @@
+"""What the planner asks of an engine."""
+
+import json
+from typing import Any
+
+from servemake.planning import symbols
+from servemake.planning.deployment import RoleShape
+from servemake.planning.flags import Flags
+from servemake.planning.job import Access, Job, Launch
+from servemake.planning.placement import PlacedWorker
+from servemake.planning.ranks import Rank, Spread
+from servemake.recipes.recipe import Recipe
+
+
+class Engine:
+    options: tuple[str, ...] = ()  # the keys of `engine` that it reads
+    numeric_flags: tuple[str, ...] = ()  # planning depends on them
+    uses_mpi = False  # a worker is one step over all its nodes
+
+    def launch(self, job: Job, rank: Rank) -> Launch:
+        raise NotImplementedError
+
+    def shape(self, held: RoleShape, flags: Flags) -> RoleShape:
+        """Adds the parallel sizes."""
+        return held
+
+    def spread(self, recipe: Recipe, worker: PlacedWorker, access: Access) -> Spread:
+        return Spread()
+
+    def speculative(self, flags: Flags) -> str | None:
+        return None
+
+    def replaced_flags(self, job: Job, rank: Rank) -> tuple[str, ...]:
+        """The recipe's flags that give way to the planner's own."""
+        return ()
+
+    def files(self, job: Job) -> dict[str, str]:
+        return {}
+
+
+def disaggregation_mode(rank: Rank) -> list[str]:
+    return [] if rank.worker.role == "agg" else ["--disaggregation-mode", rank.worker.role]
+
+
+def kv_events(job: Job, rank: Rank, **defaults: Any) -> list[str]:
+    wanted = job.recipe.roles[rank.worker.role].kv_events
+    if wanted is False:
+        return []
+    config = {"publisher": "zmq", "topic": "kv-events", **defaults}
+    config |= {} if wanted is True else wanted
+    config["endpoint"] = f"tcp://*:{rank.kv_event_port}"
+    return ["--kv-events-config", json.dumps(config)]
+
+
+def config_dump(rank: Rank) -> str:
+    return f"{symbols.HOST_LOG_DIR}/{symbols.hostname(rank.node)}_config.json"

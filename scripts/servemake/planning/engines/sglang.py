@@ -1,0 +1,62 @@
+from msgspec.structs import replace
+
+from servemake.planning import symbols
+from servemake.planning.deployment import RoleShape
+from servemake.planning.engines.base import Engine, config_dump, disaggregation_mode, kv_events
+from servemake.planning.flags import Flags, engine_arguments, flag, is_on, size, without
+from servemake.planning.job import Job, Launch
+from servemake.planning.ranks import DIST_INIT_PORT, Rank
+
+TENSOR = ("tensor-parallel-size", "tp-size", "tp")
+PIPELINE = ("pipeline-parallel-size", "pp-size")
+DATA = ("data-parallel-size", "dp-size", "dp")
+EXPERT = ("expert-parallel-size", "ep-size", "ep")
+
+
+class SGLang(Engine):
+    options = ("served_model_name",)
+    numeric_flags = (*TENSOR, *PIPELINE, *DATA, *EXPERT, "port")
+
+    def launch(self, job: Job, rank: Rank) -> Launch:
+        flags, worker = job.recipe.roles[rank.worker.role].args, rank.worker
+        is_dynamo = job.access == "dynamo"
+        argv = ["python3", "-m", "dynamo.sglang" if is_dynamo else "sglang.launch_server"]
+        argv += ["--model-path", job.model_argument, "--served-model-name", job.served_model_name]
+        argv += ["--host", symbols.ANY_ADDRESS, "--port", str(job.http_port(rank))]
+        argv += ["--nccl-port", str(17500 + rank.position), *disaggregation_mode(rank)]
+        ports = []
+        if worker.role == "prefill":
+            argv += ["--disaggregation-bootstrap-port", str(rank.bootstrap_port)]
+        if len(worker.nodes) > 1:
+            argv += ["--dist-init-addr", f"{symbols.address(worker.leader)}:{DIST_INIT_PORT}"]
+            argv += ["--nnodes", str(len(worker.nodes)), "--node-rank", str(rank.node_rank)]
+            ports += [DIST_INIT_PORT] if rank.is_leader else []
+        if is_dynamo:
+            argv += ["--dump-config-to", config_dump(rank), *kv_events(job, rank)]
+            argv += ["--request-plane", job.spec.dynamo.request_plane]
+        else:
+            argv += kv_events(job, rank)
+        argv += engine_arguments(without(flags, self.replaced_flags(job, rank)))
+        return Launch(argv, ports=tuple(ports))
+
+    def replaced_flags(self, job: Job, rank: Rank) -> tuple[str, ...]:
+        own = ("model-path", "served-model-name", "nccl-port")
+        return (*own, "port") if job.access == "direct" else own
+
+    def shape(self, held: RoleShape, flags: Flags) -> RoleShape:
+        tensor = size(flags, *TENSOR)
+        # An all-to-all backend spreads the experts over all ranks, whatever ep-size says.
+        has_all_to_all = flag(flags, "moe-a2a-backend") not in (None, "none")
+        return replace(
+            held,
+            tensor_parallel=tensor,
+            pipeline_parallel=size(flags, *PIPELINE),
+            data_parallel=size(flags, *DATA),
+            expert_parallel=tensor if has_all_to_all else size(flags, *EXPERT),
+            dp_attention=is_on(flags, "enable-dp-attention") and size(flags, *DATA) > 1,
+        )
+
+    def speculative(self, flags: Flags) -> str | None:
+        algorithm = flag(flags, "speculative-algorithm", "speculative-algo")
+        steps = flag(flags, "speculative-num-steps")
+        return f"{algorithm}{f' x{steps}' if steps else ''}".lower() if algorithm else None

@@ -1,0 +1,104 @@
+from typing import Any
+
+import msgspec
+import yaml
+from msgspec.structs import replace
+
+from servemake.planning import symbols
+from servemake.planning.deployment import RoleShape
+from servemake.planning.engines.base import Engine, disaggregation_mode
+from servemake.planning.flags import Flags, is_on, json_flag, size
+from servemake.planning.job import Job, Launch
+from servemake.planning.ranks import Rank
+
+TENSOR, PIPELINE = "tensor-parallel-size", "pipeline-parallel-size"
+EXPERT = "moe-expert-parallel-size"
+_GRACE_GPUS = ("gb200", "gb300", "vrnvl72")
+
+
+class TensorRtLlm(Engine):
+    options = (
+        "served_model_name",
+        "publish_metrics",
+        "publish_events_and_metrics",
+        "numa_cpu_bind",
+        "numa_memory_bind",
+        "sequential_node_start",
+    )
+    numeric_flags = (TENSOR, PIPELINE, EXPERT)
+    uses_mpi = True
+
+    def launch(self, job: Job, rank: Rank) -> Launch:
+        worker = rank.worker
+        config = f"{symbols.LOG_DIR}/{_config_name(worker.role)}"
+        build = _dynamo_command if job.access == "dynamo" else _serve_command
+        argv = [*_numa_binding(job, rank), "trtllm-llmapi-launch", *build(job, rank, config)]
+        unique = f"{symbols.RANDOM_HEX}{rank.position:04x}"
+        env = {"TRTLLM_EPLB_SHM_NAME": f"moe_shared_{unique}"}
+        if job.recipe.engine_of(worker.role).numa_cpu_bind:
+            env["TLLM_NUMA_AWARE_WORKER_AFFINITY"] = "0"
+        return Launch(argv, env)
+
+    def files(self, job: Job) -> dict[str, str]:
+        observed = ("enable_iter_perf_stats", "return_perf_metrics")
+        defaults = dict.fromkeys(observed if job.spec.observability.enabled else (), True)
+        roles = job.recipe.roles
+        return {_config_name(name): dump_yaml(defaults | roles[name].args) for name in roles}
+
+    def shape(self, held: RoleShape, flags: Flags) -> RoleShape:
+        tensor = size(flags, TENSOR)
+        dp_attention = is_on(flags, "enable-attention-dp") and tensor > 1
+        return replace(
+            held,
+            tensor_parallel=tensor,
+            pipeline_parallel=size(flags, PIPELINE),
+            data_parallel=tensor if dp_attention else 1,
+            expert_parallel=size(flags, EXPERT),
+            dp_attention=dp_attention,
+        )
+
+    def speculative(self, flags: Flags) -> str | None:
+        if not (config := json_flag(flags, "speculative-config")):
+            return None
+        tokens = config.get("num_nextn_predict_layers") or config.get("max_draft_len")
+        return f"{config.get('decoding_type', 'draft')}{f' x{tokens}' if tokens else ''}".lower()
+
+
+def dump_yaml(data: Any) -> str:
+    plain = msgspec.to_builtins(data)
+    return yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
+
+
+def _config_name(role: str) -> str:
+    return f"trtllm_config_{role}.yaml"
+
+
+def _numa_binding(job: Job, rank: Rank) -> list[str]:
+    engine = job.recipe.engine_of(rank.worker.role)
+    binds_memory = engine.numa_memory_bind
+    if binds_memory is None:
+        binds_memory = job.spec.resources.gpu_type in _GRACE_GPUS
+    argv = ["bash", "/configs/numa_cpu_bind.sh"] if engine.numa_cpu_bind else []
+    return [*argv, "numactl", "-m", "0,1"] if binds_memory and job.is_disaggregated else argv
+
+
+def _dynamo_command(job: Job, rank: Rank, config: str) -> list[str]:
+    engine = job.recipe.engine_of(rank.worker.role)
+    argv = ["python3", "-m", "dynamo.trtllm", "--model-path", job.model_argument]
+    argv += ["--served-model-name", job.served_model_name, *disaggregation_mode(rank)]
+    argv += ["--extra-engine-args", config, "--request-plane", job.spec.dynamo.request_plane]
+    publishes = engine.publish_events_and_metrics
+    if job.spec.observability.enabled if publishes is None else publishes:
+        return [*argv, "--publish-events-and-metrics"]
+    return [*argv, "--publish-metrics"] if engine.publish_metrics else argv
+
+
+def _serve_command(job: Job, rank: Rank, config: str) -> list[str]:
+    flags = job.recipe.roles[rank.worker.role].args
+    argv = ["trtllm-serve", job.model_argument]
+    argv += ["--host", symbols.ANY_ADDRESS, "--port", str(job.http_port(rank))]
+    for key in (name.replace("-", "_") for name in (TENSOR, EXPERT, PIPELINE)):
+        argv += [f"--{key}", str(flags[key])] if flags.get(key) is not None else []
+    if name := job.recipe.engine_of(rank.worker.role).served_model_name:
+        argv += ["--served_model_name", name]
+    return [*argv, "--config", config]

@@ -1,0 +1,71 @@
+"""vLLM's KV connectors, as --kv-transfer-config."""
+
+import json
+from typing import Any
+
+from servemake.planning import symbols
+from servemake.planning.flags import flag, json_flag
+from servemake.planning.job import Job
+from servemake.planning.ranks import Rank
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.spec import RoleName
+
+DISCOVERY_PORT = 36367
+
+_CONNECTORS: dict[str, dict[str, Any]] = {
+    "nixl": {"kv_connector": "NixlConnector"},
+    "lmcache": {"kv_connector": "LMCacheConnectorV1"},
+    "kvbm": {
+        "kv_connector": "DynamoConnector",
+        "kv_connector_module_path": "kvbm.vllm_integration.connector",
+    },
+}
+CONNECTOR_NAMES = (*_CONNECTORS, "mooncake", "moriio", "none")
+
+
+def connector_of(recipe: Recipe, role: RoleName) -> str | None:
+    chosen = flag(recipe.roles[role].args, "connector") or recipe.engine_of(role).connector
+    text = json.dumps(chosen) if isinstance(chosen, dict) else str(chosen)
+    if text.lower() in ("none", "null"):
+        return None
+    return text.lower() if text.lower() in CONNECTOR_NAMES else text
+
+
+def uses_discovery(recipe: Recipe) -> bool:
+    """MoRI-IO workers register with the router, which is told none of them."""
+    return recipe.engine.type == "vllm" and any(
+        connector_of(recipe, name) == "moriio"
+        or json_flag(role.args, "kv-transfer-config").get("kv_connector") == "MoRIIOConnector"
+        for name, role in recipe.roles.items()
+    )
+
+
+def transfer_arguments(job: Job, rank: Rank) -> list[str]:
+    name = connector_of(job.recipe, rank.worker.role)
+    if name is None:
+        return []
+    one_way = "kv_producer" if rank.worker.role == "prefill" else "kv_consumer"
+    if name in _CONNECTORS:
+        name = json.dumps({**_CONNECTORS[name], "kv_role": "kv_both"}, ensure_ascii=False)
+    elif name == "mooncake":
+        name = json.dumps({"kv_connector": "MooncakeConnector", "kv_role": one_way})
+    elif name == "moriio":
+        config = {"kv_connector": "MoRIIOConnector", "kv_role": one_way}
+        extra = {"kv_connector_extra_config": _moriio(job, rank)}
+        name = json.dumps(config | extra, ensure_ascii=False)
+    return ["--kv-transfer-config", name]
+
+
+def _moriio(job: Job, rank: Rank) -> dict[str, Any]:
+    # The connector adds the local rank to both ports, so each GPU of a node has its own.
+    earlier = job.ranks[: rank.position]
+    offset = sum(len(other.gpus) for other in earlier if other.node == rank.node)
+    return {
+        "proxy_ip": symbols.address(job.placement.frontend),
+        "proxy_ping_port": str(DISCOVERY_PORT),
+        "http_port": str(job.http_port(rank)),
+        "host_ip": symbols.address(rank.node),
+        "handshake_port": str(26000 + offset),
+        "notify_port": str(27000 + offset),
+        "read_mode": job.recipe.engine_of(rank.worker.role).read_mode,
+    }

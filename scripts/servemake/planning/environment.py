@@ -1,0 +1,58 @@
+"""The variables that the planner gives to workers and frontends."""
+
+from servemake.planning import symbols
+from servemake.planning.job import Job
+from servemake.planning.ranks import FIRST_KV_EVENT_PORT, Rank
+from servemake.planning.services import MOONCAKE_METADATA_PORT, address_of, declared
+
+_LOG_FILTER = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn"
+_OBSERVED = {"DYN_LOGGING_SPAN_EVENTS": "true", "DYN_LOGGING_JSONL": "true", "DYN_LOG": "debug"}
+
+
+def discovery_env(job: Job) -> dict[str, str]:
+    urls = {"ETCD_ENDPOINTS": address_of(job, "etcd"), "NATS_SERVER": address_of(job, "nats")}
+    return {name: url for name, url in urls.items() if url}
+
+
+def runtime_env(job: Job, component: str) -> dict[str, str]:
+    """Dynamo's settings. Workers get them behind any frontend, as recipes may rely on that."""
+    dynamo, observability = job.spec.dynamo, job.spec.observability
+    env = discovery_env(job)
+    env |= {"DYN_REQUEST_PLANE": dynamo.request_plane, "DYN_SKIP_SGLANG_LOG_FORMATTING": "1"}
+    env |= {"DYN_EVENT_PLANE": dynamo.event_plane} if dynamo.event_plane else {}
+    env |= {} if component == "frontend" else {"DYN_LOG": _LOG_FILTER}
+    if observability.enable_otel and observability.otel_endpoint:
+        env |= {
+            "DYN_LOGGING_JSONL": "1",
+            "OTEL_EXPORT_ENABLED": "1",
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": observability.otel_endpoint,
+            "OTEL_SERVICE_NAME": f"dynamo-{component}",
+        }
+    return env | _OBSERVED if observability.enabled else env
+
+
+def global_env(job: Job) -> dict[str, str]:
+    if not (wheel := job.spec.dynamo.source.wheel):
+        return job.spec.environment
+    pinned = {"DYNAMO_WHEEL_NAME": f"ai_dynamo-{wheel}-py3-none-any.whl", "DYNAMO_VERSION": wheel}
+    return pinned | job.spec.environment
+
+
+def mooncake_env(job: Job, rank: Rank) -> dict[str, str]:
+    service, master = declared(job, "mooncake-master"), address_of(job, "mooncake-master")
+    if service is None or master is None:
+        return {}
+    metadata = f"http://{master.partition(':')[0]}:{MOONCAKE_METADATA_PORT}/metadata"
+    env = {"MOONCAKE_LOCAL_HOSTNAME": symbols.address(rank.node), **service.options.worker_env}
+    env |= {"MOONCAKE_MASTER": master, "MOONCAKE_TE_META_DATA_SERVER": metadata}
+    if job.recipe.engine.type == "vllm":
+        env["MOONCAKE_CONFIG_PATH"] = f"{symbols.LOG_DIR}/mooncake_store_config.json"
+    return env
+
+
+def kvbm_env(leader: Rank) -> dict[str, str]:
+    port = 5600 + 2 * (leader.kv_event_port - FIRST_KV_EVENT_PORT)
+    env = {"DYN_KVBM_LEADER_ZMQ_PUB_PORT": str(port), "DYN_KVBM_LEADER_ZMQ_ACK_PORT": str(port + 1)}
+    if len(leader.worker.nodes) > 1:
+        env["DYN_KVBM_LEADER_ZMQ_HOST"] = symbols.address(leader.node)
+    return env

@@ -1,0 +1,70 @@
+"""A recipe's mapping of flags: reading it in either spelling, and writing it as arguments."""
+
+import json
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Flags = Mapping[str, Any]
+
+
+def dashed(key: str) -> str:
+    return key.replace("_", "-").removeprefix("--")
+
+
+def find_key(flags: Flags, *names: str) -> str | None:
+    """The key, as written, that sets one of these dashed names. The last on the line counts."""
+    spellings = (key for name in names for key in (name, name.replace("-", "_"), f"--{name}"))
+    return max((key for key in spellings if flags.get(key) is not None), default=None)
+
+
+def flag(flags: Flags, *names: str) -> Any:
+    key = find_key(flags, *names)
+    return None if key is None else flags[key]
+
+
+def size(flags: Flags, *names: str) -> int:
+    """A parallel size; 1 if absent. The planner has checked that it is a number."""
+    return int(flag(flags, *names) or 1)
+
+
+def is_on(flags: Flags, *names: str) -> bool:
+    return str(flag(flags, *names)).lower() == "true"
+
+
+def json_flag(flags: Flags, *names: str) -> dict[str, Any]:
+    value = flag(flags, *names)
+    try:
+        value = json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def without(flags: Flags, names: Iterable[str]) -> dict[str, Any]:
+    dropped = set(names)
+    return {key: value for key, value in flags.items() if dashed(key) not in dropped}
+
+
+def engine_arguments(flags: Flags) -> list[str]:
+    return [word for key in sorted(flags) for word in _words(dashed(key), flags[key])]
+
+
+def frontend_arguments(flags: Flags) -> list[str]:
+    """Unlike an engine's, these keep their order and spelling."""
+    return [word for key, value in flags.items() for word in _words(key.removeprefix("--"), value)]
+
+
+def command_words(command: list[str] | str) -> list[str]:
+    return shlex.split(command) if isinstance(command, str) else list(command)
+
+
+def joined(values: Iterable[object], separator: str = ",") -> str:
+    return separator.join(map(str, values))
+
+
+def _words(name: str, value: Any) -> list[str]:
+    if value is None or value is False:
+        return []
+    values = [] if value is True else value if isinstance(value, list) else [value]
+    return [f"--{name}", *(json.dumps(v) if isinstance(v, dict) else str(v) for v in values)]

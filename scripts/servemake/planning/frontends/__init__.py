@@ -1,0 +1,18 @@
+"""The table of frontends."""
+
+from servemake.planning.frontends.base import Frontend
+from servemake.planning.frontends.direct import Direct
+from servemake.planning.frontends.dynamo import Dynamo
+from servemake.planning.frontends.sglang_router import SGLangRouter
+from servemake.planning.frontends.trtllm_serve import TrtllmServe
+from servemake.planning.frontends.vllm_router import VllmRouter
+
+FRONTENDS: dict[str, Frontend] = {
+    "dynamo": Dynamo(),
+    "sglang-router": SGLangRouter(),
+    "vllm-router": VllmRouter(),
+    "trtllm_serve": TrtllmServe(),
+    "sglang": Direct("sglang"),
+    "vllm": Direct("vllm"),
+    "none": Direct("sglang", "vllm", "trtllm", "command"),
+}

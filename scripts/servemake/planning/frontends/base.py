@@ -1,0 +1,36 @@
+"""What the planner asks of a frontend."""
+
+from typing import Literal
+
+from servemake.planning.job import Access, Job, Launch
+from servemake.recipes.recipe import Recipe
+
+Protocol = Literal["dynamo", "sglang-router", "vllm-router", "workers"]
+
+
+class Frontend:
+    engines: tuple[str, ...]
+    options: tuple[str, ...] = ()  # the keys of `frontend` that only it reads
+
+    def access(self, recipe: Recipe) -> Access:
+        return "routed"
+
+    def launch(self, job: Job, port: int) -> Launch:
+        """Not called where access is direct."""
+        raise NotImplementedError
+
+    def protocol(self, job: Job) -> Protocol:
+        return "workers"
+
+    def can_be_several(self, job: Job) -> bool:
+        return True
+
+    def needs_running_workers(self, job: Job) -> bool:
+        """A router that is told its workers gives up on them long before a large model loads."""
+        return True
+
+    def registrations(self, job: Job, role: str) -> int:
+        return sum(1 for rank in job.ranks if rank.worker.role == role and rank.http_port)
+
+    def files(self, job: Job) -> dict[str, str]:
+        return {}

@@ -1,0 +1,231 @@
+"""Processes that are neither workers nor frontends: etcd, NATS, Mooncake and the recipe's own."""
+
+import json
+from collections.abc import Callable
+from typing import NamedTuple
+
+from servemake.errors import suggestion
+from servemake.planning import symbols
+from servemake.planning.flags import command_words
+from servemake.planning.job import Job
+from servemake.planning.placeholders import fill, fill_values
+from servemake.planning.plan import Listener, Process
+from servemake.recipes.spec import Service
+
+ETCD_PORT, ETCD_PEER_PORT, NATS_PORT = 2379, 2380, 4222
+MOONCAKE_PORT, MOONCAKE_METADATA_PORT, MOONCAKE_METRICS_PORT = 8700, 8701, 8702
+
+
+class _Kind(NamedTuple):
+    command: Callable[[Service, int], list[str]] = lambda service, node: []
+    ports: tuple[int, ...] = ()  # workers wait for the first
+    scheme: str = ""
+    location: str = "infra"
+    is_essential: bool = True  # it starts before the workers, and its exit ends the job
+
+
+def _etcd(service: Service, node: int) -> list[str]:
+    own, peer = f"http://{symbols.address(node)}", ETCD_PEER_PORT
+    return [
+        *("etcd", "--data-dir", f"{symbols.SCRATCH_DIR}/etcd"),
+        *("--listen-client-urls", f"http://{symbols.ANY_ADDRESS}:{ETCD_PORT}"),
+        *("--advertise-client-urls", f"{own}:{ETCD_PORT}"),
+        *("--listen-peer-urls", f"http://{symbols.ANY_ADDRESS}:{peer}"),
+        *("--initial-advertise-peer-urls", f"{own}:{peer}"),
+        *("--initial-cluster", f"default={own}:{peer}"),
+    ]
+
+
+def _nats(service: Service, node: int) -> list[str]:
+    argv = ["nats-server", "--jetstream", "--store_dir", f"{symbols.SCRATCH_DIR}/nats"]
+    argv += ["--addr", symbols.ANY_ADDRESS, "--port", str(NATS_PORT)]
+    has_config = service.options.max_payload_mb
+    return [*argv, "--config", f"{symbols.LOG_DIR}/nats.conf"] if has_config else argv
+
+
+def _mooncake_master(service: Service, node: int) -> list[str]:
+    return [
+        "mooncake_master",
+        f"--port={MOONCAKE_PORT}",
+        "--enable_http_metadata_server=true",
+        f"--http_metadata_server_port={MOONCAKE_METADATA_PORT}",
+        "--eviction_high_watermark_ratio=0.9",
+        "--default_kv_lease_ttl=10000",
+        "--rpc_thread_num=16",
+        "--enable_metric_reporting=true",
+        f"--metrics_port={MOONCAKE_METRICS_PORT}",
+    ]
+
+
+KINDS = {
+    "generic": _Kind(location="head", is_essential=False),
+    "etcd": _Kind(_etcd, (ETCD_PORT, ETCD_PEER_PORT), "http://"),
+    "nats": _Kind(_nats, (NATS_PORT,), "nats://"),
+    "mooncake-master": _Kind(
+        _mooncake_master, (MOONCAKE_PORT, MOONCAKE_METADATA_PORT, MOONCAKE_METRICS_PORT)
+    ),
+    "mooncake-store": _Kind(
+        lambda service, node: ["python", "-m", "mooncake.mooncake_store_service"],
+        location="workers",
+    ),
+    "dcgm-exporter": _Kind(
+        lambda service, node: ["dcgm-exporter", f"--address=:{service.options.port or 9401}"],
+        location="workers",
+        is_essential=False,
+    ),
+    "node-exporter": _Kind(
+        lambda service, node: [
+            "node_exporter",
+            f"--web.listen-address=:{service.options.port or 9101}",
+        ],
+        location="workers",
+        is_essential=False,
+    ),
+}
+
+
+def declared(job: Job, kind: str) -> Service | None:
+    return next((service for service in job.spec.services if _kind_of(service) == kind), None)
+
+
+def address_of(job: Job, kind: str) -> str | None:
+    service = declared(job, kind) or Service(name=kind, type=kind)
+    if not service.enabled or service.external:
+        return service.external if service.enabled else None
+    host = symbols.address(_nodes(job, service)[0])
+    return f"{KINDS[kind].scheme}{host}:{KINDS[kind].ports[0]}"
+
+
+def service_processes(
+    job: Job, discovery_env: dict[str, str], endpoint: Listener
+) -> tuple[list[Process], tuple[Listener, ...]]:
+    """The processes, and what workers and frontends must wait for."""
+    _check(job)
+    implied = ("etcd", "nats") if job.access == "dynamo" else ()
+    wanted = [Service(name=kind, type=kind) for kind in implied if not declared(job, kind)]
+    wanted += [service for service in job.spec.services if _is_launched(job, service)]
+    processes: list[Process] = []
+    gates: list[Listener] = []
+    for service in sorted(wanted, key=lambda service: not KINDS[_kind_of(service)].ports):
+        kind = KINDS[_kind_of(service)]
+        is_early = service.start != "after_frontend" if service.start else kind.is_essential
+        waits_for = () if kind.ports else tuple(gates) if is_early else (endpoint,)
+        env = discovery_env if service.inherit_discovery_env and not kind.ports else {}
+        for index, node in enumerate(_nodes(job, service)):
+            processes.append(_process(job, service, index, node, env, waits_for))
+            gates += _listeners(service, node) if is_early else ()
+    return processes, tuple(gates)
+
+
+def service_files(job: Job) -> dict[str, str]:
+    files = {}
+    if (nats := declared(job, "nats")) and (size := nats.options.max_payload_mb):
+        # NATS refuses a payload limit above that of the pending bytes.
+        files["nats.conf"] = f"max_payload: {size}MB\nmax_pending: {max(size, 64)}MB\n"
+    if (master := declared(job, "mooncake-master")) and job.recipe.engine.type == "vllm":
+        address = {"master_server_address": address_of(job, "mooncake-master")}
+        config = master.options.store_config | address
+        files["mooncake_store_config.json"] = json.dumps(config, indent=2, ensure_ascii=False)
+    return files
+
+
+def _kind_of(service: Service) -> str:
+    """An entry without a command that is named after a kind changes that implied service."""
+    is_implied = service.type == "generic" and not service.command and service.name in KINDS
+    return service.name if is_implied else service.type
+
+
+def _is_launched(job: Job, service: Service) -> bool:
+    is_needed = job.access == "dynamo" or _kind_of(service) not in ("etcd", "nats")
+    return service.enabled and not service.external and (is_needed or job.spec.schema == 2)
+
+
+def _check(job: Job) -> None:
+    names = set()
+    for index, service in enumerate(job.spec.services):
+        cause, key = None, "type"
+        if _kind_of(service) not in KINDS:
+            cause = f"has the unknown type `{service.type}`. {suggestion(service.type, KINDS)}"
+        elif service.name in names:
+            cause, key = "is declared twice.", "name"
+        elif service.enabled and _kind_of(service) == "generic" and not _words(service):
+            cause, key = "needs a `command`, with its quotes closed.", "name"
+        elif not _nodes(job, service):
+            cause, key = f"is placed on {service.placement.node}, which has no nodes.", "placement"
+        if cause:
+            raise job.recipe.error(f"the service {service.name} {cause}", "services", index, key)
+        names.add(service.name)
+
+
+def _words(service: Service) -> list[str]:
+    try:
+        return command_words(service.command)
+    except ValueError:
+        return []
+
+
+def _nodes(job: Job, service: Service) -> list[int]:
+    placement = job.placement
+    location = service.placement.node or KINDS[_kind_of(service)].location
+    if location in ("head", "infra", "dedicated"):
+        return [placement.head if location == "head" else placement.infra]
+    if location == "all":
+        return list(range(placement.nodes))
+    workers = (w for w in placement.workers if location in (w.role, "workers", "compute"))
+    return sorted({node for worker in workers for node in worker.nodes})
+
+
+def _listeners(service: Service, node: int) -> list[Listener]:
+    probe = service.readiness
+    if probe.http:
+        path = probe.http.path if probe.http.status == 200 else None
+        return [Listener(node_index=node, port=probe.http.port, health_path=path)]
+    port = probe.tcp.port if probe.tcp else probe.port
+    ports = (port,) if port else KINDS[_kind_of(service)].ports[:1]
+    return [Listener(node_index=node, port=port) for port in ports]
+
+
+def _process(
+    job: Job,
+    service: Service,
+    index: int,
+    node: int,
+    inherited: dict[str, str],
+    waits_for: tuple[Listener, ...],
+) -> Process:
+    kind = KINDS[_kind_of(service)]
+    values = {
+        "node": symbols.hostname(node),
+        "node_ip": symbols.address(node),
+        "node_id": node,
+        "index": index,
+        "head_node": symbols.hostname(job.placement.head),
+        "head_ip": symbols.address(job.placement.head),
+        "infra_node": symbols.hostname(job.placement.infra),
+        "infra_ip": symbols.address(job.placement.infra),
+        "master_port": MOONCAKE_PORT,
+        "metadata_port": MOONCAKE_METADATA_PORT,
+    }
+    if _kind_of(service) == "mooncake-store" and (master := address_of(job, "mooncake-master")):
+        metadata = f"http://{master.partition(':')[0]}:{MOONCAKE_METADATA_PORT}/metadata"
+        inherited = inherited | {
+            "MOONCAKE_LOCAL_HOSTNAME": symbols.address(node),
+            "MOONCAKE_MASTER": master,
+            "MOONCAKE_TE_META_DATA_SERVER": metadata,
+        }
+    argv = [*(_words(service) or kind.command(service, node)), *service.args]
+    cpus = {"cpus-per-task": service.cpus_per_task, "cpu-bind": service.cpu_bind}
+    return Process(
+        name=f"{service.name}-node{node}",
+        kind="service",
+        role=service.name if _kind_of(service) == "generic" else _kind_of(service),
+        node_index=node,
+        argv=tuple(fill(word, values) for word in argv),
+        env=inherited | fill_values(service.env, values),
+        image=job.image(service.container),
+        ports=kind.ports or tuple(listener.port for listener in _listeners(service, node)),
+        waits_for=waits_for,
+        preamble=fill(service.preamble, values),
+        srun_options={k: str(v) for k, v in cpus.items() if v} | service.srun_options,
+        critical=kind.is_essential if service.critical is None else service.critical,
+    )

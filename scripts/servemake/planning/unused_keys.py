@@ -1,0 +1,123 @@
+"""The keys of a recipe that have no effect here, each with its reason."""
+
+from collections.abc import Iterable, Iterator
+
+from servemake.planning import harnesses, workloads
+from servemake.planning.engines import ENGINES
+from servemake.planning.entrance import endpoint, frontend_listeners
+from servemake.planning.flags import dashed
+from servemake.planning.frontends import FRONTENDS
+from servemake.planning.job import Job
+from servemake.recipes.blocks import Key, find_value
+from servemake.recipes.recipe import UnusedKey
+
+_Found = Iterator[tuple[tuple[Key, ...], str]]
+
+_NEVER_USED = {
+    "enable_config_dump": "the configuration is always dumped",
+    "lock": "only srt-slurm reads it",
+    "output": "logs are kept with the results",
+    "reporting": "nothing is uploaded",
+    "post_eval": "only srt-slurm reads it",
+    "host_setup": "nothing is run outside containers",
+    "resources.het_jobs": "a deployment is one job",
+    "health_check.fatal_log_markers": "known fatal lines always end a job",
+    "health_check.extra_fatal_log_patterns": "only known fatal lines end a job",
+    "identity.container": "the image is recorded as found",
+    "identity.frameworks": "versions are not compared",
+    "profiling.nsys_library_paths": "set LD_LIBRARY_PATH in `environment`",
+    "telemetry": "no power exporter is started",
+    **dict.fromkeys(
+        (
+            f"observability.{key}"
+            for key in (
+                *("scrape_metrics", "scrape_interval_seconds", "scrape_output"),
+                *("build_dashboard", "tachometer", "nsys"),
+            )
+        ),
+        "srt-slurm's collectors are not started",
+    ),
+}
+_ALWAYS_READ = ("type", "keep_alive", "placement", "colocate_with_frontend")
+_FRONTEND_PROCESS = ("args", "env", "container_image", "numa_bind", "placement")
+
+
+def unused_keys(job: Job) -> list[UnusedKey]:
+    found: list[tuple[tuple[Key, ...], str]]
+    found = [(tuple(key.split(".")), reason) for key, reason in _NEVER_USED.items()]
+    found += [*_engine(job), *_roles(job), *_frontend(job), *_benchmark(job)]
+    recipe = job.recipe
+    own = [
+        UnusedKey(".".join(map(str, keys)), reason, recipe.place(*keys))
+        for keys, reason in found
+        if find_value(recipe.written, *keys) not in (None, False, {}, [])
+    ]
+    return [*recipe.unused_keys, *own, *_services(job)]
+
+
+def _others(job: Job, block: tuple[str, ...], read: Iterable[str], reason: str) -> _Found:
+    written, read = find_value(job.recipe.written, *block), set(read)
+    keys = written if isinstance(written, dict) else ()
+    return (((*block, key), reason) for key in keys if key not in read)
+
+
+def _engine(job: Job) -> _Found:
+    kind = job.recipe.engine.type
+    for block in (("engine",), *(("roles", name, "engine") for name in job.recipe.roles)):
+        yield from _others(
+            job, block, ("type", *ENGINES[kind].options), f"{kind} has no such option"
+        )
+
+
+def _roles(job: Job) -> _Found:
+    kind = job.recipe.engine.type
+    for name in job.recipe.written["roles"].keys() - job.recipe.roles.keys():
+        yield ("roles", name), "it has no workers"
+    for name, role in job.recipe.roles.items():
+        leader = next(rank for rank in job.ranks if rank.worker.role == name)
+        replaced = set(ENGINES[kind].replaced_flags(job, leader)) - {"served-model-name"}
+        for key in role.args:
+            if dashed(key) in replaced:
+                yield ("roles", name, "args", key), "the planner sets it"
+        if role.restart != "never":
+            yield ("roles", name, "restart"), "a restarted worker would spoil the measurement"
+        if kind not in ("sglang", "vllm") or (kind == "vllm" and job.access == "direct"):
+            yield ("roles", name, "kv_events"), "nothing publishes them here"
+    if ENGINES[kind].uses_mpi and job.spec.benchmark.type not in harnesses.HARNESSES:
+        yield ("srun_options",), "TensorRT-LLM's steps take only their role's srun_options"
+
+
+def _frontend(job: Job) -> _Found:
+    kind, listeners = job.spec.frontend.type, frontend_listeners(job)
+    read = ["type", "enable_multiple_frontends", *FRONTENDS[kind].options]
+    read += _FRONTEND_PROCESS if listeners else ()
+    if listeners and listeners[0].port != endpoint(job).port:
+        read += [key for key in job.recipe.written.get("frontend", ()) if key.startswith("nginx_")]
+        read.append("num_additional_frontends")
+    reason = f"{kind} runs as {len(listeners)} process(es) here, which do not need it"
+    yield from _others(job, ("frontend",), read, reason)
+    if job.access != "dynamo":
+        yield ("dynamo",), "the frontend is not Dynamo"
+    elif not job.spec.dynamo.install and not job.spec.dynamo.source.wheel:
+        yield ("dynamo", "source"), "`install` is false"
+
+
+def _benchmark(job: Job) -> _Found:
+    kind = job.spec.benchmark.type
+    read = list(_ALWAYS_READ)
+    if kind in workloads.LOAD_TYPES:
+        read += workloads.LOAD_KEYS
+    elif kind in harnesses.HARNESSES:
+        read += [*harnesses.parameters(job), "env", "container_image"]
+        read += ["aiperf_args", "aiperf_package"] if kind in harnesses.AIPERF_TYPES else []
+    yield from _others(job, ("benchmark",), read, f"{kind} does not read it here")
+    if job.spec.profiling.type == "none":
+        yield from _others(job, ("profiling",), ["type"], "`profiling.type` is none")
+
+
+def _services(job: Job) -> Iterator[UnusedKey]:
+    for index, service in enumerate(job.spec.services):
+        for key, value in (("metrics", service.metrics), ("readiness", service.readiness.log)):
+            if value:
+                place = job.recipe.place("services", index, key)
+                yield UnusedKey(f"services.{service.name}.{key}", "only ports are watched", place)

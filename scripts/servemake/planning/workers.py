@@ -1,0 +1,116 @@
+"""Ranks to worker processes, and the addresses at which each worker can be asked."""
+
+import itertools
+
+from servemake.planning import environment, profiling, symbols
+from servemake.planning.engines import ENGINES
+from servemake.planning.engines.vllm_connectors import uses_discovery
+from servemake.planning.flags import is_on, joined
+from servemake.planning.job import Job, Launch
+from servemake.planning.placeholders import fill_values
+from servemake.planning.plan import Listener, Process, Worker
+from servemake.planning.ranks import PUBLIC_PORT, Rank
+
+_MPI_OPTIONS = {"mpi": "pmix", "oversubscribe": "", "cpu-bind": "verbose,none"}
+
+
+def plan_workers(job: Job, gates: tuple[Listener, ...]) -> tuple[list[Process], list[Worker]]:
+    uses_mpi = ENGINES[job.recipe.engine.type].uses_mpi
+    if uses_discovery(job.recipe):
+        gates = (*gates, Listener(node_index=job.placement.frontend, port=PUBLIC_PORT))
+    processes: list[Process] = []
+    workers: list[Worker] = []
+    for _, group in itertools.groupby(job.ranks, lambda rank: rank.worker):
+        ranks = list(group)[: 1 if uses_mpi else None]
+        waits_for = (*gates, *_earlier_batch(job, ranks[0], workers))
+        processes += [_process(job, rank, ranks[0], waits_for) for rank in ranks]
+        workers.append(_addresses(job, ranks))
+    return processes, workers
+
+
+def _earlier_batch(job: Job, leader: Rank, started: list[Worker]) -> list[Listener]:
+    """With `sequential_node_start`, the workers of one node load their weights in turn."""
+    batch = job.recipe.engine.sequential_node_start
+    if not batch or job.recipe.engine.type != "trtllm":
+        return []
+    neighbours = [w.health for w in started if w.health and w.health.node_index == leader.node]
+    return neighbours[: len(neighbours) // batch * batch][-batch:]
+
+
+def _process(job: Job, rank: Rank, leader: Rank, waits_for: tuple[Listener, ...]) -> Process:
+    worker, engine = rank.worker, ENGINES[job.recipe.engine.type]
+    role, launch = job.recipe.roles[worker.role], engine.launch(job, rank)
+    name = f"{worker.role}-{worker.index}-node{rank.node}"
+    argv = [*profiling.profiler_prefix(job, rank), *launch.argv, *role.extra_args]
+    own_port = rank.system_port if job.access == "dynamo" else job.http_port(rank)
+    options = _MPI_OPTIONS if engine.uses_mpi else job.spec.srun_options
+    return Process(
+        name=f"{name}-gpu{rank.gpus[0]}" if rank.spread.mode == "per_gpu" else name,
+        kind="worker",
+        role=worker.role,
+        node_index=rank.node,
+        argv=tuple(argv),
+        env=_environment(job, rank, leader, launch),
+        unset_env=launch.unset_env,
+        worker_index=worker.index,
+        node_rank=rank.node_rank,
+        gpus=rank.gpus,
+        image=job.image(role.container),
+        ports=tuple(port for port in (own_port, *launch.ports) if port),
+        waits_for=waits_for,
+        prepared=True,
+        preamble=profiling.profiler_preamble(job, rank),
+        mpi_nodes=worker.nodes if engine.uses_mpi else (),
+        srun_options=options | role.srun_options,
+        critical=role.critical,
+    )
+
+
+def _environment(job: Job, rank: Rank, leader: Rank, launch: Launch) -> dict[str, str]:
+    """Later lines win."""
+    env = {"HEAD_NODE_IP": symbols.address(job.placement.head)}
+    env |= environment.runtime_env(job, rank.worker.role)
+    env["DYN_SYSTEM_PORT"] = str(rank.system_port)
+    own = job.recipe.roles[rank.worker.role].env | environment.global_env(job)
+    if ENGINES[job.recipe.engine.type].uses_mpi:  # one step for all nodes, so {node} has no value
+        del env["DYN_REQUEST_PLANE"]
+        env |= own
+    else:
+        node_id = rank.node - job.placement.worker_nodes.start
+        values = {"node": symbols.hostname(rank.node), "node_id": node_id}
+        env |= fill_values(own, values | {"node_ip": symbols.address(rank.node)})
+    env |= profiling.profiling_env(job, rank)
+    if launch.masks_gpus and len(rank.gpus) < job.spec.resources.gpus_per_node:
+        env[job.mask_variable] = joined(rank.gpus)
+    env |= launch.env | environment.mooncake_env(job, rank)
+    if env.get("DYN_CONNECTOR") == "kvbm":
+        env = environment.kvbm_env(leader) | env
+    return {name: value for name, value in env.items() if name not in launch.unset_env}
+
+
+def _addresses(job: Job, ranks: list[Rank]) -> Worker:
+    worker = ranks[0].worker
+    if job.access == "dynamo":
+        # What the system server's /health means differs between Dynamo's versions.
+        serving = [r for r in ranks if r.is_leader or r.spread.mode in ("local", "per_gpu")]
+        listeners = [Listener(node_index=rank.node, port=rank.system_port) for rank in serving]
+    else:
+        engine = job.recipe.engine_of(worker.role)
+        path = engine.health_path if engine.type == "command" else "/health"
+        is_grpc = is_on(job.recipe.roles[worker.role].args, "grpc-mode")
+        listeners = [
+            Listener(
+                node_index=rank.node,
+                port=job.http_port(rank),
+                health_path=None if is_grpc else path,
+            )
+            for rank in ranks
+            if rank.http_port
+        ]
+    return Worker(
+        role=worker.role,
+        index=worker.index,
+        health=listeners[0],
+        metrics=tuple(listeners),
+        control=listeners[0],
+    )

@@ -1,0 +1,137 @@
+"""The data of one variant to a Recipe: validated, translated, with the site's defaults."""
+
+import fnmatch
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from servemake.recipes import legacy
+from servemake.recipes.blocks import Block, error_at, find_place, find_value, merge
+from servemake.recipes.documents import coerce, validate
+from servemake.recipes.recipe import ROLE_NAMES, Recipe, Spec, UnusedKey
+from servemake.recipes.secrets import take_secrets
+from servemake.recipes.site import Site
+from servemake.recipes.yaml_reader import Document
+
+MAX_CONCURRENCY = 1_000_000
+MAX_POINTS = 1_000
+
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
+    """A valid copy, free to change."""
+    is_legacy = str(data.get("schema", "2" if "roles" in data else "1")) == "1"
+    kind = legacy.LegacySpec if is_legacy else Spec
+    written = coerce(data, kind)
+    validate(written, kind, path)
+    if is_legacy:
+        return written, legacy.translate(written)
+    written["schema"] = 2
+    _settle_frontend(written)
+    return written, []
+
+
+def build_recipe(
+    written: Block,
+    site: Site,
+    documents: Sequence[Document],
+    variant: str | None,
+    unused: Sequence[UnusedKey] = (),
+) -> Recipe:
+    """`written` comes from to_schema2. The first document is the one that the user named."""
+    path, secrets = documents[0].path, dict[str, str]()
+    written = _with_site_defaults(written, site)
+    take_secrets(written, secrets)
+    _check_variable_names(written)
+    recipe = Recipe(
+        path=path,
+        variant=variant,
+        spec=validate(written, Spec, path),
+        written=written,
+        source_files=tuple(document.path for document in documents),
+        concurrencies=read_concurrencies(written),
+        secrets=secrets,
+        duplicates=tuple(twice for document in documents for twice in document.duplicates),
+        unused_keys=tuple(unused),
+    )
+    _check_roles(recipe)
+    return recipe
+
+
+def read_concurrencies(written: Block) -> tuple[int, ...]:
+    given = find_value(written, "benchmark", "concurrencies") or []
+    parts = re.split(r"\s*[xX,]\s*|\s+", given.strip()) if isinstance(given, str) else given
+    place = find_place(written, "benchmark", "concurrencies")
+    if len(parts) > MAX_POINTS:
+        raise error_at(f"there are more than the limit of {MAX_POINTS:,} concurrencies.", place)
+    for part in parts:
+        if not (re.fullmatch(r"[0-9]{1,7}", str(part)) and 0 < int(part) <= MAX_CONCURRENCY):
+            raise error_at(
+                f"`benchmark.concurrencies` must be whole numbers from 1 to {MAX_CONCURRENCY:,}, "
+                f'such as [4, 8] or "4x8", not `{str(part)[:60]}`.',
+                place,
+            )
+    return tuple(map(int, parts))
+
+
+def _settle_frontend(written: Block) -> None:
+    frontend = written.child("frontend")
+    workers = sum(find_value(written, "roles", name, "workers") or 0 for name in ROLE_NAMES)
+    if frontend.get("type") == "sglang" and workers > 1:  # early files mean the router
+        frontend["type"] = "sglang-router"
+    if find_value(written, "engine", "type") == "command":
+        frontend.setdefault("type", "none")
+
+
+def _with_site_defaults(written: Block, site: Site) -> Block:
+    defaults: dict[str, Any] = {}
+    if hardware := {k: v for k in ("gpu_type", "gpus_per_node") if (v := getattr(site, k))}:
+        defaults["resources"] = hardware
+    if site.default_health_check and "health_check" not in written:
+        defaults["health_check"] = site.default_health_check
+    if isinstance(written.get("engine"), str):
+        name = written.pop("engine")
+        written.child("engine").put("type", name, written.places.get("engine"))
+    image = written["model"]["container"]
+    for pattern, keys in site.recipe_defaults.items():
+        if fnmatch.filter((image, site.containers.get(image, image)), pattern):
+            defaults = merge(defaults, _for_roles_of(keys, written))
+    if not defaults:
+        return written
+    merged = merge(defaults, written, null_deletes=False)
+    merged.places.update(written.places)
+    completed: Block = coerce(merged, Spec)
+    return completed
+
+
+def _for_roles_of(keys: dict[str, Any], written: Block) -> dict[str, Any]:
+    if not isinstance(roles := keys.get("roles"), dict):
+        return keys
+    absent = {name: None for name in ROLE_NAMES if not written["roles"].get(name)}
+    return merge(keys, {"roles": absent}) if roles else keys
+
+
+def _check_variable_names(written: Block) -> None:
+    owners = [*written["roles"].values(), *written.get("services", [])]
+    owners += [written.get("frontend"), written.get("benchmark")]
+    blocks = [written.get("environment"), *(find_value(owner, "env") for owner in owners)]
+    blocks += [find_value(owner, "options", "worker_env") for owner in owners]
+    for block in blocks:
+        for name in block or ():
+            if not _VARIABLE.fullmatch(name):
+                cause = f"`{name}` cannot be the name of an environment variable."
+                raise error_at(cause, find_place(block, name))
+
+
+def _check_roles(recipe: Recipe) -> None:
+    if not recipe.roles:
+        raise recipe.error("there are no workers. Give prefill and decode, or agg.", "roles")
+    if "agg" in recipe.roles and len(recipe.roles) > 1:
+        raise recipe.error("agg workers cannot run beside prefill or decode.", "roles", "agg")
+    for name, role in recipe.roles.items():
+        if recipe.engine_of(name).type != recipe.engine.type:
+            raise recipe.error("all roles must use one engine.", "roles", name, "engine")
+        if role.nodes == "colocate" and name != "decode":
+            raise recipe.error("only decode can `colocate`.", "roles", name, "nodes")

@@ -1,0 +1,99 @@
+"""One deployment and its workload, whichever layout it was written in."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args
+
+from servemake.errors import InputError
+from servemake.recipes import spec, workload
+from servemake.recipes.blocks import Block, Key, Place, error_at, find_place
+from servemake.recipes.spec import Engine, Free, Role, RoleName, Section, Text
+from servemake.recipes.yaml_reader import Duplicate
+
+ROLE_NAMES: tuple[RoleName, ...] = get_args(RoleName)
+
+
+class Common(Section, frozen=True, kw_only=True):
+    """The keys that both of srt-slurm's layouts share."""
+
+    name: str
+    schema: Literal[1, 2] = 1
+    model: spec.Model
+    slurm: spec.Slurm = spec.Slurm()
+    environment: Text = {}
+    setup_script: str | None = None
+    sbatch_directives: Text = {}
+    srun_options: Text = {}
+    extra_mount: list[str] = []
+    container_mounts: Text = {}
+    health_check: spec.HealthCheck = spec.HealthCheck()
+    services: list[spec.Service] = []
+    profiling: workload.Profiling = workload.Profiling()
+    telemetry: workload.Telemetry = workload.Telemetry()
+    observability: workload.Observability = workload.Observability()
+    identity: workload.Identity = workload.Identity()
+    enable_config_dump: bool = True
+    host_setup: Free = {}
+    post_eval: Free = {}
+    output: Free = {}
+    reporting: Free = {}
+    lock: Any = None
+
+
+class Spec(Common, frozen=True, kw_only=True):
+    resources: spec.Resources = spec.Resources()
+    engine: str | Engine = Engine()
+    roles: spec.Roles
+    frontend: spec.Frontend = spec.Frontend()
+    dynamo: spec.Dynamo = spec.Dynamo()
+    benchmark: workload.Benchmark = workload.Benchmark()
+
+
+class UnusedKey(NamedTuple):
+    key: str
+    reason: str
+    place: Place | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    path: Path
+    variant: str | None
+    spec: Spec
+    written: Block = field(repr=False)  # the keys that were set, in schema 2
+    source_files: tuple[Path, ...]
+    concurrencies: tuple[int, ...]
+    secrets: dict[str, str] = field(repr=False)  # the spec holds them as {secret:NAME}
+    duplicates: tuple[Duplicate, ...] = ()
+    unused_keys: tuple[UnusedKey, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def selector(self) -> str:
+        return str(self.path) if self.variant is None else f"{self.path}:{self.variant}"
+
+    @cached_property
+    def roles(self) -> dict[RoleName, Role]:
+        """The roles that have workers, in the order in which they are placed."""
+        named = ((name, getattr(self.spec.roles, name)) for name in ROLE_NAMES)
+        return {name: role for name, role in named if role and role.workers}
+
+    @cached_property
+    def engine(self) -> Engine:
+        return self.engine_of(next(iter(self.roles)))
+
+    def engine_of(self, role: RoleName) -> Engine:
+        engine = self.roles[role].engine or self.spec.engine
+        return Engine(type=engine) if isinstance(engine, str) else engine
+
+    def place(self, *keys: Key) -> Place | None:
+        """Where a key, named as in schema 2, was written: place("roles", "decode", "nodes")."""
+        return find_place(self.written, *keys)
+
+    def error(self, cause: str, *keys: Key) -> InputError:
+        cause = cause if self.variant is None else f"variant {self.variant}: {cause}"
+        return error_at(cause, self.place(*keys), self.path)

@@ -1,0 +1,71 @@
+"""A JSON Schema violation, told in the user's terms."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from jsonschema import Draft202012Validator, ValidationError
+
+from servemake.errors import InputError, suggestion
+from servemake.recipes.blocks import Key, error_at, find_place
+
+_KINDS = {
+    "integer": "a whole number",
+    "number": "a number",
+    "string": "text",
+    "boolean": "true or false",
+    "object": "a mapping",
+    "array": "a list",
+}
+_LIMITS = {"minimum": "at least", "maximum": "at most", "exclusiveMinimum": "more than"}
+
+
+def explain(data: Any, kind: type, source: object) -> InputError | None:
+    validator = Draft202012Validator(msgspec.json.schema(kind))
+    errors = [cause for error in validator.iter_errors(data) for cause in _causes(error)]
+    if not errors:
+        return None
+    # A misspelt key also makes a required one go missing; the misspelling is the cause.
+    error = min(errors, key=lambda error: error.validator == "required")
+    keys, cause = _describe(error)
+    return error_at(cause, find_place(data, *keys), source)
+
+
+def _causes(error: ValidationError) -> Iterator[ValidationError]:
+    """Of a union's failures, those of the branch that the value was meant for."""
+    meant = [branch for branch in error.context if branch.path or branch.validator != "type"]
+    if not meant:
+        yield error
+    for branch in meant:
+        yield from _causes(branch)
+
+
+def _describe(error: Any) -> tuple[list[Key], str]:
+    keys = list(error.absolute_path)
+    name = f"`{'.'.join(map(str, keys))}`" if keys else "the top level"
+    value, rule = error.instance, error.validator_value
+    match error.validator:
+        case "additionalProperties":
+            known = error.schema["properties"]
+            key = next(key for key in value if key not in known)
+            return [*keys, key], f"{name} has no key `{key}`. {suggestion(str(key), known)}"
+        case "required":
+            return keys, f"{name} needs the key `{next(k for k in rule if k not in value)}`."
+        case "enum":
+            known = [str(word) for word in rule]
+            if "propertyNames" in error.schema_path:
+                return [*keys, value], f"{name} has no key `{value}`. {suggestion(value, known)}"
+            return keys, f"{name} cannot be {_show(value)}. {suggestion(str(value), known)}"
+        case "type" | "anyOf":
+            types = [branch.validator_value for branch in error.context] or [rule]
+            kinds = " or ".join(dict.fromkeys(_KINDS[kind] for kind in types if kind in _KINDS))
+            return keys, f"{name} must be {kinds}, not {_show(value)}."
+        case limit if limit in _LIMITS:
+            return keys, f"{name} must be {_LIMITS[limit]} {rule}, not {value}."
+    return keys, f"{name}: {error.message}."
+
+
+def _show(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
+    return "empty" if value is None else f"`{str(value)[:60]}`"
