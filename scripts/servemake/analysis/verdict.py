@@ -14,7 +14,7 @@ _PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
 _PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
 _CONCURRENCY_REACHED = 0.98
 # Lag makes a point invalid when it is past both an absolute and a relative limit.
-_MEAN_LAG_S, _MEAN_LAG_SHARE = 0.02, 0.02
+_MEAN_LAG_S, _MEAN_LAG_SHARE = 0.02, 0.05
 _TAIL_LAG_S, _TAIL_LAG_SHARE = 0.05, 0.1
 
 

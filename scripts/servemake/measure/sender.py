@@ -97,6 +97,8 @@ class Sender:
     ) -> None:
         route, body = self._phase.workload.encode(request)
         reply = Reply(request.output_tokens, keep_text=self._turns > 1)
+        if self._turns == 1:
+            request = Request("", request.prompt_tokens, request.output_tokens)  # frees the text
         now = time.monotonic()
         stream = Stream(index, request, reply, clock or now, now - (possible or now))
         self._streams.start(stream, route, body)
