@@ -50,6 +50,7 @@ class Rows(Generic[Row]):
     def __init__(self, path: Path, kind: type[Row]) -> None:
         self._decoder: msgspec.json.Decoder[Row] = msgspec.json.Decoder(kind, strict=False)
         self._spans = array("q")
+        self.has_messages = False
         with path.open("rb") as file:
             head = file.read(3)
             if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -57,7 +58,8 @@ class Rows(Generic[Row]):
             position = file.seek(3 if head == codecs.BOM_UTF8 else 0)
             for number, line in enumerate(file, 1):
                 if line.strip():
-                    self._check(line, path, number)
+                    row = self._check(line, path, number)
+                    self.has_messages |= isinstance(row, PromptRow) and bool(row.messages)
                     self._spans.extend((position, position + len(line)))
                 position += len(line)
             if not self._spans:
@@ -71,9 +73,9 @@ class Rows(Generic[Row]):
         start, end = self._spans[2 * index], self._spans[2 * index + 1]
         return self._decoder.decode(self._content[start:end])
 
-    def _check(self, line: bytes, path: Path, number: int) -> None:
+    def _check(self, line: bytes, path: Path, number: int) -> Row:
         try:
-            self._decoder.decode(line)
+            return self._decoder.decode(line)
         except UnicodeDecodeError:
             raise InputError("The text is not UTF-8. Save it as UTF-8.", path, number) from None
         except (ValueError, RecursionError) as error:

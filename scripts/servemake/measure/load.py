@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servemake.errors import InputError
+from servemake.measure.datasets import PromptRow, read_rows
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.ledger import unix_offset
 from servemake.measure.limits import check_point
@@ -128,6 +129,8 @@ def _local_style(endpoint: Endpoint, point: Load) -> tuple[Style, bool]:
     """How to write prompts, and whether their length is known without asking the server."""
     vocabulary = read_vocabulary(endpoint.tokenizer)
     chat_endpoint = point.chat_endpoint or point.turns > 1
+    if point.dataset:
+        chat_endpoint |= read_rows(point.dataset, PromptRow).has_messages
     template = None
     if point.chat_template and not chat_endpoint:
         template = read_template(endpoint.tokenizer, point.custom_tokenizer)

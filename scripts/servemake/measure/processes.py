@@ -88,8 +88,10 @@ def _work(phase: Phase, ledger: Ledger, streams: Streams, slots: int, pipe: Conn
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()
-    Sender(phase, ledger, streams, slots).run()
-    pipe.send((time.process_time(), streams.gaps_us, streams.tokens_per_event))
+    parent = os.getppid()
+    Sender(phase, ledger, streams, slots).run(lambda: os.getppid() != parent)
+    if os.getppid() == parent:
+        pipe.send((time.process_time(), streams.gaps_us, streams.tokens_per_event))
 
 
 def _collect(pipe: Connection, outcome: Outcome, streams: Streams) -> None:

@@ -1,8 +1,8 @@
 """One process of the load client: keeps its share of the slots filled, on schedule."""
 
-import os
 import time
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from servemake.measure.ledger import Ledger
@@ -36,7 +36,6 @@ class Sender:
         self._ledger = ledger
         self._streams = streams
         self._turns = phase.workload.turns
-        self._parent = os.getppid()
         with ledger.lock:  # held by the parent until all processes are there
             self._started: float = ledger.started.value
         self._free_since: deque[float | None] = deque([None] * slots)
@@ -45,7 +44,7 @@ class Sender:
         self._exhausted = False
         streams.attach(self._record)
 
-    def run(self) -> None:
+    def run(self, orphaned: Callable[[], bool]) -> None:
         next_check = 0.0
         while not self._exhausted or self._streams.open or self._next_turns:
             wait_s = self._start_what_is_due()
@@ -55,7 +54,7 @@ class Sender:
             self._streams.poll(max(0.0, min(wait_s - _POLL_RESOLUTION_S, TICK_S)))
             if (now := time.monotonic()) > next_check:
                 next_check = now + 5 * TICK_S
-                if self._has_stalled(now) or os.getppid() != self._parent:
+                if self._has_stalled(now) or orphaned():
                     seconds = self._phase.stall_timeout_s
                     self._streams.abandon(f"stalled: no token on any stream for {seconds:g} s")
                     return

@@ -96,7 +96,7 @@ class Streams:
         data, stamp = connection.receive()
         arrived = time.monotonic() if stamp is None else stamp - self._unix_offset
         reply = stream.reply
-        before = reply.events
+        before, was_done = reply.events, reply.saw_done
         reply.feed(data)
         if before:
             stream.received_bytes += len(data)
@@ -114,7 +114,8 @@ class Streams:
             self._end(stream, arrived)
         elif reply.saw_done:
             connection.wake_after(1)
-            self._set_alarm(stream, _AFTER_DONE_S)
+            if not was_done:
+                self._set_alarm(stream, _AFTER_DONE_S)
         elif stamp is not None and stream.index % _SAMPLE_EVERY:
             count, seconds = stream.nap(self.tokens_per_event, self._longest_nap_s)
             connection.wake_after(count)

@@ -12,6 +12,7 @@ OPENING = "This"
 UNIQUE_WORDS = 8
 _WORD_CHARACTERS = 4  # with the space; about the mean of English tokens
 _POOL_WORDS = 1 << 20
+_FEWEST_TOKENS_PER_WORD = 0.25  # below it, the server truncates or miscounts
 
 # Single tokens in every vocabulary that has whole English words.
 COMMON_WORDS = tuple(
@@ -42,9 +43,11 @@ def fit_scale(count: Callable[[int], int | None], words: int, *, verified: bool)
     if verified or long == words + 1:
         return Scale(max(1, long - words))
     fewer = words // 8
-    if (short := count(fewer)) is None or short >= long:
+    if (short := count(fewer)) is None:
         return None
     tokens_per_word = (long - short) / (words - fewer)
+    if tokens_per_word < _FEWEST_TOKENS_PER_WORD:
+        return None
     return Scale(short - fewer * tokens_per_word, tokens_per_word)
 
 

@@ -1,5 +1,6 @@
 """Finds a model's tokenizer, and the words that are one token each in it."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ _FILES = [
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _WORD_TOKEN = re.compile(r"[Ġ▁ ]?([A-Za-z]{3})")
 _FEWEST_WORDS = 50
+_HUB_TIMEOUT_S = 3
 
 
 @dataclass(frozen=True)
@@ -28,28 +30,34 @@ class Vocabulary:
 def resolve_tokenizer(model: str, *, named: bool = False) -> str | None:
     """A local path for a model's folder or hub id, or None if there is no tokenizer to be had.
 
-    Only what the user `named` as a tokenizer is looked up without an owner (`gpt2`).
+    What the user `named` as a tokenizer needs no owner (`gpt2`), and must be readable.
     """
     model = model.removeprefix("hf:")
-    path = Path(model).expanduser()
-    if path.is_file():
-        return str(path.absolute()) if path.suffix == ".json" else None
-    if not path.is_dir():
-        folder = _download(model) if named or _HUB_ID.fullmatch(model) else None
-        if folder is None:
-            return None
-        path = folder
-    return str(path.absolute()) if any(any(path.glob(name)) for name in _FILES) else None
+    path: Path | None = Path(model).expanduser()
+    if path and not os.access(path, os.R_OK):  # a server's model path may be closed to us
+        path = _download(model) if named or _HUB_ID.fullmatch(model) else None
+    if path is None or not (path.suffix == ".json" or any(any(path.glob(f)) for f in _FILES)):
+        return None
+    found = str(path.absolute())
+    try:
+        read_vocabulary(found)
+    except InputError:
+        if named:
+            raise
+        return None
+    return found
 
 
 def _download(hub_id: str) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     try:
-        if isinstance(cached := try_to_load_from_cache(hub_id, _FILES[0]), str):
-            return Path(cached).parent
-        from huggingface_hub import snapshot_download
+        cached = [try_to_load_from_cache(hub_id, name) for name in _FILES[:2]]
+        if all(isinstance(each, str) for each in cached):
+            return Path(str(cached[0])).parent
+        from huggingface_hub import model_info, snapshot_download
 
+        model_info(hub_id, timeout=_HUB_TIMEOUT_S)  # a download waits for ever behind a firewall
         return Path(snapshot_download(hub_id, allow_patterns=_FILES))
     except Exception:  # offline, gated, unknown: the hub's errors share no base class
         return None

@@ -1,12 +1,13 @@
 """What each request of a point asks for. Any request can be made from its index alone."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from servemake.measure.datasets import PromptRow, TraceRow, read_rows
+from servemake.measure.datasets import PromptRow, Rows, TraceRow, read_rows
 from servemake.measure.templates import ChatTemplate, Message
 from servemake.measure.text import OPENING, UNIQUE_WORDS, Scale, Text
 from servemake.planning.points import Load
@@ -113,9 +114,12 @@ class Workload:
 class FileWorkload(Workload):
     """A file's prompts, in order and again. A few random words in front keep each one new."""
 
+    @cached_property
+    def rows(self) -> Rows[PromptRow]:
+        return read_rows(self.point.dataset or "", PromptRow)
+
     def request(self, index: int) -> Request:
-        rows = read_rows(self.point.dataset or "", PromptRow)
-        row = rows[index % len(rows)]
+        row = self.rows[index % len(self.rows)]
         mark = f"{self.text.passage(index, UNIQUE_WORDS).lstrip()}\n"
         mark = "" if self.point.repeat_prompts else mark
         output_tokens = row.max_tokens or self.output_tokens(index)
@@ -128,10 +132,13 @@ class FileWorkload(Workload):
 class TraceWorkload(Workload):
     """Equal hash ids give equal blocks of text, so prompts share what the traced ones shared."""
 
+    @cached_property
+    def rows(self) -> Rows[TraceRow]:
+        return read_rows(self.point.trace or "", TraceRow)
+
     def request(self, index: int) -> Request:
-        rows = read_rows(self.point.trace or "", TraceRow)
-        lap, place = divmod(index, len(rows))
-        row = rows[place]
+        lap, place = divmod(index, len(self.rows))
+        row = self.rows[place]
         blocks = Text(self.style.words, f"{self.salt} lap {lap}")
         scale = self.style.scale
         words = scale.words(row.input_length)
@@ -147,7 +154,7 @@ class TraceWorkload(Workload):
     def due_s(self, rate: float | None) -> list[float] | None:
         if rate is not None or self.point.trace_speed is None:
             return super().due_s(rate)
-        rows = read_rows(self.point.trace or "", TraceRow)
+        rows = self.rows
         stamps = np.array([rows[index].timestamp for index in range(min(len(rows), self.count))])
         seconds = (stamps - stamps[0]) / 1000 / self.point.trace_speed
         laps, places = np.divmod(np.arange(self.count), len(seconds))

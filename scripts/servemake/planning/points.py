@@ -38,6 +38,7 @@ class Load(_Point, frozen=True, kw_only=True, tag="load"):
     prefix_tokens: int = 0  # the part of isl that all prompts share
     turns: int = 1  # requests per conversation
     trace: str | None = None  # a file in Mooncake's format
+    data_digest: str | None = None  # of the dataset or trace, so that an edit makes it stale
     trace_speed: float | None = None  # None ignores the trace's timestamps
     repeat_prompts: bool = False  # the same prompts in warm-up and in every point
 

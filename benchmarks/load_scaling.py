@@ -1,0 +1,80 @@
+"""Finds the events/s that 1, 2 and 4 processes of the load client hold. Needs many cores.
+
+    python -m benchmarks.load_scaling --pacer pacer.c
+
+Several pacers share one port. A rate is held if the point is valid and its median and p99 TPOT
+are within 1% of the pacers' schedule.
+"""
+
+import argparse
+import os
+import subprocess
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.load_client import allow_many_files, print_row, serve
+from servemake.analysis.metrics import summarize
+from servemake.analysis.verdict import judge
+from servemake.measure.endpoint import Endpoint
+from servemake.measure.load import run_load
+from servemake.planning.points import Load
+
+STREAMS = 2048
+REQUEST_MS = 5000
+EVENTS_PER_S = (100_000, 200_000, 300_000, 400_000, 600_000, 800_000, 1_200_000, 1_600_000)
+SHARE_THE_PORT = """
+#define _GNU_SOURCE
+#include <sys/socket.h>
+#undef SO_REUSEADDR
+#define SO_REUSEADDR SO_REUSEPORT
+"""
+
+
+def holds(pacer, pacers, processes, events_per_s):
+    itl_ms = STREAMS / events_per_s * 1000
+    point = Load(
+        isl=1024,
+        osl=round(REQUEST_MS / itl_ms),
+        concurrency=STREAMS,
+        warmup=STREAMS,
+        requests=2 * STREAMS,
+    )
+    with ExitStack() as stack:
+        url = stack.enter_context(serve(pacer, "--itl-ms", itl_ms))
+        for _ in range(pacers - 1):
+            stack.enter_context(serve(pacer, "--itl-ms", itl_ms, "--port", url.split(":")[-1]))
+        records = run_load(Endpoint(url=url, model="pacer"), point, salt="", processes=processes)
+    metrics, client = summarize(point, records), records.client
+    error = max(abs(tpot / itl_ms - 1) for tpot in (metrics.tpot_p50_ms, metrics.tpot_p99_ms))
+    reasons = judge(point, records)
+    print_row(
+        processes,
+        f"{events_per_s:,}",
+        f"{client.events / metrics.duration_s:,.0f}",
+        f"{client.cpu_s / client.events * 1e6:.2f}",
+        f"{error:.1%}",
+        "; ".join(reasons) or "valid",
+    )
+    return error < 0.01 and not reasons
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pacer", type=Path, default=Path("../shared/tools/pacer.c"))
+    parser.add_argument("--pacers", type=int, default=max(1, os.cpu_count() - 4))
+    arguments = parser.parse_args()
+    allow_many_files()
+    print_row("Processes", "Offered events/s", "Received", "µs/event", "TPOT error", "Verdict")
+    with tempfile.TemporaryDirectory() as scratch:
+        header, pacer = Path(scratch, "share.h"), Path(scratch, "pacer")
+        header.write_text(SHARE_THE_PORT)
+        subprocess.run(["cc", "-O2", "-include", header, "-o", pacer, arguments.pacer], check=True)
+        rates = list(EVENTS_PER_S)
+        for processes in 1, 2, 4:
+            while rates and holds(pacer, arguments.pacers, processes, rates[0]):
+                rates.pop(0)
+
+
+if __name__ == "__main__":
+    main()
