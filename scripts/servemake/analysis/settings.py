@@ -84,4 +84,4 @@ class ReportSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ] = ()
     max_failed_fraction: Annotated[
         float, doc("A point with a larger share of failed requests is invalid.", ge=0, le=1)
-    ] = 0.0
+    ] = 0.001

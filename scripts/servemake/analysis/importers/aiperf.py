@@ -1,0 +1,95 @@
+"""profile_export_aiperf.json, in which every metric names its unit."""
+
+from pathlib import PurePath
+
+from servemake.analysis.importers.reading import (
+    Document,
+    added,
+    count,
+    find,
+    flag,
+    known,
+    model_name,
+    moment,
+    number,
+    scaled,
+    text,
+)
+from servemake.store.imports import ImportedPoint, Setup
+
+# Its inter-token latency is a mean over each request, which is what TPOT means here.
+LATENCIES = {"time_to_first_token": "ttft", "inter_token_latency": "tpot", "request_latency": "e2e"}
+STATISTICS = {"avg": "mean", "std": "std", "p50": "p50", "p90": "p90", "p95": "p95", "p99": "p99"}
+MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3}
+
+
+def tool_of(document: Document, path: PurePath) -> str | None:
+    has_metrics = isinstance(document.get("request_throughput"), dict)
+    return "aiperf" if has_metrics or "aiperf_version" in document else None
+
+
+def points(document: Document, path: PurePath) -> list[ImportedPoint]:
+    config = document.get("input_config")
+    phases = [one for one in find(config, "phases") or [] if find(one, "name") != "warmup"]
+    load = find(config, "loadgen") or find(config, "perf_analyzer", "stimulus") or find(phases, -1)
+    dataset = text(config, "input", "public_dataset") or text(config, "input", "file")
+    model = (
+        text(config, "endpoint", "model_names", 0)
+        or text(config, "model_names", 0)
+        or text(config, "models", "items", 0, "name")
+    )
+    faults = {
+        "the run was cancelled": flag(document, "was_cancelled"),
+        "aiperf marked the run invalid": find(document, "metadata", "submission_valid") is False,
+    }
+    point = ImportedPoint(
+        setup=Setup(model=model_name(model)),
+        isl=None if dataset else count(config, "input", "prompt", "input_tokens", "mean"),
+        osl=None if dataset else count(config, "input", "prompt", "output_tokens", "mean"),
+        dataset=dataset and PurePath(dataset).name,
+        concurrency=count(load, "concurrency"),
+        rate=number(load, "request_rate") or number(load, "rate"),
+        measured_at=moment(document.get("end_time")),
+        values=known({**_totals(document), **_latencies(document)}),
+        faults=[fault for fault, found in faults.items() if found],
+    )
+    return [point]
+
+
+def _totals(document: Document) -> dict[str, float | None]:
+    def mean(metric: str) -> float | None:
+        return number(document, metric, "avg")
+
+    completed = mean("request_count") or 0
+    failed = mean("error_request_count")
+    if failed is None and isinstance(errors := document.get("error_summary"), list):
+        failed = sum(count(error, "count") or 1 for error in errors)
+    output = mean("output_token_throughput")
+    prompt = scaled(mean("request_throughput"), mean("input_sequence_length"))
+    return {
+        "requests": added(completed, failed),
+        "failed": failed,
+        "completed": completed if "request_count" in document or failed else None,
+        "duration_s": scaled(_milliseconds(document, "benchmark_duration", "avg"), 1e-3),
+        "requests_s": mean("request_throughput"),
+        "output_tok_s": output,
+        "total_tok_s": mean("total_token_throughput") or added(output, prompt),
+        "isl_mean": mean("input_sequence_length"),
+        "osl_mean": mean("output_sequence_length"),
+    }
+
+
+def _latencies(document: Document) -> dict[str, float | None]:
+    return {
+        f"{latency}_{ours}_ms": _milliseconds(document, metric, statistic)
+        for metric, latency in LATENCIES.items()
+        for statistic, ours in STATISTICS.items()
+    }
+
+
+def _milliseconds(document: Document, metric: str, statistic: str) -> float | None:
+    value = number(document, metric, statistic)
+    unit = text(document, metric, "unit") or ""
+    if value is not None and unit not in MILLISECONDS:
+        raise ValueError(f"{metric} has the unknown unit {unit!r}")
+    return scaled(value, MILLISECONDS.get(unit))

@@ -1,0 +1,75 @@
+"""InferenceX's aggregated files. They hold seconds and rates per GPU, and no failure count."""
+
+from pathlib import PurePath
+
+from servemake.analysis.importers.bench_serving import LATENCIES, parallel_label
+from servemake.analysis.importers.reading import (
+    STATISTICS,
+    Document,
+    count,
+    flag,
+    known,
+    model_name,
+    number,
+    scaled,
+    text,
+)
+from servemake.store.imports import ImportedPoint, Setup
+
+
+def tool_of(document: Document, path: PurePath) -> str | None:
+    return "InferenceX aggregate" if {"tput_per_gpu", "conc"} <= document.keys() else None
+
+
+def points(document: Document, path: PurePath) -> list[ImportedPoint]:
+    setup = _setup(document)
+    values = {
+        f"{latency}_{ours}_ms": scaled(number(document, f"{statistic}_{theirs}") or None, 1000)
+        for theirs, latency in LATENCIES.items()
+        for statistic, ours in STATISTICS.items()
+    }
+    per_gpu = values["total_tok_s_per_gpu"] = number(document, "tput_per_gpu")
+    values["total_tok_s"] = scaled(per_gpu, setup.gpus)
+    output_gpus = setup.decode_gpus or setup.gpus
+    values["output_tok_s"] = scaled(number(document, "output_tput_per_gpu"), output_gpus)
+    point = ImportedPoint(
+        setup=setup,
+        isl=count(document, "isl") or None,
+        osl=count(document, "osl") or None,
+        concurrency=count(document, "conc"),
+        values=known(values),
+    )
+    return [point]
+
+
+def _setup(document: Document) -> Setup:
+    def size(name: str) -> int:
+        return count(document, name) or 1
+
+    def layout(prefix: str) -> str:
+        attention = flag(document, f"{prefix}dp_attention")
+        return parallel_label(size(f"{prefix}tp"), size(f"{prefix}ep"), attention)
+
+    prefill = count(document, "num_prefill_gpu") or 0
+    decode = count(document, "num_decode_gpu") or 0
+    single = (count(document, "tp") or 0) * size("pp") * size("pcp_size")
+    topology = layout("") if single else None
+    if prefill and decode:
+        workers = f"{size('prefill_num_workers')}p{size('decode_num_workers')}d"
+        topology = f"{workers}-{layout('prefill_')}-{layout('decode_')}"
+    elif prefill:
+        topology = f"{size('prefill_num_workers')}x{layout('prefill_')}"
+    speculative = text(document, "spec_decoding")
+    return Setup(
+        model=model_name(text(document, "model")),
+        gpus=prefill + decode or single or None,
+        prefill_gpus=prefill if prefill and decode else None,
+        decode_gpus=decode if prefill and decode else None,
+        topology=topology,
+        gpu_type=text(document, "hw"),
+        engine=text(document, "framework"),
+        precision=text(document, "precision"),
+        speculative=None if speculative == "none" else speculative,
+        image=text(document, "image"),
+        simulated=flag(document, "simulated"),
+    )

@@ -1,0 +1,40 @@
+"""The last guard before text reaches a file that is passed on."""
+
+import re
+
+_PUBLIC = r"(?!(?:docker\.io|nvcr\.io|ghcr\.io|quay\.io|public\.ecr\.aws|huggingface\.co)\b)"
+_SECRET_NAME = r"(?:api[-_]?key|secret|password|(?<![a-z])(?:hf|auth|access)[-_]token)"
+_MASKS = [
+    (re.compile(pattern, re.IGNORECASE), mask)
+    for pattern, mask in (
+        (rf"(?<=://){_PUBLIC}[^\s/'\"<>]+", "<host>"),
+        (r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w.-]*\w)", "<address>"),
+        (rf"(?<![\w./-]){_PUBLIC}(?:[a-z][\w-]*\.){{2,}}[a-z]{{2,}}(?=[/#]|:\d)", "<host>"),
+        (r"(?<=\bhost )[\w.-]+(?=:\d)", "<host>"),
+        (r"(?<![\w.:/>…])(?!/v1/)(?:/[\w.@+=-]+){2,}(?=/[\w.@+=-])", "…"),
+        (r"/(?:home|users)/[\w.@-]+|(?<![\w./])/root\b", "~"),
+        (r"\b(?:hf_|sk-|ghp_|nvapi-)[a-z0-9_-]*[a-z0-9]{20,}", "<secret>"),
+        (r"(?<=Bearer )\S+", "<secret>"),
+        (rf"({_SECRET_NAME}['\"]?\s*[=:]\s*['\"]?)[^\s,'\"]+", r"\1<secret>"),
+    )
+]
+_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
+
+
+def mask(text: str) -> str:
+    text = printable(text)
+    for pattern, replacement in _MASKS:
+        text = pattern.sub(replacement, text)
+    return text
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub("", text)
+
+
+def mask_image(reference: str) -> str:
+    """A private registry is a host name, and a tag such as 0.5.10.1 is no address."""
+    if reference.startswith(("/", "~")):
+        return reference.rpartition("/")[2]
+    registry = rf"^(\w+://)?{_PUBLIC}[^/#:]*(?:\.[^/#:]*|:\d+)+(?=[/#])"
+    return re.sub(registry, "<registry>", printable(reference))

@@ -1,0 +1,162 @@
+"""Stored measurements and imports -> tables. Each stored file is read once, then cached."""
+
+import msgspec
+from msgspec.structs import replace
+
+from servemake.analysis.imported import Workloads, with_imports
+from servemake.analysis.importers.reading import model_name
+from servemake.analysis.privacy import mask, mask_image, printable
+from servemake.analysis.rows import completed
+from servemake.analysis.settings import ReportSettings
+from servemake.analysis.tables import Outcome, Row, Series, Tables, Workload
+from servemake.planning.deployment import Deployment, content_key
+from servemake.report.cache import recall, source_key
+from servemake.report.kinds import KINDS
+from servemake.store import files
+from servemake.store.formats import JobRecord, Measurement, Provenance
+from servemake.store.imports import ImportedFile, Setup
+from servemake.store.inventory import Entry, Inventory, StoredPoint, Version
+from servemake.store.layout import Layout
+
+
+def collect(layout: Layout, inventory: Inventory, settings: ReportSettings) -> Tables:
+    """All series, the hidden ones too."""
+    reader = _Reader(layout, settings)
+    measured = [reader.entry(entry) for entry in sorted(inventory.entries, key=_first_launch)]
+    reader.save_cache()
+    imports = [files.load(layout.root / name, ImportedFile) for name in inventory.imports]
+    return Tables(series=with_imports(measured, imports, settings), rehearsal=inventory.rehearsal)
+
+
+def without_hidden(tables: Tables, settings: ReportSettings) -> Tables:
+    shown = [one for one in tables.series if not any(map(one.matches, settings.hide))]
+    return replace(tables, series=shown, hidden=len(tables.series) - len(shown))
+
+
+class _Reader:
+    def __init__(self, layout: Layout, settings: ReportSettings) -> None:
+        self.layout = layout
+        self.settings = settings
+        self.path = layout.work / "outcomes.json"
+        code = source_key("analysis/**/*.py", "report/kinds.py", "report/collect.py")
+        self.basis = content_key((code, settings.slos, settings.max_failed_fraction))
+        self.cached = recall(self.path, dict[str, Outcome]) or {}
+        self.used: dict[str, Outcome] = {}
+        self.workloads = Workloads([])
+
+    def save_cache(self) -> None:
+        if self.used.keys() != self.cached.keys():
+            files.save(self.path, self.used, durable=False)
+
+    def entry(self, entry: Entry) -> Series:
+        name = printable(entry.name)
+        earlier = enumerate(reversed(entry.history), 1)
+        history = [self._version(f"{name}~{back}", version) for back, version in earlier]
+        return replace(
+            self._version(name, entry.shown),
+            selector=mask(entry.selector),
+            state=entry.state,
+            reasons=[mask(reason) for reason in entry.reasons],
+            stale=entry.outdated,
+            failure=entry.failure and _public_job(entry.failure),
+            history=history[::-1],
+        )
+
+    def _version(self, name: str, version: Version) -> Series:
+        deployment = _public(version.deployment)
+        series = Series(name=name, setup=_setup(deployment), deployment=deployment)
+        outcomes = [(point, self._outcome(point)) for point in version.points]
+        rows = [
+            completed(self._placed(series, row, point.attempts), series.setup, self.settings)
+            for point, outcome in outcomes
+            for row in outcome.rows
+        ]
+        return replace(
+            series,
+            rows=sorted(rows, key=lambda row: (row.isl or 0, row.osl or 0, row.load, row.repeat)),
+            scores=[score for _, outcome in outcomes for score in outcome.scores],
+            remarks=[remark for _, outcome in outcomes for remark in outcome.remarks],
+            disqualified="; ".join(filter(None, (one.disqualified for _, one in outcomes))),
+            jobs=[_public_job(job) for job in version.jobs],
+            provenance=_provenance(version.jobs),
+        )
+
+    def _placed(self, series: Series, row: Row, attempts: int) -> Row:
+        row = replace(row, attempts=attempts)
+        return self.workloads.place(series.model_key, row) if row.workload.measured else row
+
+    def _outcome(self, point: StoredPoint) -> Outcome:
+        path = self.layout.root / point.file
+        status = path.stat()
+        key = f"{self.basis} {point.file} {status.st_size} {status.st_mtime_ns}"
+        self.used[key] = self.cached.get(key) or self._read(point)
+        return self.used[key]
+
+    def _read(self, point: StoredPoint) -> Outcome:
+        try:
+            stored = files.load(self.layout.root / point.file, Measurement)
+        except files.DamagedFile:
+            reason = f"its stored file {point.file} is damaged"
+            return Outcome(rows=[Row(workload=Workload(), status="invalid", reason=reason)])
+        read = KINDS[type(stored.point)]
+        outcome = read(stored.point, stored.records, stored.faults, self.layout.root, self.settings)
+        moment = stored.measured_at.isoformat(timespec="seconds")
+        return replace(outcome, rows=[replace(row, measured_at=moment) for row in outcome.rows])
+
+
+def _first_launch(entry: Entry) -> tuple[float, str]:
+    versions = (entry.shown, *entry.history)
+    times = [job.submitted_at.timestamp() for version in versions for job in version.jobs]
+    return min(times, default=float("inf")), entry.name
+
+
+def _setup(deployment: Deployment) -> Setup:
+    gpus = {role.name: role.gpus for role in deployment.roles}
+    return Setup(
+        model=deployment.model,
+        gpus=deployment.gpus,
+        prefill_gpus=gpus.get("prefill"),
+        decode_gpus=gpus.get("decode"),
+        topology=deployment.topology,
+        gpu_type=deployment.gpu_type,
+        engine=deployment.engine,
+        precision=deployment.precision,
+        speculative=deployment.speculative,
+        image=deployment.image,
+        simulated=deployment.simulated,
+    )
+
+
+def _public(deployment: Deployment) -> Deployment:
+    settings = {
+        name: mask_image(value)
+        if name.endswith(("image", "container"))
+        else mask(f"{name}={value}")[len(name) + 1 :]
+        for name, value in deployment.settings.items()
+    }
+    model = printable(model_name(deployment.model.removeprefix("hf:")) or "")
+    return replace(deployment, settings=settings, model=model, image=mask_image(deployment.image))
+
+
+def _public_job(job: JobRecord) -> JobRecord:
+    if (found := job.diagnosis) is None:
+        return job
+    lines = [mask(line[:2000]) for line in found.log_lines]
+    advice = found.advice and mask(found.advice)
+    return replace(
+        job, diagnosis=replace(found, cause=mask(found.cause), log_lines=lines, advice=advice)
+    )
+
+
+def _provenance(jobs: list[JobRecord]) -> Provenance:
+    """The latest value of each field that a job which measured something has told."""
+    measuring = [job for job in jobs if any(phase.kind == "point" for phase in job.timeline)]
+    told = {
+        field: value
+        for job in measuring or jobs
+        for field, value in msgspec.structs.asdict(job.provenance).items()
+        if value
+    }
+    if digest := told.get("image_digest"):
+        told["image_digest"] = mask_image(digest)
+    return Provenance(**told)

@@ -1,0 +1,55 @@
+"""What each kind of stored point adds to the tables. A new kind is a function and a line here."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from servemake.analysis.importers.formats import parse
+from servemake.analysis.privacy import mask
+from servemake.analysis.rows import imported_row, load_row
+from servemake.analysis.settings import ReportSettings
+from servemake.analysis.tables import Outcome, Row, Workload
+from servemake.errors import InputError
+from servemake.planning.points import Command, Load
+from servemake.store.records import CommandRecords, LoadRecords
+
+
+def _load(
+    point: Load, records: LoadRecords, faults: list[str], root: Path, settings: ReportSettings
+) -> Outcome:
+    return Outcome(rows=[load_row(point, records, faults, settings)])
+
+
+def _command(
+    point: Command, records: CommandRecords, faults: list[str], root: Path, settings: ReportSettings
+) -> Outcome:
+    """An external harness counts with those of its files that an importer knows."""
+    what = f"the {point.benchmark_type} benchmark"
+    if records.exit_status:
+        faults = [*faults, f"{what} exited with status {records.exit_status}"]
+    rows, scores = [], []
+    for name in records.files:
+        if name.endswith((".json", ".jsonl")):
+            try:
+                found = parse((root / name).read_bytes(), Path(name))
+            except (InputError, OSError):
+                continue
+            rows += [
+                imported_row(replace(p, faults=faults + p.faults), settings) for p in found.points
+            ]
+            scores += [] if faults else found.scores
+    if faults and not rows:
+        workload = Workload(detail=point.benchmark_type)
+        rows = [Row(workload=workload, status="invalid", reason=mask("; ".join(faults)))]
+    unread = (
+        f"{what} ran for {records.duration_s:,.0f} s, and left no result file of a known format"
+    )
+    return Outcome(rows=rows, scores=scores, remarks=[] if rows or scores else [unread])
+
+
+KINDS: dict[type, Callable[[Any, Any, list[str], Path, ReportSettings], Outcome]] = {
+    Load: _load,
+    Command: _command,
+}

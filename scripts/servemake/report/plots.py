@@ -1,0 +1,83 @@
+"""Keeps results/plots/ in step with the tables, drawing only the charts that changed."""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from servemake.analysis.frontier import groups_of
+from servemake.analysis.settings import ReportSettings
+from servemake.analysis.tables import Tables
+from servemake.planning.deployment import content_key
+from servemake.report.cache import recall, source_key
+from servemake.report.chart import Chart, Drawing, styles_of
+from servemake.report.charts import Canvas, timelines
+from servemake.store import files
+from servemake.store.layout import Layout
+
+_OURS = re.compile(r".+-[0-9a-f]{6}\.(svg|png|json)")
+_CHARTS_PER_PROCESS = 6  # fewer do not repay the import of matplotlib
+_MOST_PROCESSES = 8  # this runs on login nodes
+
+
+def charts_of(tables: Tables, settings: ReportSettings) -> list[Chart]:
+    styles = styles_of(tables.series)
+    canvases = [Canvas(group, styles, settings) for group in groups_of(tables.series)]
+    return [*(chart for canvas in canvases for chart in canvas.charts()), *timelines(tables.series)]
+
+
+def up_to_date(layout: Layout, charts: list[Chart]) -> dict[str, Drawing]:
+    code = source_key("report/draw.py", "report/inline.py", "report/chart.py")
+    tasks = [(chart, content_key((code, chart))) for chart in charts]
+    missing = [(chart, key) for chart, key in tasks if not _is_drawn(layout, chart, key)]
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    processes = min(cores, _MOST_PROCESSES, len(missing) // _CHARTS_PER_PROCESS)
+    if processes > 1:
+        with ThreadPoolExecutor(processes) as pool:
+            shares = [missing[first::processes] for first in range(processes)]
+            list(pool.map(partial(_draw_in_child, layout), shares))
+    elif missing:
+        _draw(layout, missing)
+    current = {path for chart in charts for path in _paths(layout, chart)}
+    for path in (*layout.plots.glob("*"), *layout.work.glob("drawings/*")):
+        if path not in current and _OURS.fullmatch(path.name):
+            path.unlink()
+    return {chart.name: files.load(_paths(layout, chart)[2], Drawing) for chart in charts}
+
+
+def _paths(layout: Layout, chart: Chart) -> tuple[Path, Path, Path]:
+    record = layout.work / "drawings" / f"{chart.name}.json"
+    return layout.plots / f"{chart.name}.svg", layout.plots / f"{chart.name}.png", record
+
+
+def _is_drawn(layout: Layout, chart: Chart, key: str) -> bool:
+    svg, png, record = _paths(layout, chart)
+    kept = recall(record, Drawing)
+    return kept is not None and kept.key == key and svg.exists() and png.exists()
+
+
+def _draw(layout: Layout, tasks: list[tuple[Chart, str]]) -> None:
+    from servemake.report.draw import draw
+
+    for chart, key in tasks:
+        svg, png, inline, spots = draw(chart)
+        svg_path, png_path, record = _paths(layout, chart)
+        files.write_atomically(svg_path, svg, durable=False)
+        files.write_atomically(png_path, png, durable=False)
+        files.save(record, Drawing(key, inline, spots), durable=False)
+
+
+def _draw_in_child(layout: Layout, tasks: list[tuple[Chart, str]]) -> None:
+    """Not multiprocessing: Snakemake's threads rule out fork, and spawn reruns its script."""
+    command = [sys.executable, "-m", "servemake.report.plots", layout.root]
+    subprocess.run(list(map(str, command)), input=msgspec.json.encode(tasks), check=True)
+
+
+if __name__ == "__main__":
+    given = msgspec.json.decode(sys.stdin.buffer.read(), type=list[tuple[Chart, str]])
+    _draw(Layout(Path(sys.argv[1])), given)

@@ -1,0 +1,39 @@
+"""The charts and the advice for each model and workload."""
+
+from typing import NamedTuple
+
+from servemake.analysis import advice
+from servemake.analysis.frontier import Group
+from servemake.analysis.tables import Series
+from servemake.report.chart import LineChart
+from servemake.report.charts import Canvas
+from servemake.report.sections.context import Study
+
+
+class Panel(NamedTuple):
+    group: Group
+    leaders: list[Series]
+    others: list[Series]  # drawn faintly, when there are many
+    charts: list[LineChart]
+    limits: list[advice.Limit]
+    ratios: list[str]
+
+
+def build(study: Study) -> list[Panel]:
+    panels = []
+    for group in study.groups:
+        canvas = Canvas(group, study.styles, study.settings)
+        series = sorted((curve.series for curve in group.curves), key=lambda one: one.name)
+        limits = advice.limits(group)
+        panel = Panel(
+            group,
+            leaders=[one for one in series if one.name not in canvas.faint],
+            others=[one for one in series if one.name in canvas.faint],
+            charts=canvas.charts(),
+            limits=sorted(
+                limits, key=lambda one: (one.series.name in canvas.faint, one.series.name)
+            ),
+            ratios=list(advice.matched_ratios(limits)),
+        )
+        panels.append(panel)
+    return panels

@@ -1,0 +1,38 @@
+"""The three steps from stored measurements to the report, one for each rule."""
+
+import msgspec
+
+from servemake.analysis.settings import ReportSettings
+from servemake.analysis.tables import Tables
+from servemake.report.collect import collect, without_hidden
+from servemake.report.page import render
+from servemake.report.plots import charts_of, up_to_date
+from servemake.report.points_csv import as_csv
+from servemake.store import files
+from servemake.store.inventory import Inventory
+from servemake.store.layout import Layout
+
+
+def write_metrics(layout: Layout, inventory: Inventory, settings: ReportSettings) -> None:
+    tables = without_hidden(collect(layout, inventory, settings), settings)
+    files.save(layout.work / "tables.json", tables, durable=False)
+    files.write_atomically(layout.points_csv, as_csv(tables.series, settings), durable=False)
+
+
+def draw_plots(layout: Layout, settings: ReportSettings) -> None:
+    layout.plots.mkdir(parents=True, exist_ok=True)
+    drawings = up_to_date(layout, charts_of(_tables(layout), settings))
+    keys = {name: drawings[name].key for name in sorted(drawings)}
+    files.save(layout.work / "plots.json", keys, durable=False)
+
+
+def write_report(layout: Layout, settings: ReportSettings) -> None:
+    tables = _tables(layout)
+    drawings = up_to_date(layout, charts_of(tables, settings))
+    files.write_atomically(
+        layout.report, render(tables, settings, drawings).encode(), durable=False
+    )
+
+
+def _tables(layout: Layout) -> Tables:
+    return msgspec.json.decode((layout.work / "tables.json").read_bytes(), type=Tables)
