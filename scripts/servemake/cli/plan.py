@@ -9,6 +9,7 @@ import typer
 
 from servemake.cli.output import JsonOption, print_json, print_message
 from servemake.errors import InputError
+from servemake.recipes.skipped import Skipped
 
 if TYPE_CHECKING:
     from servemake.planning.job import Job
@@ -45,7 +46,9 @@ def plan(
     filters = convert_struct(wanted | limits, MasterFilters, "the command line")
     failures = 0
     for result in _plans(paths, _site(site, recipe_folder or []), filters):
-        if isinstance(result, InputError):
+        if isinstance(result, Skipped):
+            print_message(f"skipped: {result}")
+        elif isinstance(result, InputError):
             failures += 1
             print_message(f"error: {result}")
         else:

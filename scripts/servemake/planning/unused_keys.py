@@ -109,6 +109,7 @@ def _benchmark(job: Job) -> _Found:
         read += workloads.LOAD_KEYS
     elif kind in harnesses.HARNESSES:
         read += [*harnesses.parameters(job), "env", "container_image"]
+        read += ["concurrencies"] if "CONC_LIST" in job.spec.benchmark.env else []
         read += ["aiperf_args", "aiperf_package"] if kind in harnesses.AIPERF_TYPES else []
     yield from _others(job, ("benchmark",), read, f"{kind} does not read it here")
     if job.spec.profiling.type == "none":

@@ -1,7 +1,7 @@
 """`benchmark` to points: load that our client sends, or a run of an external harness."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from servemake.errors import suggestion
 from servemake.planning import harnesses
@@ -10,7 +10,24 @@ from servemake.planning.plan import Listener, Mount, Process, Worker
 from servemake.planning.points import Load, Point
 
 LOAD_TYPES = ("sa-bench", "sglang-bench")
+WARMUP_RATE = 250.0  # requests/s, as in sa-bench
+
+_PASSED_ON = (
+    "seed",
+    "arrivals",
+    "burstiness",
+    "open_loop",
+    "chat_endpoint",
+    "ignore_eos",
+    "prefix_tokens",
+    "turns",
+    "repeat_prompts",
+    "trace_speed",
+)
 LOAD_KEYS = (
+    *_PASSED_ON,
+    "repeats",
+    "trace_file",
     "isl",
     "osl",
     "concurrencies",
@@ -20,7 +37,6 @@ LOAD_KEYS = (
     "min_prompts",
     "num_warmup_mult",
     "num_warmups",
-    "seed",
     "use_chat_template",
     "custom_tokenizer",
     "tokenizer_mode",
@@ -50,27 +66,32 @@ def plan_workload(job: Job, endpoint: Listener, workers: list[Worker]) -> Worklo
 
 
 def load_points(job: Job) -> tuple[Load, ...]:
-    load = job.spec.benchmark
-    has_dataset, rate = load.dataset_name == "custom", float(load.req_rate)
-    for key in ("concurrencies", *(("dataset_path",) if has_dataset else ("isl", "osl"))):
+    load, dataset, rate = job.spec.benchmark, job.recipe.dataset, float(job.spec.benchmark.req_rate)
+    is_custom = load.dataset_name == "custom"
+    needed = ["dataset_path"] if is_custom else [] if dataset else ["isl", "osl"]
+    for key in (*needed, "concurrencies"):
         if not getattr(load, key):
             raise job.recipe.error(f"{load.type} needs `benchmark.{key}`.", "benchmark", key)
+    shared: dict[str, Any] = {key: getattr(load, key) for key in _PASSED_ON}
+    if dataset:
+        shared |= {"dataset" if is_custom else "trace": str(dataset.path)}
+        shared |= {"data_digest": dataset.digest}
     return tuple(
         Load(
-            isl=load.isl or 0,
-            osl=load.osl or 0,
-            concurrency=concurrency,
-            requests=max(concurrency * load.num_prompts_mult, load.min_prompts),
-            warmup=(
-                concurrency * load.num_warmup_mult if load.num_warmups is None else load.num_warmups
-            ),
+            isl=0 if dataset else load.isl or 0,
+            osl=0 if dataset else load.osl or 0,
+            concurrency=level,
+            requests=max(level * load.num_prompts_mult, load.min_prompts),
+            warmup=level * load.num_warmup_mult if load.num_warmups is None else load.num_warmups,
+            warmup_rate=WARMUP_RATE,
             range_ratio=load.random_range_ratio,
-            seed=load.seed,
             rate=None if math.isinf(rate) else rate,
             chat_template=load.use_chat_template,
             custom_tokenizer=load.custom_tokenizer or load.tokenizer_mode,
             reuse_connections=load.reuse_http_connections,
-            dataset=load.dataset_path if has_dataset else None,
+            repeat=repeat,
+            **shared,
         )
-        for concurrency in dict.fromkeys(job.recipe.concurrencies)
+        for repeat in range(load.repeats)
+        for level in dict.fromkeys(job.recipe.concurrencies)
     )

@@ -8,6 +8,7 @@ from typing import Any
 
 from servemake.recipes import legacy
 from servemake.recipes.blocks import Block, error_at, find_place, find_value, merge
+from servemake.recipes.datasets import find_dataset
 from servemake.recipes.documents import coerce, validate
 from servemake.recipes.recipe import ROLE_NAMES, Recipe, Spec, UnusedKey
 from servemake.recipes.secrets import take_secrets
@@ -45,12 +46,17 @@ def build_recipe(
     written = _with_site_defaults(written, site)
     take_secrets(written, secrets)
     _check_variable_names(written)
+    spec = validate(written, Spec, path)
+    mounts = dict(text.split(":", 1) for text in spec.extra_mount if ":" in text)
+    dataset = find_dataset(spec.benchmark, mounts | spec.container_mounts, path, site)
+    files = [document.path for document in documents] + ([dataset.path] if dataset else [])
     recipe = Recipe(
         path=path,
         variant=variant,
-        spec=validate(written, Spec, path),
+        spec=spec,
         written=written,
-        source_files=tuple(document.path for document in documents),
+        source_files=tuple(filter(Path.exists, files)),
+        dataset=dataset,
         concurrencies=read_concurrencies(written),
         secrets=secrets,
         duplicates=tuple(twice for document in documents for twice in document.duplicates),

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from servemake.errors import InputError
 from servemake.recipes import spec, workload
 from servemake.recipes.blocks import Block, Key, Place, error_at, find_place
+from servemake.recipes.datasets import Dataset
 from servemake.recipes.spec import Engine, Free, Role, RoleName, Section, Text
 from servemake.recipes.yaml_reader import Duplicate
 
@@ -65,6 +66,7 @@ class Recipe:
     source_files: tuple[Path, ...]
     concurrencies: tuple[int, ...]
     secrets: dict[str, str] = field(repr=False)  # the spec holds them as {secret:NAME}
+    dataset: Dataset | None = None
     duplicates: tuple[Duplicate, ...] = ()
     unused_keys: tuple[UnusedKey, ...] = ()
 

@@ -8,6 +8,7 @@ from servemake.recipes.blocks import entries, error_at
 
 PLACEHOLDER = re.compile(r"\{secret:(\w+)\}")
 
+_NO_SECRET = {"", "0", "1", "true", "false", "none", "null", "empty", "dummy", "unused"}
 _WORDS = (
     r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(?:API|ACCESS|SECRET|PRIVATE)_?KEY)"
 )
@@ -44,7 +45,7 @@ def take_secrets(data: Any, secrets: dict[str, str]) -> None:
             take_secrets(value, secrets)
         elif "⟦" in f"{key}{value}" or "\0" in str(value):
             raise error_at("text cannot hold a NUL or the character ⟦.", place)
-        elif value and not isinstance(value, bool) and is_secret_name(label):
+        elif is_secret_name(label) and str(value).lower() not in _NO_SECRET:
             data[key] = _keep(_variable(label), str(value), secrets)
         elif isinstance(value, str) and len(value) > 12 and _SECRET_TEXT.search(value):
             data[key] = _SECRET_TEXT.sub(lambda match: _mask(match, secrets), value)

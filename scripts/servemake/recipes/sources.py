@@ -7,16 +7,18 @@ from pathlib import Path
 
 from servemake.errors import InputError, suggestion
 from servemake.recipes import variants
-from servemake.recipes.blocks import Block
+from servemake.recipes.blocks import Block, find_value
 from servemake.recipes.builder import build_recipe, to_schema2
 from servemake.recipes.filters import MasterFilters
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
+from servemake.recipes.skipped import Skipped
 from servemake.recipes.yaml_reader import Document, read_document
 
-__all__ = ["MasterFilters", "find_recipe_files", "load_recipes"]
+__all__ = ["MasterFilters", "Skipped", "find_recipe_files", "load_recipes"]
 
 _SUFFIXES = (".yaml", ".yml")
+_RECIPE_KEYS = {"base", "name", "model", "resources", "roles", "backend"}
 _NO_FILTERS = MasterFilters()
 
 
@@ -27,6 +29,8 @@ def split_selector(spec: str) -> tuple[str, str | None]:
 
 def find_recipe_files(spec: str) -> list[Path]:
     pattern = split_selector(spec)[0]
+    if not pattern:
+        raise InputError("the path of a recipe cannot be empty.")
     path = Path(pattern).expanduser()
     if path.exists() and not path.is_dir():
         return [path]
@@ -53,10 +57,10 @@ def load_recipes(
     except InputError as error:
         yield error
         return
+    in_folder = Path(pattern).expanduser().is_dir() or "**" in pattern
     for path in files:
         try:
-            is_named = path == Path(pattern).expanduser()
-            yield from _load_file(read_document(path), selector, site, filters, is_named)
+            yield from _load_file(read_document(path), selector, site, filters, in_folder)
         except InputError as error:
             yield error if error.path else InputError(error.cause, path)
 
@@ -69,13 +73,43 @@ def _yaml_files(path: Path) -> Iterator[Path]:
 
 
 def _load_file(
-    document: Document, selector: str | None, site: Site, filters: MasterFilters, is_named: bool
+    document: Document, selector: str | None, site: Site, filters: MasterFilters, in_folder: bool
 ) -> Iterator[Recipe | InputError]:
-    if not document.data:
+    data = document.data
+    if not data:
         raise InputError("is empty.")
-    if not isinstance(document.data, Block):
+    if isinstance(data, Block) and data.keys() & _RECIPE_KEYS:
+        yield from _load_variants(document, selector, site)
+        return
+    from servemake.recipes.catalogs import mad, master  # most calls never need them
+
+    if what := _companion(data):
+        raise (Skipped if in_folder else InputError)(f"is no recipe, but {what}.", document.path)
+    if not isinstance(data, Block):
         raise InputError("is no recipe: its top level must be a mapping.")
-    yield from _load_variants(document, selector, site)
+    if not (master.is_master(data) or mad.is_mad(data)):
+        yield from _load_variants(document, selector, site)
+    elif in_folder:
+        raise Skipped("lists many deployments; name it to select them.", document.path)
+    elif master.is_master(data):
+        yield from master.load_master(document, selector, site, filters)
+    else:
+        yield from mad.load_mad(document, selector, site)
+
+
+def _companion(data: object) -> str | None:
+    """Names the other files that lie among recipes in a checkout."""
+    if isinstance(data, list):
+        return "a changelog" if find_value(data[0], "config-keys") else None
+    if not isinstance(data, dict):
+        return None
+    if data.keys() & Site.__struct_fields__:
+        return "a site file"
+    if "labels" in data or all(isinstance(value, list) for value in data.values()):
+        return "a list of runners"
+    keys = {key for value in data.values() if isinstance(value, dict) for key in value}
+    is_models = keys & {"prefill_flags", "mtp_flags", "tp_dp_flags"}
+    return "the models file of a master config" if is_models else None
 
 
 def _load_variants(

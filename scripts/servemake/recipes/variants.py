@@ -31,10 +31,10 @@ def expand(data: Block, selector: str | None) -> list[Variant]:
 
 
 def keys_beside_base(data: Block) -> list[UnusedKey]:
-    """Other keys may hold anchors. One that is nearly an override is a mistake."""
+    """Other keys may hold anchors, as `anchors` does. One that is nearly an override is a slip."""
     if "base" not in data:
         return []
-    known = re.compile(r"base$|schema$|sweep$|(zip_)?override_")
+    known = re.compile(r"anchors$|base$|schema$|sweep$|(zip_)?override_")
     others = [(str(key), place) for key, _, place in entries(data) if not known.match(str(key))]
     for key, place in others:
         prefixes = [key[: len(prefix)] for prefix in ("override_", "zip_override_")]

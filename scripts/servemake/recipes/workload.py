@@ -29,6 +29,16 @@ class Benchmark(Section, frozen=True, kw_only=True):
     dataset_name: Literal["random", "custom"] = "random"
     dataset_path: str | None = None
     reuse_http_connections: bool = False
+    repeats: Annotated[int, Meta(ge=1, le=100)] = 1
+    arrivals: Literal["poisson", "constant", "gamma"] = "poisson"
+    burstiness: Annotated[float, Meta(gt=0)] = 1.0
+    open_loop: bool = False
+    chat_endpoint: bool = False
+    ignore_eos: bool = True
+    prefix_tokens: Natural = 0
+    turns: Positive = 1
+    repeat_prompts: bool = False
+    trace_speed: Annotated[float, Meta(gt=0)] | None = None
     slow_down_sleep_time: float | None = None
     slow_down_wait_time: float | None = None
     # Accuracy

@@ -1,0 +1,1 @@
+"""Files that list many deployments: InferenceX's master configs and MAD's models.yaml."""

@@ -1,0 +1,223 @@
+"""An InferenceX master config to recipes: those it points to, and those built for AMD."""
+
+import fnmatch
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from servemake.errors import InputError, suggestion
+from servemake.recipes import variants
+from servemake.recipes.blocks import Block, error_at, find_place, find_value, located, merge
+from servemake.recipes.builder import build_recipe, read_concurrencies, to_schema2
+from servemake.recipes.catalogs import amd
+from servemake.recipes.catalogs.master_spec import Entry, FixedLengths, Run, Scenario
+from servemake.recipes.documents import convert_struct
+from servemake.recipes.filters import MasterFilters
+from servemake.recipes.recipe import Recipe, UnusedKey
+from servemake.recipes.site import Site
+from servemake.recipes.skipped import Skipped
+from servemake.recipes.yaml_reader import Document, read_document
+
+RECIPES_FOLDER = "benchmarks/multi_node/srt-slurm-recipes"
+MODELS_FOLDER = "benchmarks/multi_node/amd_utils"
+
+_LINKING_FRAMEWORKS = ("dynamo-*", "vllm", "sglang", "trt", "trtllm")
+_SAID_BY_RECIPE = ("CONFIG_FILE", "PREFILL_NODES", "DECODE_NODES")
+
+
+def is_master(data: Block) -> bool:
+    return any(
+        isinstance(entry, dict) and {"scenarios", "seq-len-configs", "model-prefix"} & entry.keys()
+        for entry in data.values()
+    )
+
+
+def load_master(
+    document: Document, selector: str | None, site: Site, filters: MasterFilters
+) -> Iterator[Recipe | InputError]:
+    reader = _Reader(document, site, filters)
+    results = list(reader.load(selector))
+    if all(isinstance(result, Skipped) for result in results):
+        yield from results
+        hint = suggestion(selector, map(str, document.data)) if selector else ""
+        raise InputError(f"has no entry that is selected and can be planned. {hint}".strip())
+    yield from results
+
+
+class _Reader:
+    def __init__(self, document: Document, site: Site, filters: MasterFilters) -> None:
+        self.document, self.site, self.filters = document, site, filters
+        self.read: Callable[[Path], Document] = functools.cache(read_document)
+
+    def load(self, selector: str | None) -> Iterator[Recipe | InputError]:
+        data = self.document.data
+        keys = [key for key in data if self._is_selected(str(key), data[key], selector)]
+        single = [key for key in keys if _is_single_node(data[key])]
+        for key in (key for key in keys if key not in single):
+            try:
+                yield from self._load_entry(key, selector)
+            except InputError as error:
+                yield error if error.path else error_at(error.cause, data.places[key])
+        if single:
+            cause = f"{len(single)} single-node entries are left out: each is a shell script."
+            yield Skipped(cause, self.document.path, data.places[single[0]].line)
+
+    def _is_selected(self, key: str, entry: object, selector: str | None) -> bool:
+        filters = self.filters
+        wanted = {"precision": filters.precision, "framework": filters.framework}
+        return (
+            (selector is None or selector.startswith(f"{key}_") or _matches(key, selector))
+            and key.startswith(filters.model_prefix or "")
+            and all(
+                find_value(entry, name) in values
+                for name, values in (wanted | {"runner": filters.runner}).items()
+                if values
+            )
+        )
+
+    def _load_entry(self, key: str, selector: str | None) -> Iterator[Recipe | InputError]:
+        written = self.document.data[key]
+        place, entry = self.document.data.places[key], convert_struct(written, Entry, None)
+        is_linking = any(fnmatch.fnmatch(entry.framework, name) for name in _LINKING_FRAMEWORKS)
+        if not is_linking and entry.framework not in amd.FRAMEWORKS:
+            cause = f"{key}: the framework {entry.framework} is not supported."
+            raise Skipped(cause, place.path, place.line)
+        seen = Counter[str]()
+        for run in _runs(str(key), entry, written):
+            name = f"{key}_{run.lengths}_{_label(run)}"
+            seen[name] += 1
+            name += f"_{seen[name]}" if seen[name] > 1 else ""
+            is_named = selector is None or _matches(key, selector) or selector.startswith(name)
+            if not is_named or not self._has_lengths(run):
+                continue
+            try:
+                for recipe in self._load_run(run, name):
+                    if selector in (None, name, recipe.variant) or _matches(key, selector):
+                        yield recipe
+            except InputError as error:
+                if selector in (None, name) or _matches(key, selector):
+                    yield error if error.path else error_at(f"{name}: {error.cause}", run.place)
+
+    def _has_lengths(self, run: Run) -> bool:
+        scenario = run.scenario
+        exact = f"{scenario.isl}_{scenario.osl}" if isinstance(scenario, FixedLengths) else ""
+        return not self.filters.seq_lens or bool({run.lengths, exact} & set(self.filters.seq_lens))
+
+    def _load_run(self, run: Run, name: str) -> Iterator[Recipe]:
+        if link := run.settings.get("CONFIG_FILE"):
+            file, _, selector = link.partition(":")
+            source = self.read(self._find(file, self._recipe_paths(file)))
+            if not isinstance(source.data, Block) or not source.data:
+                raise InputError("is no recipe.", source.path)
+            found = variants.expand(source.data, selector or None)
+            drafts = [(variant.name, variant.data) for variant in found]
+            unused = _unused_settings(run)
+        elif run.entry.framework in amd.FRAMEWORKS:
+            file = amd.models_file(run)
+            source = self.read(self._find(file, self._models_paths(file)))
+            drafts, unused = [(None, amd.build(run, source, self.site))], []
+        else:
+            raise InputError("there is no CONFIG_FILE among its `additional-settings`.")
+        for variant, data in drafts:
+            written, unused_in_file = to_schema2(data, source.path)
+            full_name = f"{name}+{variant}" if len(drafts) > 1 else name
+            if self._complete(written, run, full_name):
+                documents = [self.document._replace(duplicates=()), source]
+                yield build_recipe(
+                    written, self.site, documents, full_name, unused + unused_in_file
+                )
+
+    def _complete(self, written: Block, run: Run, name: str) -> bool:
+        """The recipe decides what runs. False if the filters leave it nothing to measure."""
+        benchmark, model = written.child("benchmark"), written["model"]
+        levels = self.filters.concurrencies(read_concurrencies(written) or run.concurrencies)
+        if not levels:
+            return False
+        written["name"] = name
+        if isinstance(run.scenario, Scenario):
+            env = located(_replay_env(run, run.scenario, levels), run.place)
+            benchmark["env"] = merge(env, benchmark.child("env"))
+        benchmark["concurrencies"] = list(levels)
+        # InferenceX's launcher makes every bare alias mean the entry's image.
+        image = model["container"]
+        if image not in self.site.containers and not set(image) & set("/:."):
+            model["container"] = run.entry.image
+        return True
+
+    def _roots(self) -> list[Path]:
+        """The config's folder and those of the checkouts that it may be part of."""
+        folder = self.document.path.parent
+        around = [p for p in folder.resolve().parents[:3] if (p / "benchmarks").is_dir()]
+        named = (self.site.workspace_folder, self.site.srtctl_root, *self.site.recipe_folders)
+        return [folder, *around, *(Path(name).expanduser() for name in named if name)]
+
+    def _recipe_paths(self, link: str) -> Iterator[Path]:
+        inner = link.removeprefix(f"{RECIPES_FOLDER}/").removeprefix("recipes/")
+        for root in self._roots():
+            yield from (root / RECIPES_FOLDER / inner, root / link, root / "recipes" / inner)
+            yield root / inner
+
+    def _models_paths(self, name: str) -> Iterator[Path]:
+        return (root / inner / name for root in self._roots() for inner in ("", MODELS_FOLDER))
+
+    def _find(self, name: str, candidates: Iterator[Path]) -> Path:
+        if found := next((path for path in candidates if path.is_file()), None):
+            return found
+        raise InputError(
+            f"{name} is in none of {', '.join(map(str, self._roots()))}. "
+            "Name the folder that holds it in the site's `recipe_folders`."
+        )
+
+
+def _matches(key: object, selector: str) -> bool:
+    return fnmatch.fnmatchcase(str(key), selector)
+
+
+def _is_single_node(entry: object) -> bool:
+    return isinstance(entry, dict) and str(entry.get("multinode")).lower() == "false"
+
+
+def _runs(key: str, entry: Entry, written: Block) -> Iterator[Run]:
+    groups: dict[tuple[str, ...], list[FixedLengths] | list[Scenario]] = {
+        ("seq-len-configs",): entry.seq_len_configs,
+        ("scenarios", "fixed-seq-len"): entry.scenarios.fixed_seq_len,
+        ("scenarios", "agentic-coding"): entry.scenarios.agentic_coding,
+    }
+    for keys, scenarios in groups.items():
+        for outer in range(len(scenarios)):
+            scenario = scenarios[outer]
+            for inner, item in enumerate(scenario.search_space):
+                place = find_place(written, *keys, outer, "search-space", inner)
+                yield Run(key, entry, scenario, item, place)
+
+
+def _label(run: Run) -> str:
+    if link := run.settings.get("CONFIG_FILE"):
+        file, _, selector = link.partition(":")
+        variant = selector.partition("override_")[2].replace("[", "_").replace("]", "")
+        return "_".join(filter(None, (Path(file).stem, variant or selector)))
+    pools = run.item.prefill, run.item.decode
+    sizes = (f"{'d' if p.dp_attn else 't'}{'ep' if p.ep > 1 else 'p'}{p.tp}" for p in pools)
+    return "-".join((f"{pools[0].num_worker}p{pools[1].num_worker}d", *sizes))
+
+
+def _unused_settings(run: Run) -> list[UnusedKey]:
+    reason = "only InferenceX's launcher reads it"
+    return [UnusedKey(key, reason, run.place) for key in run.settings if key not in _SAID_BY_RECIPE]
+
+
+def _replay_env(run: Run, replay: Scenario, levels: tuple[int, ...]) -> dict[str, str]:
+    """What InferenceX's trace replay script expects of its caller."""
+    return {
+        "MODEL": run.entry.model,
+        "MODEL_PREFIX": run.entry.model_prefix,
+        "FRAMEWORK": run.entry.framework,
+        "PRECISION": run.entry.precision,
+        "SPEC_DECODING": run.item.spec_decoding,
+        "KV_OFFLOADING": run.item.kv_offloading or "none",
+        "CONC": str(levels[0]),
+        "CONC_LIST": " ".join(map(str, levels)),
+        "DURATION": str(replay.duration),
+        "RESULT_FILENAME": "agentic",
+    }

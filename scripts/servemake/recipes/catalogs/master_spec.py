@@ -1,0 +1,117 @@
+"""The keys of an InferenceX master config's multi-node entries."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from servemake.recipes.blocks import Place, error_at
+from servemake.recipes.spec import Count, GpuCount, Positive
+
+Concurrency = Annotated[int, Meta(ge=1, le=1_000_000)]
+
+
+class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
+    pass
+
+
+class Pool(_Part, frozen=True, kw_only=True):
+    num_worker: Count
+    tp: GpuCount
+    ep: GpuCount = 1
+    dp_attn: bool = False
+    pp: GpuCount = 1
+    dcp_size: GpuCount = 1
+    pcp_size: GpuCount = 1
+    hardware: str | None = None
+    additional_settings: list[Annotated[str, Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*=")]] = []
+
+
+class Item(_Part, frozen=True, kw_only=True):
+    prefill: Pool
+    decode: Pool
+    conc_list: list[Concurrency] = []
+    conc_start: Concurrency | None = None
+    conc_end: Concurrency | None = None
+    spec_decoding: Literal["none", "mtp", "draft_model"] = "none"
+    router: Any = None
+    kv_p2p_transfer: str | None = None
+    kv_offloading: str | None = None
+    kv_offload_backend: Any = None
+
+
+class Scenario(_Part, frozen=True, kw_only=True):
+    search_space: list[Item]
+    duration: Positive = 3600
+    dram_utilization: float | None = None
+
+
+class FixedLengths(_Part, frozen=True, kw_only=True):
+    search_space: list[Item]
+    isl: Positive
+    osl: Positive
+
+
+class Scenarios(_Part, frozen=True, kw_only=True):
+    fixed_seq_len: list[FixedLengths] = []
+    agentic_coding: list[Scenario] = []
+
+
+class Entry(_Part, frozen=True, kw_only=True):
+    image: str
+    model: str
+    model_prefix: str
+    runner: str
+    precision: str
+    framework: str
+    multinode: bool
+    disagg: bool = False
+    router: Any = None
+    kv_p2p_transfer: str | None = None
+    scenarios: Scenarios = Scenarios()
+    seq_len_configs: list[FixedLengths] = []
+
+
+@dataclass(frozen=True)
+class Run:
+    """One item of an entry's search space: one deployment."""
+
+    key: str
+    entry: Entry
+    scenario: FixedLengths | Scenario
+    item: Item
+    place: Place | None
+
+    @property
+    def lengths(self) -> str:
+        if isinstance(self.scenario, Scenario):
+            return "agentic"
+        return length_label(self.scenario.isl, self.scenario.osl)
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """Both roles' lists make one environment."""
+        texts = self.item.prefill.additional_settings + self.item.decode.additional_settings
+        return dict(text.split("=", 1) for text in texts)
+
+    @property
+    def concurrencies(self) -> tuple[int, ...]:
+        listed, start, end = self.item.conc_list, self.item.conc_start, self.item.conc_end
+        if listed and not (start or end):
+            return tuple(listed)
+        if listed or not start or not end or start > end:
+            cause = "an item needs either `conc-list`, or `conc-start` up to `conc-end`."
+            raise error_at(cause, self.place)
+        return (*(start << n for n in range(end.bit_length()) if start << n < end), end)
+
+    def number(self, setting: str, default: int) -> int:
+        text = self.settings.get(setting, str(default))
+        if not (text.isdecimal() and len(text) < 5):
+            raise error_at(f"{setting} must be a whole number, not `{text}`.", self.place)
+        return int(text)
+
+
+def length_label(isl: int, osl: int) -> str:
+    return {(1024, 1024): "1k1k", (8192, 1024): "8k1k", (1024, 8192): "1k8k"}.get(
+        (isl, osl), f"{isl}_{osl}"
+    )

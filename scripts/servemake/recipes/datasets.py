@@ -1,0 +1,37 @@
+"""The file of prompts that a recipe names, as the machine that sends the load sees it."""
+
+import functools
+import hashlib
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from servemake.recipes.site import Site
+from servemake.recipes.workload import Benchmark
+
+
+class Dataset(NamedTuple):
+    path: Path
+    digest: str | None  # None where the file is absent, as on a laptop
+
+
+def find_dataset(
+    benchmark: Benchmark, mounts: dict[str, str], recipe_path: Path, site: Site
+) -> Dataset | None:
+    """`mounts` maps host to container paths: srt-slurm's recipes name the latter."""
+    name = benchmark.dataset_path if benchmark.dataset_name == "custom" else benchmark.trace_file
+    if not name or benchmark.type not in ("sa-bench", "sglang-bench"):
+        return None
+    configs = site.configs_folder or (site.srtctl_root and f"{site.srtctl_root}/configs")
+    known = {configs: "/configs", site.workspace_folder: "/infmax-workspace"}
+    path = Path(name).expanduser()
+    for host, target in (known | site.default_mounts | mounts).items():
+        if host and PurePosixPath(name).is_relative_to(target := target.partition(":")[0]):
+            path = Path(host).expanduser() / PurePosixPath(name).relative_to(target)
+    path = (path if path.exists() else recipe_path.parent / path).absolute()
+    return Dataset(path, _digest(path, path.stat().st_mtime_ns) if path.is_file() else None)
+
+
+@functools.cache
+def _digest(path: Path, modified_ns: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,5 @@
+from servemake.errors import InputError
+
+
+class Skipped(InputError):
+    """Something that cannot be measured here, though nobody made a mistake."""
