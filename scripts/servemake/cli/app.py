@@ -4,9 +4,13 @@ import sys
 
 import typer
 
+from servemake.cli.compare import compare
+from servemake.cli.export import export
+from servemake.cli.import_ import import_
 from servemake.cli.load import load
 from servemake.cli.plan import plan, schema
 from servemake.cli.simulate import simulate
+from servemake.cli.status import status
 from servemake.errors import ServemakeError
 
 app = typer.Typer(
@@ -18,6 +22,10 @@ app = typer.Typer(
 app.command()(plan)
 app.command()(schema)
 app.command()(load)
+app.command()(status)
+app.command("import")(import_)
+app.command()(compare)
+app.command()(export)
 app.command()(simulate)
 
 

@@ -1,1 +1,1 @@
-"""A plan to scripts, and the supervisor that runs them."""
+"""Turns a plan into scripts, then supervises them: start, wait, measure, diagnose, stop."""

@@ -11,6 +11,8 @@ from servemake.store.records import Records
 
 FORMAT = 1
 
+PhaseKind = Literal["queue", "start-up", "load", "point", "idle", "teardown"]
+
 
 class Provenance(Struct, frozen=True, kw_only=True):
     """What the references resolved to. None is unknown."""
@@ -36,10 +38,11 @@ class Measurement(Struct, kw_only=True):
 
 
 class Phase(Struct, frozen=True, kw_only=True):
-    kind: Literal["queue", "start-up", "load", "point", "idle", "teardown"]
+    kind: PhaseKind
     label: str = ""
     start: datetime
     end: datetime
+    point: Point | None = None  # set once it has run to its end
 
 
 class Diagnosis(Struct, frozen=True, kw_only=True):
@@ -48,7 +51,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
     log_lines: list[str] = []
     advice: str | None = None
     outlook: Literal["transient", "unknown", "recurs"] = "unknown"
-    point_key: str | None = None  # the point that was running
+    point: Point | None = None  # the one that was running
 
 
 class JobRecord(Struct, kw_only=True):
@@ -73,3 +76,4 @@ class RecipeRecord(Struct, frozen=True, kw_only=True):
     deployment: Deployment
     points: tuple[Point, ...]
     recorded_at: datetime
+    key_without_site: str | None = None  # lets a reader with no site file tell that it is current

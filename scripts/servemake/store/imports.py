@@ -1,7 +1,6 @@
 """Other tools' results, as results/imports/ keeps them. None is what the source does not tell."""
 
 from datetime import datetime
-from pathlib import Path
 
 from msgspec import Struct
 
@@ -53,11 +52,17 @@ class ImportedFile(Struct, frozen=True, kw_only=True):
     digest: str  # of the content, so that importing a file again replaces it
     folder: str = ""  # a hash: it tells sweeps apart without naming a path
     name: str | None = None  # given by the user
+    given: Setup = Setup()  # by the user too, and already part of the points
     points: list[ImportedPoint] = []
     scores: list[Score] = []
 
 
-def save_import(layout: Layout, imported: ImportedFile) -> Path:
-    path = layout.imports / f"{imported.digest}.json"
-    files.save(path, imported)
-    return path
+def save_import(layout: Layout, imported: ImportedFile) -> None:
+    files.save(layout.imports / f"{imported.digest}.json", imported)
+
+
+def earlier_import(layout: Layout, digest: str) -> ImportedFile | None:
+    try:
+        return files.load(layout.imports / f"{digest}.json", ImportedFile)
+    except (FileNotFoundError, files.DamagedFile):
+        return None

@@ -1,1 +1,1 @@
-"""What the workflow's rules call: settings, selection, staleness and stages."""
+"""A folder of recipes, settings and results: what is stale in it, and what to do about that."""

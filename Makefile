@@ -1,0 +1,39 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+.PHONY: demo install test test-slow lint format cluster-start cluster-stop
+
+demo: .venv/.workflow
+	@.venv/bin/snakemake --config recipes=recipes/quickstart
+	@echo "$(CURDIR)/results/PERF_REPORT.html"
+
+install: .venv/.workflow
+
+test: .venv/.dev
+	.venv/bin/pytest
+
+test-slow: .venv/.dev
+	.venv/bin/pytest -m slow
+
+lint: .venv/.dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/snakefmt --check Snakefile rules
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+	.venv/bin/snakemake --lint
+
+format: .venv/.dev
+	.venv/bin/ruff check --fix .
+	.venv/bin/ruff format .
+	.venv/bin/snakefmt Snakefile rules
+
+cluster-start cluster-stop: cluster-%: .venv/.workflow
+	.venv/bin/python -m tests.cluster $*
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.workflow .venv/.dev: .venv/.%: envs/%.txt | .venv/bin/python
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check -r $< -e .
+	@touch $@

@@ -1,0 +1,16 @@
+# Any of these can be set for one call: snakemake --config only='1p1d*' rehearse=true
+# docs/reference/config.md lists them all.
+
+# Files, folders, globs or master configs. They choose what may be measured, not what is shown.
+recipes:
+  - recipes/quickstart
+
+# The report names the best deployment under each SLO. Changing one measures nothing.
+slos:
+  - name: chat
+    ttft_p95_ms: 10000
+    tpot_p95_ms: 50
+
+# The price of a GPU-hour, by GPU type or glob.
+prices:
+  simulated: 2.00

@@ -1,0 +1,42 @@
+from snakemake.utils import min_version
+
+from servemake.study.controller import open_controller
+from servemake.study.launches import PYTHON
+
+min_version("9.27")
+
+controller = open_controller(workflow, config)
+
+
+wildcard_constraints:
+    results="results|results/rehearsal",
+    job="[A-Za-z0-9-]+",
+
+
+onstart:
+    controller.start()
+
+
+onsuccess:
+    controller.finish()
+
+
+onerror:
+    controller.finish_after_error()
+
+
+def job_markers(wildcards):
+    return controller.markers()
+
+
+def report_files(wildcards):
+    # Each is named, because Snakemake does not rebuild a missing input of a finished file.
+    return controller.stages.outputs
+
+
+def recipe_files(wildcards):
+    return [ancient(str(file)) for file in controller.recipe_files(wildcards.job)]
+
+
+def job_resource(name):
+    return lambda wildcards: controller and controller.resources(wildcards.job).get(name)

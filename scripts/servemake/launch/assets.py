@@ -1,0 +1,193 @@
+"""Resolves what a plan refers to, before the queue. Whatever is missing stops the recipe here."""
+
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from servemake.errors import InputError, suggestion
+from servemake.launch.disks import Disk, SshDisk
+from servemake.launch.folders import configs_folder, expand, find_setup_script, workspace_folder
+from servemake.launch.hosts import pipe
+from servemake.launch.launchers import on_host
+from servemake.launch.models import find_model
+from servemake.launch.order import Assets, Order
+from servemake.launch.runtimes import JOB_DIR, is_file_image
+from servemake.planning import symbols
+from servemake.planning.deployment import content_key
+from servemake.planning.plan import Mount, Process
+from servemake.store.layout import JobFolder
+
+CALLED_FILE = re.compile(r"(?<![\w/.-])(/configs|/infmax-workspace|/srtctl-benchmarks)/([\w./+-]+)")
+CALLED_SUFFIXES = (".sh", ".py", ".yaml", ".yml", ".jinja", ".json")
+SETTING_OF = {
+    "/configs": "configs_folder or srtctl_root",
+    "/infmax-workspace": "workspace_folder",
+    "/srtctl-benchmarks": "srtctl_root",
+}
+OWN_MOUNTS = ("/jit_cache", "/servemake_cache")
+TOKENIZER_FILES = "tokenizer* chat_template* encoding"
+
+
+def resolve_assets(order: Order, disk: Disk) -> Assets:
+    plan = order.plan
+    if plan.deployment.simulated:
+        # Real programs in a rehearsal may still want the model's tokenizer.
+        found = find_model(plan.model_path, None, order.site, disk)
+        return Assets(model=str(found or plan.served_model_name))
+    processes = [*plan.processes, *order.clients]
+    contained = [process for process in processes if order.runtime_of(process) != "none"]
+    model = _model(order, disk)
+    images = {name: _image(order, name, disk) for name in {str(p.image) for p in contained}}
+    folders, uploads = _site_folders(order, processes)
+    given = [replace(mount, host=str(disk.locate(mount.host))) for mount in plan.mounts]
+    mounts = [*_model_mounts(model, disk), *folders, *_caches(order, disk)]
+    if plan.model_stage_dir:
+        mounts.append(Mount(host=plan.model_stage_dir, container=plan.model_stage_dir))
+    if plan.gpu_vendor == "amd":
+        mounts.append(Mount(host="/usr/local/lib", container="/host/usr/local/lib", read_only=True))
+    merged = tuple({mount.container: mount for mount in (*mounts, *given)}.values())
+    _check_called_files(processes, merged, uploads, disk)
+    _check_programs(order, processes)
+    return Assets(
+        model=str(model or plan.model_path.removeprefix("hf:")),
+        images=images,
+        mounts=merged,
+        setup_script=_setup_script(order),
+        uploads=uploads,
+        needed_paths=(
+            *([str(model)] if model else []),
+            *filter(is_file_image, images.values()),
+            *(mount.host for mount in given if contained and "⟦" not in mount.host),
+        ),
+    )
+
+
+def provide(order: Order, folder: JobFolder, disk: Disk) -> Order:
+    """What takes time or changes something, and so is left out of a dry run."""
+    from servemake.measure.tokenizer import resolve_tokenizer
+
+    if order.plan.deployment.simulated:
+        return order
+    disk.make_folders([Path(m.host) for m in order.assets.mounts if m.container in OWN_MOUNTS])
+    model = order.assets.model
+    if isinstance(disk, SshDisk) and model.startswith("/"):
+        copy = folder.root / "tokenizer"
+        copy.mkdir(parents=True, exist_ok=True)
+        pack = f'cd "$0"; tar --ignore-failed-read -chf - {TOKENIZER_FILES} 2>/dev/null'
+        source = on_host("ssh", order.site, order.site.hosts[0], ["sh", "-c", pack, model])
+        pipe(source, ["tar", "-C", str(copy), "--no-same-owner", "-xf", "-"])
+        model = str(copy)
+    return replace(order, assets=replace(order.assets, tokenizer=resolve_tokenizer(model)))
+
+
+def _model(order: Order, disk: Disk) -> Path | None:
+    plan = order.plan
+    if plan.model_path.startswith("hf:"):
+        return None
+    revision = plan.deployment.settings.get("model revision")
+    found = find_model(plan.model_path, revision, order.site, disk)
+    if not found and symbols.MODEL_DIR in _text_of(list(plan.processes)):
+        raise InputError(
+            f"The model {plan.model_path} was not found. Add it to model_paths, or its parent to "
+            "model_folders, in the site file; or write hf:ID to download it during the job. "
+            + suggestion(plan.model_path, order.site.model_paths)
+        )
+    return found
+
+
+def _model_mounts(model: Path | None, disk: Disk) -> list[Mount]:
+    if not model:
+        return []
+    mounts = [Mount(host=str(model), container="/model")]
+    # A snapshot's files are links to ../../blobs.
+    if model.parent.name == "snapshots" and disk.exists(blobs := model.parents[1] / "blobs"):
+        mounts.append(Mount(host=str(blobs), container="/blobs", read_only=True))
+    return mounts
+
+
+def _image(order: Order, name: str, disk: Disk) -> str:
+    if not is_file_image(name):
+        if not set(name) & set(":/#"):
+            raise InputError(
+                f"The image {name} is neither a file, an image with a tag, nor one of the site "
+                f"file's containers. {suggestion(name, order.site.containers)}"
+            )
+        return name
+    if order.runtime in ("docker", "podman"):
+        raise InputError(
+            f"{order.runtime} cannot run the file {name}. Set runtime in the site file."
+        )
+    if not disk.exists(path := disk.locate(name)):
+        raise InputError(f"The image {path} does not exist or cannot be read.")
+    return str(path)
+
+
+def _site_folders(order: Order, processes: list[Process]) -> tuple[list[Mount], dict[str, str]]:
+    folders = {"configs": configs_folder(order.site)}
+    if order.launcher != "ssh" or "/infmax-workspace" in _text_of(processes):
+        folders["infmax-workspace"] = workspace_folder(order.site)
+    present = {name: str(path) for name, path in folders.items() if path and path.is_dir()}
+    if order.launcher == "ssh":
+        return [Mount(host=f"{JOB_DIR}/{name}", container=f"/{name}") for name in present], present
+    return [Mount(host=path, container=f"/{name}") for name, path in present.items()], {}
+
+
+def cache_folder(order: Order, disk: Disk) -> Path:
+    return disk.locate(order.site.cache_folder or ".cache/servemake")
+
+
+def _caches(order: Order, disk: Disk) -> list[Mount]:
+    cache = cache_folder(order, disk)
+    jit = cache / "jit" / content_key((order.plan.deployment.image, order.provenance.image_digest))
+    return [
+        Mount(host=str(host), container=to)
+        for host, to in zip((jit, cache), OWN_MOUNTS, strict=True)
+    ]
+
+
+def _setup_script(order: Order) -> str | None:
+    name, configs = order.plan.setup_script, configs_folder(order.site)
+    if not name:
+        return None
+    if not configs:
+        raise InputError(
+            f"The setup script {name} needs {SETTING_OF['/configs']} in the site file."
+        )
+    if not (path := find_setup_script(order.site, name)):
+        raise InputError(f"The setup script {name} is not in {configs} or its patches folder.")
+    return str(path.relative_to(configs))
+
+
+def _check_called_files(
+    processes: list[Process], mounts: tuple[Mount, ...], uploads: dict[str, str], disk: Disk
+) -> None:
+    commands = " ".join(word for process in processes for word in process.argv)
+    for root, rest in CALLED_FILE.findall(commands):
+        path = Path(root, rest)
+        if path.suffix not in CALLED_SUFFIXES:
+            continue
+        holders = [mount for mount in mounts if path.is_relative_to(mount.container)]
+        if not holders:
+            raise InputError(f"The recipe calls {path}. Set {SETTING_OF[root]} in the site file.")
+        mount = max(holders, key=lambda holder: len(holder.container))
+        uploaded = uploads.get(mount.container.lstrip("/")) if JOB_DIR in mount.host else None
+        source = expand(uploaded or mount.host) / path.relative_to(mount.container)
+        if not (source.exists() if uploaded else disk.exists(source)):
+            raise InputError(f"The recipe calls {path}, but {source} does not exist.")
+
+
+def _check_programs(order: Order, processes: list[Process]) -> None:
+    """Only here can we tell before the job which programs it will find."""
+    if order.launcher != "local":
+        return
+    for process in processes:
+        runtime = order.runtime_of(process)
+        if runtime != "none" and not shutil.which(runtime):
+            raise InputError(f"{runtime} is not on PATH. Set runtime in the site file.")
+
+
+def _text_of(processes: list[Process]) -> str:
+    return msgspec.json.encode(processes).decode()

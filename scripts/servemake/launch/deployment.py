@@ -1,0 +1,139 @@
+"""One start of a plan's processes on its nodes."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from servemake.errors import LaunchError
+from servemake.launch.client import Client, Prepare, Take
+from servemake.launch.journal import Journal
+from servemake.launch.nodes import Nodes
+from servemake.launch.order import Order, Task
+from servemake.launch.processes import Running, stop_all
+from servemake.launch.readiness import Readiness
+from servemake.launch.scripts import SECRET_PREFIX
+from servemake.launch.watch import Failure, Watch
+from servemake.measure.endpoint import Endpoint
+from servemake.measure.target import API_KEY_VARIABLES
+from servemake.planning.plan import Process
+from servemake.store.layout import Layout
+from servemake.store.records import CommandRecords, Records
+
+# An inner srun would take these for options of its own step.
+_STEP_VARIABLES = ("SLURM_", "SRUN_", "SBATCH_")
+_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JOB_ID", "SLURM_CONF_SERVER")
+
+
+def secret_variable(order_id: str, name: str) -> str:
+    """Carries a recipe's secret from the controller to its job, and to no other."""
+    return f"{SECRET_PREFIX}{order_id.replace('-', '_')}__{name}"
+
+
+def adopt_environment(order: Order) -> None:
+    own = secret_variable(order.id, "")
+    for name in list(os.environ):
+        if name.startswith(own):
+            os.environ[SECRET_PREFIX + name.removeprefix(own)] = os.environ.pop(name)
+        elif (name.startswith(SECRET_PREFIX) and "__" in name) or (
+            name.startswith(_STEP_VARIABLES) and name not in _KEPT_VARIABLES
+        ):
+            del os.environ[name]
+    if key := os.environ.get(f"{SECRET_PREFIX}API_KEY"):
+        os.environ[API_KEY_VARIABLES[0]] = key
+
+
+class LiveDeployment:
+    def __init__(self, order: Order, layout: Layout, nodes: Nodes, watch: Watch) -> None:
+        self.order, self.nodes, self.watch = order, nodes, watch
+        self.readiness = Readiness(order, nodes, watch, os.environ.get(API_KEY_VARIABLES[0]))
+        self._layout = layout
+        self._folder = layout.job(order.id)
+        self._running: list[Running] = []
+        self._client: Client | None = None
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(
+            url=self.nodes.url(self.order.plan.endpoint),
+            model=self.order.plan.served_model_name,
+            tokenizer=self.order.assets.tokenizer,
+        )
+
+    def start(self, journal: Journal) -> None:
+        watch, plan = self.watch, self.order.plan
+        watch.during(self.nodes.examine)
+        gpus = [gpu.name for facts in self.nodes.facts for gpu in facts.gpus if gpu.name]
+        if gpus and plan.gpu_vendor and not plan.deployment.simulated:
+            journal.observe(observed_gpu=gpus[0])
+        watch.last_progress = time.monotonic()
+        for process in plan.processes:
+            self._start(process)
+        journal.begin("load")
+        if self.order.launcher != "local":
+            threading.Thread(target=self._check_peers, daemon=True).start()
+        self._client = client = Client(self._client_command(), os.environ)
+        points = [task.point for task in self.order.tasks]
+        watch.during(lambda: client.ask(Prepare(self.endpoint, points), lambda *_: None))
+        watch.during(self.readiness.wait_until_registered)
+        watch.during(self.readiness.wait_until_serving)
+
+    def take(self, task: Task, salt: str, progress: Callable[[int, int], None]) -> Records:
+        self.watch.forget_hints()
+        for running in self._running:
+            running.forget_hints()
+        if task.client:
+            return self._run_harness(task.client)
+        order, client = self.order, self._client
+        assert client
+        request = Take(
+            self.endpoint, task.point, salt, order.patience.token_s, order.max_failed_fraction
+        )
+        records = self.watch.during(lambda: client.ask(request, progress))
+        assert records
+        return records
+
+    def with_log(self, failure: Failure) -> Failure:
+        diagnosis = failure.diagnosis
+        for running in self._running:
+            if running.process.name == diagnosis.process and not diagnosis.log_lines:
+                return Failure(replace(diagnosis, log_lines=running.last_lines()))
+        return failure
+
+    def stop(self) -> None:
+        if self._client:
+            self._client.close()
+        stop_all(self._running)
+
+    def _start(self, process: Process) -> Running:
+        self._running.append(Running(process, self._folder, os.environ, self.watch))
+        return self._running[-1]
+
+    def _check_peers(self) -> None:
+        with suppress(LaunchError):  # a node that is gone shows as a process that has ended
+            if diagnosis := self.nodes.check_peers():
+                self.watch.end(diagnosis)
+
+    def _client_command(self) -> list[str]:
+        command = [sys.executable, "-m", "servemake.launch.client"]
+        index = self.order.plan.client_node_index
+        if self.order.launcher == "srun" and index:
+            return self.nodes.command(index, command)
+        return command
+
+    def _run_harness(self, process: Process) -> CommandRecords:
+        logs = self._folder.logs
+        before, started = set(logs.rglob("*")), time.monotonic()
+        status = self.watch.during(self._start(process).wait)
+        duration_s = time.monotonic() - started
+        self.nodes.download_logs()
+        files = sorted(path for path in set(logs.rglob("*")) - before if path.is_file())
+        return CommandRecords(
+            exit_status=status,
+            duration_s=duration_s,
+            files=[str(path.relative_to(self._layout.root)) for path in files],
+        )

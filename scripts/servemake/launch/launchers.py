@@ -1,0 +1,60 @@
+"""How a command gets to its node: by srun, by ssh, or not at all."""
+
+import shlex
+import subprocess
+from collections.abc import Sequence
+
+from servemake.errors import LaunchError
+from servemake.launch.order import Launcher, Order
+from servemake.launch.shell import options
+from servemake.planning import symbols
+from servemake.planning.plan import Process
+from servemake.recipes.site import Site
+
+# Batch mode never asks, so an unknown host key is refused. The user's own options come first
+# and therefore win.
+SSH_OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10")
+
+
+def ssh_words(site: Site, host: str) -> list[str]:
+    defaults = [word for option in SSH_OPTIONS for word in ("-o", option)]
+    return ["ssh", "-T", *site.ssh_options, *defaults, "--", host]
+
+
+def srun_words(hosts: Sequence[str], tasks: int = 1) -> list[str]:
+    step = {"nodelist": ",".join(hosts), "nodes": str(len(hosts)), "ntasks": str(tasks)}
+    return ["srun", "--overlap", "--export=ALL", *options(step)]
+
+
+def process_words(order: Order, process: Process) -> list[str]:
+    """What precedes the command in a start script."""
+    hosts = [symbols.hostname(index) for index in process.mpi_nodes or (process.node_index,)]
+    if order.launcher == "ssh":
+        return ssh_words(order.site, hosts[0])
+    if order.launcher == "local":
+        return []
+    tasks = len(hosts) * len(process.gpus) if process.mpi_nodes else 1
+    # Without this, the ranks of an MPI step would wait for one that has died.
+    together = ["--kill-on-bad-exit=1"] if process.mpi_nodes else []
+    return [*srun_words(hosts, tasks), *together, *options(process.srun_options)]
+
+
+def on_host(launcher: Launcher, site: Site, host: str, argv: Sequence[str]) -> list[str]:
+    if launcher == "ssh":
+        return [*ssh_words(site, host), shlex.join(argv)]
+    return [*(srun_words([host]) if launcher == "srun" else []), *argv]
+
+
+def run_program(argv: Sequence[str], *, stdin: str = "", timeout_s: float = 120) -> str:
+    """The output of a short command that must succeed."""
+    try:
+        done = subprocess.run(
+            argv, input=stdin, capture_output=True, text=True, errors="replace", timeout=timeout_s
+        )
+    except FileNotFoundError:
+        raise LaunchError(f"{argv[0]} is not on PATH.") from None
+    except subprocess.TimeoutExpired:
+        raise LaunchError(f"{argv[0]} did not answer within {timeout_s:g} s.") from None
+    if done.returncode:
+        raise LaunchError(f"{argv[0]} failed: {done.stderr.strip() or done.returncode}")
+    return done.stdout

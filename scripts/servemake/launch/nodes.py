@@ -1,0 +1,117 @@
+"""A job's nodes, and the values that its symbols get on them."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import TypeVar
+
+from servemake.errors import LaunchError
+from servemake.launch import shell
+from servemake.launch.facts import Facts, fabric_of, objections, parse_facts, rdma_devices
+from servemake.launch.hosts import RemoteFolder
+from servemake.launch.launchers import on_host, run_program
+from servemake.launch.order import Order
+from servemake.launch.scripts import places
+from servemake.launch.watch import Failure
+from servemake.planning import symbols
+from servemake.planning.plan import Listener
+from servemake.store.formats import Diagnosis
+from servemake.store.layout import JobFolder
+
+T = TypeVar("T")
+
+
+class Nodes:
+    def __init__(self, order: Order, folder: JobFolder, hosts: list[str], job_id: str) -> None:
+        self.hosts = hosts
+        self.facts: list[Facts] = []
+        self.values = {
+            "JOB_ID": job_id,
+            "RANDOM_HEX": secrets.token_hex(16),
+            "SERVEMAKE_PYTHON": order.python,
+        }
+        self._order = order
+        self._folder = folder
+        self._remote = [
+            RemoteFolder(order, host, f"/tmp/servemake-{self.values['RANDOM_HEX']}-{index}")
+            for index, host in enumerate(hosts if order.launcher == "ssh" else ())
+        ]
+
+    def hold_folders(self, stack: ExitStack) -> None:
+        for remote in self._remote:
+            stack.enter_context(remote.held())
+        stack.callback(self.download_logs)
+
+    def examine(self) -> None:
+        """Fails if a node cannot run its part. Otherwise the scripts are ready to run."""
+        order = self._order
+        paths = order.assets.needed_paths
+        self.facts = self.each(lambda index: parse_facts(self.run(index, "facts.sh", *paths)))
+        for index, (host, facts) in enumerate(zip(self.hosts, self.facts, strict=True)):
+            local = order.launcher == "local"
+            interface, address = ("lo", host) if local else fabric_of(facts, order.site, host)
+            if objection := next(objections(order.plan, index, host, address, facts), None):
+                raise Failure(objection)
+            folder = self._remote[index].path if self._remote else self._folder.root.absolute()
+            self.values |= {
+                f"NODE{index}_NAME": host,
+                f"NODE{index}_IP": address,
+                f"NODE{index}_INTERFACE": interface,
+                f"NODE{index}_RDMA_DEVICES": ",".join(rdma_devices(facts, order.site)),
+                f"NODE{index}_JOB_DIR": str(folder),
+            }
+        self._write_files()
+
+    def check_peers(self) -> Diagnosis | None:
+        addresses = [self.address(index) for index in range(len(self.hosts))]
+        port = str(self._order.plan.endpoint.port)
+        unreached = self.each(lambda index: self.run(index, "peers.sh", port, *addresses).split())
+        for host, missing in zip(self.hosts, unreached, strict=True):
+            if missing:
+                return Diagnosis(
+                    cause=f"{host} cannot reach {', '.join(missing)}.",
+                    advice="Set network_interface or fabric_subnet in the site file.",
+                )
+        return None
+
+    def activity(self) -> int:
+        tag = f"{self.values['RANDOM_HEX']}.worker."
+        return sum(self.each(lambda index: int(self.run(index, "activity.sh", tag).split()[-1])))
+
+    def download_logs(self) -> None:
+        for remote in self._remote:
+            with suppress(LaunchError):  # a host that is gone must not hide why the job failed
+                remote.download_logs(self._folder)
+
+    def address(self, index: int) -> str:
+        return self.values[f"NODE{index}_IP"]
+
+    def url(self, listener: Listener, path: str = "") -> str:
+        return f"http://{self.address(listener.node_index)}:{listener.port}{path}"
+
+    def command(self, index: int, argv: Sequence[str]) -> list[str]:
+        return on_host(self._order.launcher, self._order.site, self.hosts[index], argv)
+
+    def run(self, index: int, script: str, *arguments: str) -> str:
+        text = (shell.NODE_SCRIPTS / script).read_text()
+        return run_program(self.command(index, ["bash", "-c", text, script, *arguments]))
+
+    def each(self, action: Callable[[int], T]) -> list[T]:
+        with ThreadPoolExecutor(len(self.hosts)) as pool:
+            return list(pool.map(action, range(len(self.hosts))))
+
+    def _write_files(self) -> None:
+        order, folder = self._order, self._folder
+        lines = (f"{name}={shell.quote(value)}\n" for name, value in self.values.items())
+        (folder.scripts / "job.env").write_text("".join(lines))
+        for name, content in order.plan.files.items():
+            readers = [p for p in order.plan.processes if name in " ".join(p.argv)]
+            known = places(order, (readers or order.plan.processes)[0])
+            text = symbols.substitute(content, lambda key: known.get(key, symbols.symbol(key)))  # noqa: B023
+            (folder.logs / name).write_text(symbols.substitute(text, self.values.__getitem__))
+        if self._remote:
+            names = ["--no-recursion", "logs", *(f"logs/{name}" for name in order.plan.files)]
+            self.each(
+                lambda i: self._remote[i].upload(folder, ["scripts", *order.assets.uploads, *names])
+            )

@@ -1,0 +1,146 @@
+"""The files that a job runs. The supervisor runs nothing else, so they can be run by hand."""
+
+import re
+import shutil
+
+import msgspec
+
+from servemake.launch import shell
+from servemake.launch.folders import find_setup_script
+from servemake.launch.launchers import process_words
+from servemake.launch.order import Order
+from servemake.launch.runtimes import enter_container
+from servemake.planning import symbols
+from servemake.planning.deployment import content_key
+from servemake.planning.plan import Process
+from servemake.store.layout import JobFolder
+
+JIT_FOLDERS = {
+    "AITER_JIT_DIR": "aiter",
+    "MORI_JIT_CACHE_DIR": "mori",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "DG_JIT_CACHE_DIR": "deep_gemm",
+    "SGLANG_DG_CACHE_DIR": "deep_gemm",
+}
+BIND_VARIABLES = ("DYN_HTTP_HOST", "DYN_SYSTEM_HOST", "DYN_TCP_RPC_HOST")
+SECRET_PREFIX = "SERVEMAKE_SECRET_"
+SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def render_scripts(order: Order) -> dict[str, str]:
+    """Content by path within the scripts folder."""
+    files = {}
+    for process in (*order.plan.processes, *order.clients):
+        files[f"start/{process.name}.sh"] = _start_script(order, process)
+        files[f"commands/{process.name}.sh"] = _command_script(order, process)
+        if preamble := _preamble(process):
+            files[f"commands/{process.name}.preamble"] = preamble
+    return files
+
+
+def write_scripts(order: Order, folder: JobFolder) -> None:
+    for name, content in render_scripts(order).items():
+        path = folder.scripts / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+        path.chmod(0o755)
+    shutil.copy(shell.NODE_SCRIPTS / "guard.sh", folder.scripts)
+    folder.logs.mkdir(exist_ok=True)
+    for name, source in order.assets.uploads.items():
+        (folder.root / name).unlink(missing_ok=True)
+        (folder.root / name).symlink_to(source)
+    if order.assets.setup_script and order.plan.setup_script:
+        original = find_setup_script(order.site, order.plan.setup_script)
+        shutil.copy(str(original), folder.scripts / "setup.sh")
+
+
+def tag_of(process: Process) -> str:
+    """Marks all that descends from a process, so that nothing else is ever watched or ended."""
+    return f"{symbols.RANDOM_HEX}.{process.kind}.{process.name}"
+
+
+def places(order: Order, process: Process) -> dict[str, str]:
+    """The symbols whose value depends on where a process runs."""
+    node = f"NODE{process.node_index}"
+    contained = order.runtime_of(process) != "none"
+    logs = "/logs" if contained else symbols.symbol(f"{node}_JOB_DIR") + "/logs"
+    return {
+        "JOB_DIR": symbols.symbol(f"{node}_JOB_DIR"),
+        "HOST_LOG_DIR": logs,
+        "LOG_DIR": logs,
+        "MODEL_DIR": _staged_model(order, process) or _model(order, process),
+        "ANY_ADDRESS": symbols.symbol(f"{node}_IP") if order.launcher == "local" else "0.0.0.0",
+        "FABRIC_INTERFACE": symbols.symbol(f"{node}_INTERFACE"),
+        "RDMA_DEVICES": symbols.symbol(f"{node}_RDMA_DEVICES"),
+    }
+
+
+def _model(order: Order, process: Process) -> str:
+    return _as_seen(order, process, "/model") or order.assets.model
+
+
+def _staged_model(order: Order, process: Process) -> str | None:
+    if order.plan.model_stage_dir and process.kind == "worker":
+        return f"{order.plan.model_stage_dir}/{order.assets.model.rpartition('/')[2]}"
+    return None
+
+
+def _as_seen(order: Order, process: Process, container_path: str) -> str:
+    """Where a process finds one of the mounts, or nothing if there is no such mount."""
+    host = next((m.host for m in order.assets.mounts if m.container == container_path), "")
+    return container_path if host and order.runtime_of(process) != "none" else host
+
+
+def _start_script(order: Order, process: Process) -> str:
+    container, scripts = enter_container(order, process)
+    launcher = process_words(order, process)
+    names = symbols.PATTERN.findall(msgspec.json.encode(process).decode())
+    secrets = sorted({name for name in names if name.startswith(SECRET_PREFIX)})
+    guard = [
+        "bash",
+        f"{scripts}/guard.sh",
+        tag_of(process),
+        f"{scripts}/commands/{process.name}.sh",
+    ]
+    over_ssh = order.launcher == "ssh"
+    return shell.render(
+        "start.sh.j2",
+        process=process,
+        words=[*([] if over_ssh else launcher), *container, *guard, str(len(secrets))],
+        ssh=launcher if over_ssh else None,
+        secrets=secrets,
+    )
+
+
+def _preamble(process: Process) -> str:
+    """Users' own shell lines lie in a file of their own, as they wrote them."""
+    return symbols.substitute(process.preamble, lambda name: f"${{{name}}}")
+
+
+def _command_script(order: Order, process: Process) -> str:
+    plan = order.plan
+    cache = _as_seen(order, process, "/servemake_cache")
+    configs = _as_seen(order, process, "/configs")
+    setup = order.assets.setup_script
+    dynamo = plan.dynamo_install if process.prepared else None
+    # The top of the tree moves, so its build serves one job only.
+    build = symbols.RANDOM_HEX if dynamo and not dynamo.reference else ""
+    return shell.render(
+        "command.sh.j2",
+        plan=plan,
+        process=process,
+        contained=order.runtime_of(process) != "none",
+        places=places(order, process),
+        env={"PYTHONUNBUFFERED": "1"}
+        | (dict.fromkeys(BIND_VARIABLES, symbols.ANY_ADDRESS) if order.launcher == "local" else {})
+        | {name: value for name, value in process.env.items() if SHELL_NAME.fullmatch(name)},
+        odd_env=[f"{n}={v}" for n, v in process.env.items() if not SHELL_NAME.fullmatch(n)],
+        extra_path=configs if process.kind == "service" else None,
+        jit_folders=JIT_FOLDERS,
+        setup_script=process.prepared and setup and f"{configs}/{setup}",
+        dynamo=dynamo,
+        dynamo_wheels=f"{cache}/dynamo/{content_key((dynamo, process.image))}{build}",
+        cache=cache,
+        configs=configs or "/configs",
+        stage_from=_staged_model(order, process) and _model(order, process),
+    )

@@ -1,0 +1,55 @@
+"""Text for bash. Users' values stay text; only symbols expand."""
+
+import shlex
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+
+import jinja2
+
+from servemake.planning import symbols
+
+NODE_SCRIPTS = Path(__file__).parent / "node"
+
+
+def quote(text: object) -> str:
+    pieces = symbols.PATTERN.split(str(text))
+    quoted = (
+        f'"${{{piece}}}"' if index % 2 else shlex.quote(piece)
+        for index, piece in enumerate(pieces)
+        if piece
+    )
+    return "".join(quoted) or "''"
+
+
+def command_lines(words: Iterable[str]) -> list[str]:
+    """Quoted words, with each option and its values on a line of their own."""
+    lines: list[str] = []
+    for word in words:
+        if not lines or word.startswith("--") or word == "bash":
+            lines.append(quote(word))
+        else:
+            lines[-1] += f" {quote(word)}"
+    return lines
+
+
+def options(values: dict[str, str]) -> list[str]:
+    return [f"--{name}={value}" if value else f"--{name}" for name, value in values.items()]
+
+
+def render(template: str, **values: object) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        comment_start_string="{##",
+    )
+    environment.filters.update(quote=quote, command_lines=command_lines)
+    return environment

@@ -1,0 +1,156 @@
+"""What we ask of Slurm, and what we ask it."""
+
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from servemake.errors import LaunchError
+from servemake.launch.launchers import run_program
+from servemake.launch.order import Order
+from servemake.launch.shell import options
+
+MEMORY_DIRECTIVES = {"mem", "mem-per-cpu", "mem-per-gpu"}
+GPU_DIRECTIVES = {"gres", "gpus", "gpus-per-node", "gpus-per-task", "cpus-per-gpu", "mem-per-gpu"}
+CPU_DIRECTIVES = {"exclusive", "cpus-per-task", "cpus-per-gpu"}
+# Snakemake's executor finds its jobs by name, and we find them by their output file.
+RESERVED_DIRECTIVES = {"job-name", "output", "chdir"}
+ENDINGS = {
+    "PREEMPTED": "was preempted",
+    "TIMEOUT": "reached its time limit",
+    "NODE_FAIL": "lost a node",
+}
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    slurm_id: str
+    state: str
+
+
+def directives(order: Order) -> dict[str, str]:
+    allocation, deployment = order.plan.allocation, order.plan.deployment
+    given = {k: v for k, v in allocation.directives.items() if k not in RESERVED_DIRECTIVES}
+    if not _uses_gpus(order):
+        given = {name: value for name, value in given.items() if name not in GPU_DIRECTIVES}
+    per_node = int(given.get("ntasks-per-node", allocation.tasks_per_node))
+    ours = {
+        "nodes": str(deployment.nodes),
+        "ntasks": str(deployment.nodes * per_node),
+        "ntasks-per-node": str(per_node),
+        "time": str(allocation.time_limit_minutes),
+        "account": allocation.account,
+        "partition": allocation.partition,
+        "open-mode": "append",
+    }
+    if "no-requeue" not in given:
+        ours["requeue"] = ""
+    if not CPU_DIRECTIVES & given.keys():
+        ours["cpus-per-task"] = str(_cpus_of_a_node(allocation.partition) // per_node)
+    if not MEMORY_DIRECTIVES & given.keys():
+        ours["mem"] = "0"
+    if not knows_segments():
+        given.pop("segment", None)
+    return {name: value for name, value in ours.items() if value is not None} | given
+
+
+def _uses_gpus(order: Order) -> bool:
+    """A rehearsal asks for its GPUs where there are any, to try the real request."""
+    if order.plan.gpu_vendor is None:
+        return False
+    return not order.plan.deployment.simulated or "gpu" in _ask("sinfo", "-h", "-o", "%G")
+
+
+def executor_arguments(order: Order) -> str:
+    """Text for the executor's slurm_extra.
+
+    The executor has no resource for much that recipes ask (--mem=0, --comment, --cpus-per-gpu),
+    and takes an option that it knows only if the option's name is quoted. The last one counts.
+    """
+    return " ".join(
+        shlex.quote(f"--{name} ").replace(" '", "'") + (f"={shlex.quote(value)}" if value else "")
+        for name, value in directives(order).items()
+    )
+
+
+def test_submission(order: Order) -> None:
+    _ask("sbatch", "--test-only", *options(directives(order)), "--wrap=true")
+
+
+def queued_jobs(study: Path) -> dict[str, QueuedJob]:
+    """The study's jobs that Slurm still holds, by the name of the folder of their output."""
+    columns = "JobID:0|,State:0|,STDOUT:0"
+    lines = run_program(["squeue", "-h", f"--user={os.getuid()}", "-O", columns]).splitlines()
+    jobs = {}
+    for line in lines:
+        slurm_id, state, output = line.strip().split("|", 2)
+        if Path(output).is_relative_to(study):
+            jobs[Path(output).parent.name] = QueuedJob(slurm_id, state)
+    return jobs
+
+
+def knows_segments() -> bool:
+    return "--segment" in _ask("sbatch", "--help") or _version() >= (24, 5)
+
+
+def keeps_accounts() -> bool:
+    return "accounting_storage/slurmdbd" in _ask("scontrol", "show", "config")
+
+
+def _version() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", _ask("sbatch", "--version"))[:2]))
+
+
+def _cpus_of_a_node(partition: str | None) -> int:
+    rows = [line.split() for line in _ask("sinfo", "-h", "-e", "-o", "%P %c").splitlines()]
+    wanted = (partition or "").split(",")
+    counts = [
+        int(n) for name, n in rows if (name.rstrip("*") in wanted if partition else "*" in name)
+    ]
+    if not counts:
+        raise LaunchError(f"Slurm has no partition {partition or 'by default'}.")
+    return min(counts)
+
+
+@cache
+def _ask(*argv: str) -> str:
+    return run_program(argv)
+
+
+class OwnJob:
+    """The job that this process runs in."""
+
+    def __init__(self) -> None:
+        self.id = os.environ["SLURM_JOB_ID"]
+        self.facts = self._show()
+
+    def hosts(self) -> list[str]:
+        return run_program(["scontrol", "show", "hostnames", self.facts["NodeList"]]).split()
+
+    def seconds_left(self) -> float:
+        left = run_program(["squeue", "-h", "-j", self.id, "-o", "%L"]).strip()
+        if not re.fullmatch(r"[\d:-]+", left):
+            return float("inf")
+        parts = reversed(re.split("[:-]", left))
+        return sum(int(n) * unit for n, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
+
+    def ending(self) -> str | None:
+        """Why Slurm is ending the job, if it is."""
+        facts = self._show()
+        if facts.get("PreemptTime", "None") != "None":
+            return ENDINGS["PREEMPTED"]
+        if facts.get("Reason") == "TimeLimit":
+            return ENDINGS["TIMEOUT"]
+        if facts["JobState"] == "RUNNING":
+            return None
+        requeued = facts.get("Restarts") != self.facts.get("Restarts")
+        return ENDINGS.get(facts["JobState"], "was requeued" if requeued else "was cancelled")
+
+    def requeue(self) -> None:
+        run_program(["scontrol", "requeue", self.id])
+
+    def _show(self) -> dict[str, str]:
+        text = run_program(["scontrol", "show", "job", self.id])
+        return dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", text)))

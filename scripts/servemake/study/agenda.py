@@ -1,0 +1,87 @@
+"""What a call would do about each selected recipe."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from servemake.launch.estimates import durations_of, expected_seconds
+from servemake.planning.deployment import point_key
+from servemake.planning.points import Point
+from servemake.study.current import Study
+from servemake.study.open_jobs import OpenJob
+from servemake.study.reruns import Reruns
+from servemake.study.selection import Selection
+from servemake.study.staleness import Standing
+
+
+@dataclass(frozen=True)
+class Item:
+    standing: Standing
+    wanted: list[Point]  # for a new job
+    launches: bool
+    live: list[OpenJob]
+    reasons: list[str]
+
+    @property
+    def key(self) -> str:
+        return self.standing.variant.deployment.key
+
+    @property
+    def state(self) -> str:
+        if self.live:
+            return self.live[0].state
+        if self.standing.failure:
+            return "failed"
+        return "stale" if self.launches else "fresh"
+
+
+@dataclass(frozen=True)
+class Cost:
+    gpu_hours: float
+    from_earlier_runs: bool  # else it is all that the time limit allows
+
+    def __str__(self) -> str:
+        return f"{'about' if self.from_earlier_runs else 'at most'} {self.gpu_hours:.3g} GPU-hours"
+
+
+def make_agenda(
+    study: Study, selection: Selection, reruns: Reruns, jobs: list[OpenJob]
+) -> list[Item]:
+    live = defaultdict(list)
+    for job in jobs:
+        if job.is_live:
+            live[job.order.key].append(job)
+    items = []
+    for variant in selection.variants:
+        standing, key = study.standing(variant), variant.deployment.key
+        wanted, reasons = standing.missing, standing.reasons
+        if variant.selector in selection.rerun:
+            again = {*reruns.ask(variant), *wanted}
+            wanted = [point for point in dict.fromkeys(variant.points) if point in again]
+            reasons = ["rerun was asked for", *reasons]
+        taken = {task.key for job in live[key] for task in job.order.tasks}
+        wanted = [point for point in wanted if point_key(key, point) not in taken]
+        is_manual = not variant.points and not live[key]
+        if is_manual:
+            reasons = ["it is started for manual use"]
+        if standing.failure and (diagnosis := standing.failure.diagnosis):
+            reasons = [diagnosis.cause.rstrip("."), *reasons]
+        if set(standing.hopeless) - set(wanted):
+            reasons = [*reasons, f"this would recur; rerun={variant.name} tries it all the same"]
+        items.append(Item(standing, wanted, bool(wanted) or is_manual, live[key], reasons))
+    return items
+
+
+def cost_of(study: Study, items: list[Item]) -> Cost:
+    """Of one launch, which these items share."""
+    variant = items[0].standing.variant
+    gpus = variant.deployment.nodes * variant.deployment.gpus_per_node
+    versions = [record.deployment.key for record in study.measured_versions(variant.selector)]
+    for key in (variant.deployment.key, *reversed(versions)):
+        jobs = [job for job in study.ledger.histories[key].jobs if durations_of([job])]
+        known = durations_of(jobs)
+        points = [expected_seconds(p, known) for p in {p for item in items for p in item.wanted}]
+        if jobs and points and None not in points:
+            fixed = [p for p in jobs[-1].timeline if p.kind in ("start-up", "load", "teardown")]
+            seconds = sum((p.end - p.start).total_seconds() for p in fixed)
+            return Cost(gpus * (seconds + sum(filter(None, points))) / 3600, True)
+    return Cost(gpus * max(i.standing.variant.time_limit_minutes for i in items) / 60, False)

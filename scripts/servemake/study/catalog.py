@@ -1,0 +1,167 @@
+"""Recipe files to variants: as much of their plans as tells what is stale."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from servemake.errors import InputError
+from servemake.launch import rehearsal
+from servemake.launch.folders import find_setup_script
+from servemake.planning.deployment import Deployment, content_key
+from servemake.planning.plan import Plan
+from servemake.planning.planner import plan
+from servemake.planning.points import Point
+from servemake.recipes.filters import MasterFilters
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.site import Site
+from servemake.recipes.sources import Skipped, find_recipe_files, load_recipes, split_selector
+from servemake.study.cache import Cache
+
+EVERYTHING = MasterFilters()
+
+
+class Variant(Struct, frozen=True, kw_only=True):
+    selector: str
+    name: str
+    deployment: Deployment
+    points: tuple[Point, ...]
+    model_path: str
+    image: str | None
+    setup_script: str | None
+    time_limit_minutes: int
+
+    @property
+    def suffixed_name(self) -> str:
+        return suffixed(self.name, self.selector)
+
+
+class Unplannable(InputError):
+    """A recipe that can be read, so that `only` can tell whether it matters."""
+
+    def __init__(self, error: InputError, name: str) -> None:
+        super().__init__(error.cause, error.path, error.line)
+        self.name = name
+
+
+class _File(Struct):
+    digests: dict[str, str | None]
+    variants: list[Variant]
+
+
+def suffixed(name: str, selector: str) -> str:
+    return f"{name}-{content_key(selector)[:4]}"
+
+
+class Catalog:
+    def __init__(self, work: Path, site: Site, *, rehearse: bool) -> None:
+        self._site, self._rehearse = site, rehearse
+        self._cache = Cache(work, "plans", _File, (site, rehearse))
+        self._recipes: dict[tuple[str, MasterFilters], Recipe] = {}
+        self._digest = cache(_digest)
+
+    def variants(self, spec: str, filters: MasterFilters) -> Iterator[Variant | InputError]:
+        for path in find_recipe_files(spec):
+            yield from self.of_file(path, split_selector(spec)[1], filters, in_folder=False)
+
+    def of_file(
+        self, path: Path, selector: str | None, filters: MasterFilters, *, in_folder: bool = False
+    ) -> Iterator[Variant | InputError]:
+        path = _canonical(path)
+        key = f"{path}:{selector}:{filters}"
+        known = self._cache.get(key)
+        if known and all(self._digest(Path(name)) == old for name, old in known.digests.items()):
+            yield from map(self._pinned, known.variants)
+            return
+        file, is_sound = _File({str(path): self._digest(path)}, []), True
+        for recipe in load_recipes(_spec(path, selector), self._site, filters):
+            variant = self._variant(recipe, filters) if isinstance(recipe, Recipe) else recipe
+            if isinstance(recipe, Recipe) and isinstance(variant, Variant):
+                file.variants.append(variant)
+                file.digests |= {str(name): self._digest(name) for name in recipe.source_files}
+                variant = self._pinned(variant)
+            elif not isinstance(recipe, Skipped):
+                is_sound = False
+            yield variant
+        if is_sound and file.variants:
+            self._cache.put(key, file)
+
+    def recipe(self, variant: Variant, filters: MasterFilters) -> Recipe:
+        if (variant.selector, filters) not in self._recipes:
+            path = Path(split_selector(variant.selector)[0]).expanduser()
+            for selector in (None, split_selector(variant.selector)[1]):
+                for recipe in load_recipes(_spec(path, selector), self._site, filters):
+                    if isinstance(recipe, Recipe):
+                        self._recipes[_selector(recipe), filters] = recipe
+                if (variant.selector, filters) in self._recipes:
+                    break
+        return self._recipes[variant.selector, filters]
+
+    def plan(self, recipe: Recipe) -> Plan:
+        planned = self._adapted(recipe)
+        pinned = self._pinned(_summary(recipe, planned))
+        return replace(planned, deployment=pinned.deployment)
+
+    def save(self) -> None:
+        self._cache.save()
+
+    def _variant(self, recipe: Recipe, filters: MasterFilters) -> Variant | InputError:
+        self._recipes[_selector(recipe), filters] = recipe
+        try:
+            return _summary(recipe, self._adapted(recipe))
+        except InputError as error:
+            return Unplannable(error, recipe.name)
+
+    def _adapted(self, recipe: Recipe) -> Plan:
+        planned = plan(recipe, self._site)
+        if self._rehearse or planned.deployment.simulated:
+            planned = rehearsal.simulate(planned, self._site)
+        return rehearsal.shorten(planned) if self._rehearse else planned
+
+    def _pinned(self, variant: Variant) -> Variant:
+        """A recipe only names its setup script, but the content is part of what it measures."""
+        deployment = variant.deployment
+        if script := variant.setup_script and find_setup_script(self._site, variant.setup_script):
+            content = {"setup script content": str(self._digest(script))}
+            deployment = replace(deployment, settings=deployment.settings | content)
+        return replace(variant, deployment=deployment)
+
+
+def _summary(recipe: Recipe, planned: Plan) -> Variant:
+    return Variant(
+        selector=_selector(recipe),
+        name=recipe.name,
+        deployment=planned.deployment,
+        points=planned.points,
+        model_path=planned.model_path,
+        image=next((p.image for p in planned.processes if p.kind == "worker"), None),
+        setup_script=planned.setup_script,
+        time_limit_minutes=planned.allocation.time_limit_minutes,
+    )
+
+
+def _spec(path: Path, selector: str | None) -> str:
+    return f"{path}:{selector}" if selector else str(path)
+
+
+def _selector(recipe: Recipe) -> str:
+    """It is stored with results, which may be moved and published."""
+    selector, home = recipe.selector, f"{Path.home()}/"
+    return f"~/{selector.removeprefix(home)}" if selector.startswith(home) else selector
+
+
+def _canonical(path: Path) -> Path:
+    whole = Path(os.path.normpath(path.absolute()))
+    return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
+    except OSError:
+        return None

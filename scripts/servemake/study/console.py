@@ -1,0 +1,73 @@
+"""What the workflow tells its user, beside Snakemake's own log."""
+
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+
+from servemake.planning.labels import label
+from servemake.study.agenda import Item, cost_of
+from servemake.study.current import Study
+from servemake.study.launches import Launch
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> Iterable[str]:
+    total = 0.0
+    for launch in launches:
+        deployment = launch.order.plan.deployment
+        names = ", ".join(item.standing.variant.name for item in launch.items)
+        if launch.refusal:
+            yield f"cannot run {names} ({launch.recipes[0].path}): {launch.refusal}"
+            continue
+        cost = cost_of(study, launch.items)
+        total += cost.gpu_hours
+        size = f"{deployment.nodes} node{'s' * (deployment.nodes > 1)}, {deployment.gpus} GPUs"
+        simulated = ", simulated" if deployment.simulated else ""
+        yield f"measure {names} ({deployment.topology}): {size}, {cost}{simulated}"
+        yield f"  why: {'; '.join(dict.fromkeys(r for i in launch.items for r in i.reasons))}"
+        if launch.order.tasks:
+            yield f"  points: {'; '.join(label(task.point) for task in launch.order.tasks)}"
+    for item in agenda:
+        name = item.standing.variant.name
+        for job in item.live:
+            yield f"{name} is {job.state}" + (
+                f" as Slurm job {job.queued.slurm_id}" if job.queued else ""
+            )
+        if item.state == "failed" and not item.launches:
+            yield f"{name} is not tried again: {'; '.join(item.reasons)}"
+    fresh = sum(item.state == "fresh" for item in agenda)
+    jobs = sum(not launch.refusal for launch in launches)
+    yield f"{fresh} of {len(agenda)} recipes are fresh. New jobs: {jobs}, {total:.3g} GPU-hours."
+
+
+class Relay:
+    """Repeats the jobs' progress files here: a Slurm job's own output reaches no terminal."""
+
+    def __init__(self, files: dict[Path, str]) -> None:
+        self._names = files
+        self._offsets = {path: path.stat().st_size if path.exists() else 0 for path in files}
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopped.wait(0.5 + len(self._names) / 100):
+            self._repeat()
+        self._repeat()
+
+    def _repeat(self) -> None:
+        for path in filter(Path.exists, self._names):
+            with path.open("rb") as file:
+                file.seek(self._offsets[path])
+                lines = [line for line in file if line.endswith(b"\n")]
+            self._offsets[path] += sum(map(len, lines))
+            for line in lines:
+                say(f"[{self._names[path]}] {line.decode(errors='replace').rstrip()}")

@@ -1,0 +1,266 @@
+"""One call of Snakemake. The rules wire files together and ask this for everything else."""
+
+import multiprocessing.spawn  # noqa: F401  (it notes sys.executable before we change that)
+import os
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from servemake.errors import InputError, LaunchError, ServemakeError
+from servemake.launch import slurm
+from servemake.launch.launchers import run_program
+from servemake.launch.supervisor import CONTROLLER_VARIABLE
+from servemake.store.files import load
+from servemake.store.formats import JobRecord
+from servemake.store.locks import try_lock
+from servemake.study import launches
+from servemake.study.agenda import Item, make_agenda
+from servemake.study.console import Relay, agenda_lines, say
+from servemake.study.current import Study
+from servemake.study.invocation import Invocation, read_invocation
+from servemake.study.open_jobs import OpenJob, open_jobs, settle, wait_for_endings
+from servemake.study.reruns import Reruns
+from servemake.study.selection import Selection, select
+from servemake.study.settings import read_settings
+from servemake.study.stages import Stages
+
+SIMULATED_NODES_AT_ONCE = 8
+ADOPTED_POLL_S = 5
+
+
+def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | None":
+    """A compute node reads the Snakefile too, hours later. There it needs only its order."""
+    # The executor puts this path on a shell's command line as it is.
+    sys.executable = shlex.quote(launches.PYTHON)
+    if not workflow.is_main_process:
+        return None
+    try:
+        controller = Controller(read_invocation(sys.argv[1:], config))
+    except (ServemakeError, OSError) as error:
+        say(f"error: {error}")
+        sys.exit(2)
+    if python := controller.study.site.compute_python:
+        sys.executable = shlex.quote(python)
+    workflow.register_resource("held_nodes", controller.capacity)
+    return controller
+
+
+class Controller:
+    def __init__(self, invocation: Invocation) -> None:
+        self.study = study = Study(read_settings(invocation.overrides), invocation.launcher)
+        self.stages = Stages(study)
+        self.launches: dict[str, launches.Launch] = {}
+        self.adopted: dict[str, OpenJob] = {}
+        self._invocation = invocation
+        self._agenda: list[Item] = []
+        self._refused: list[launches.Launch] = []
+        self._interrupted = threading.Event()
+        self._relay: Relay | None = None
+        if invocation.launcher == "ssh" and not study.site.hosts:
+            raise InputError("--profile ssh needs hosts in the site file.", study.site_file)
+        if invocation.measures:
+            self._decide()
+        if invocation.acts:
+            if self._left_undone() or not self.stages.is_current():
+                self.stages.inventory.unlink(missing_ok=True)
+            elif all(path.exists() for path in self.stages.outputs) and not self.markers():
+                say(f"Report: {study.layout.report.absolute()}")
+            study.save_caches()
+
+    @property
+    def capacity(self) -> int:
+        site, launcher = self.study.site, self.study.launcher
+        if launcher == "local":
+            return SIMULATED_NODES_AT_ONCE
+        return min(site.max_nodes or 10**6, len(site.hosts) if launcher == "ssh" else 10**6)
+
+    def markers(self) -> list[str]:
+        work = self.study.layout.work
+        done = [f"{work}/jobs/{job}.measured" for job in self.launches]
+        return done + [f"{work}/jobs/{job}.adopted" for job in self.adopted]
+
+    def recipe_files(self, job: str) -> list[Path]:
+        return sorted(
+            {file for recipe in self.launches[job].recipes for file in recipe.source_files}
+        )
+
+    def resources(self, job: str) -> dict[str, Any]:
+        order = (self.launches.get(job) or self.adopted[job]).order
+        deployment, allocation = order.plan.deployment, order.plan.allocation
+        is_alone = order.launcher == "local" and not deployment.simulated
+        held = {"held_nodes": self.capacity if is_alone else min(deployment.nodes, self.capacity)}
+        if order.launcher != "srun" or job in self.adopted:
+            return held
+        return held | {
+            "nodes": deployment.nodes,
+            "runtime": allocation.time_limit_minutes,
+            "slurm_partition": allocation.partition,
+            "slurm_account": allocation.account if slurm.keeps_accounts() else None,
+            "slurm_extra": self.launches[job].sbatch_arguments,
+        }
+
+    def start(self) -> None:
+        layout = self.study.layout
+        orders = [job.order for job in self.launches.values()]
+        orders += [job.order for job in self.adopted.values()]
+        self._relay = Relay({layout.job(order.id).progress: order.name for order in orders})
+        os.environ[CONTROLLER_VARIABLE] = str(os.getpid())
+        signal.signal(signal.SIGINT, self._interrupt)
+        signal.signal(signal.SIGTERM, self._interrupt)
+
+    def render(self, job: str, log: str) -> None:
+        with _logged(log):
+            launches.render(self.study, self.launches[job])
+
+    def adopt(self, job: str, log: str) -> None:
+        layout, adopted = self.study.layout, self.adopted[job]
+        with _logged(log):
+            while any(other.is_live and other.order.id == job for other in self._open_jobs()):
+                if self._interrupted.wait(ADOPTED_POLL_S):
+                    raise LaunchError(f"{adopted.order.name} was cancelled.")
+            if load(layout.job_record(adopted.order.key, job), JobRecord).state != "finished":
+                raise LaunchError(f"{adopted.order.name} failed.")
+
+    def collect(self, log: str) -> None:
+        with _logged(log):
+            self._settle()
+            self.stages.collect()
+
+    def run_stage(self, name: str, log: str) -> None:
+        with _logged(log):
+            getattr(self.stages, name)()
+
+    def finish(self) -> None:
+        if self._relay:
+            self._relay.stop()
+        for launch in self._refused:
+            say(f"{launch.order.name} was not submitted: {launch.refusal}")
+        say(f"Report: {self.study.layout.report.absolute()}")
+        if self._left_undone():
+            sys.exit(1)
+
+    def finish_after_error(self) -> None:
+        """Snakemake skips what follows a failed job, but the report must show the failure."""
+        try:
+            self._settle()
+            for stage in (
+                self.stages.collect,
+                self.stages.metrics,
+                self.stages.draw,
+                self.stages.page,
+            ):
+                stage()
+        except (ServemakeError, OSError) as error:
+            say(f"error: The report could not be written: {error}")
+            sys.exit(1)
+        self.finish()
+        sys.exit(1)
+
+    def _decide(self) -> None:
+        study, invocation = self.study, self._invocation
+        if invocation.acts:
+            self._lock = try_lock(study.layout.jobs / ".controller")
+            if not self._lock:
+                raise InputError("Another Snakemake is measuring here. Wait for it, or end it.")
+        selection = select(study)
+        for error in selection.skipped:
+            say(f"skipped: {error}")
+        if selection.errors:
+            raise InputError("\nerror: ".join(map(str, selection.errors)))
+        if invocation.draws_graph:  # of a study that is fresh, too
+            selection = Selection(
+                selection.variants, {v.selector for v in selection.variants}, [], []
+            )
+        jobs = wait_for_endings(study.layout) if invocation.acts else open_jobs(study.layout)
+        for job in jobs:
+            if invocation.acts and not job.is_live:
+                settle(study.layout, job)
+        reruns = Reruns(study)
+        self._agenda = make_agenda(study, selection, reruns, jobs)
+        self.adopted = {job.order.id: job for item in self._agenda for job in item.live}
+        planned = launches.plan_launches(study, self._agenda)
+        for launch in planned if not invocation.draws_graph else ():
+            launches.check_before_queue(launch)
+        self.launches = {launch.order.id: launch for launch in planned if not launch.refusal}
+        self._refused = [launch for launch in planned if launch.refusal]
+        if not invocation.draws_graph:
+            print("\n".join(agenda_lines(study, self._agenda, planned)), flush=True)
+        if invocation.acts:
+            self._record(reruns)
+
+    def _record(self, reruns: Reruns) -> None:
+        study = self.study
+        if self.launches or self.adopted:
+            reruns.save()
+        else:
+            reruns.forget_finished()
+        for launch in self._refused:
+            launches.record_launch(study, launch)
+        # A renamed recipe, or one whose twin was measured, has points but has never been launched.
+        unrecorded = [
+            item.standing.variant
+            for item in self._agenda
+            if item.standing.counted
+            and not any(
+                (record.deployment.key, record.points) == (item.key, item.standing.variant.points)
+                for record in study.records.get(item.standing.variant.selector, ())
+            )
+        ]
+        for variant in unrecorded:
+            launches.record_recipe(study, variant)
+        if unrecorded or self._refused:
+            study.save_caches()
+            study.read_store_again()
+
+    def _left_undone(self) -> bool:
+        """Whether a recipe has no result, and no job of this call is to give it one."""
+        idle = (item for item in self._agenda if not item.launches and not item.live)
+        given_up = (i for i in idle if i.standing.failure and not i.standing.has_valid_point)
+        return bool(self._refused) or any(given_up)
+
+    def _open_jobs(self) -> list[OpenJob]:
+        try:
+            return open_jobs(self.study.layout)
+        except LaunchError:  # Slurm's controller is busy or restarting; the jobs run on
+            return list(self.adopted.values())
+
+    def _settle(self) -> None:
+        """Only the call that measures may close a job: another's may not be submitted yet."""
+        if self._invocation.measures:
+            for job in wait_for_endings(self.study.layout):
+                if not job.is_live:
+                    settle(self.study.layout, job)
+            self.study.read_store_again()
+            Reruns(self.study).forget_finished()
+
+    def _interrupt(self, *_: object) -> None:
+        """Snakemake cancels the Slurm jobs that it submitted, but only waits for the others."""
+        self._interrupted.set()
+        for job in self.adopted.values():
+            if job.queued:
+                with suppress(LaunchError):
+                    run_program(["scancel", job.queued.slurm_id])
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if "servemake.launch" in child.cmdline():
+                    child.terminate()
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def _logged(log: str) -> Iterator[None]:
+    from snakemake_interface_common.exceptions import WorkflowError
+
+    try:
+        yield
+    except (ServemakeError, OSError) as error:
+        Path(log).write_text(f"{error}\n")
+        raise WorkflowError(str(error)) from None
+    Path(log).write_text("done\n")

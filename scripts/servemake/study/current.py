@@ -1,0 +1,103 @@
+"""The study in the working directory."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from servemake.errors import InputError
+from servemake.launch.disks import Disk
+from servemake.launch.models import find_model, image_digest, model_revision
+from servemake.launch.order import Launcher
+from servemake.planning.deployment import point_key
+from servemake.recipes.site import Runtime, Site
+from servemake.recipes.site_file import load_site
+from servemake.store.formats import Provenance, RecipeRecord
+from servemake.store.inventory import Inventory
+from servemake.store.layout import Layout
+from servemake.study.catalog import Catalog, Variant
+from servemake.study.ledger import Ledger
+from servemake.study.settings import Settings, read_settings
+from servemake.study.staleness import Standing, assess
+
+SITE_FILES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
+
+
+class Study:
+    def __init__(self, settings: Settings, launcher: Launcher | None = None) -> None:
+        self.settings = settings
+        self.launcher = launcher
+        self.layout = Layout(Path("results/rehearsal" if settings.rehearse else "results"))
+        self.site_file = next(filter(Path.exists, SITE_FILES), None)
+        if settings.site:
+            self.site_file = Path(settings.site).expanduser()
+        self.site = load_site(self.site_file) if self.site_file else Site()
+        self.catalog = Catalog(self.layout.work, self.site, rehearse=settings.rehearse)
+        self._inspect = cache(self._inspected)
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.site.runtime or ("pyxis" if self.launcher == "srun" else "docker")
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self.layout, self.settings.max_failed_fraction)
+
+    @cached_property
+    def records(self) -> dict[str, list[RecipeRecord]]:
+        """Each launched version of each recipe, oldest first."""
+        found = [record for h in self.ledger.histories.values() for record in h.recipes]
+        by_selector = defaultdict(list)
+        for record in sorted(found, key=lambda record: record.recorded_at):
+            by_selector[record.selector].append(record)
+        return dict(by_selector)
+
+    def read_store_again(self) -> None:
+        for name in ("ledger", "records"):
+            self.__dict__.pop(name, None)
+
+    def measured_versions(self, selector: str) -> list[RecipeRecord]:
+        def is_measured(record: RecipeRecord) -> bool:
+            key = record.deployment.key
+            stored = self.ledger.histories[key].attempts
+            return any(point_key(key, point) in stored for point in record.points)
+
+        return list(filter(is_measured, self.records.get(selector, [])))
+
+    def standing(self, variant: Variant) -> Standing:
+        earlier = self.measured_versions(variant.selector)
+        return assess(
+            variant, self.provenance(variant), earlier[-1] if earlier else None, self.ledger
+        )
+
+    def provenance(self, variant: Variant) -> Provenance:
+        """What the recipe's references resolve to, as far as this machine can tell."""
+        if self.launcher == "ssh":
+            return Provenance()
+        revision = variant.deployment.settings.get("model revision")
+        return self._inspect(variant.model_path, revision, variant.image)
+
+    def inventory(self) -> Inventory:
+        from servemake.study.inventory import take_inventory
+
+        return take_inventory(self)
+
+    def save_caches(self) -> None:
+        self.catalog.save()
+        self.ledger.save()
+
+    def _inspected(self, model_path: str, revision: str | None, image: str | None) -> Provenance:
+        digest = found_revision = None
+        with suppress(OSError, InputError):
+            model = find_model(model_path, revision, self.site, Disk())
+            found_revision = model_revision(model) if model else None
+        with suppress(OSError):
+            runs_here = self.launcher == "local" or not (self.launcher or self.site.hosts)
+            digest = image_digest(image, self.runtime if runs_here else None) if image else None
+        return Provenance(image_digest=digest, model_revision=found_revision)
+
+
+def open_study(overrides: Mapping[str, Any] | None = None) -> Study:
+    return Study(read_settings(overrides or {}))

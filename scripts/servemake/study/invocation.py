@@ -1,0 +1,55 @@
+"""What Snakemake was asked. It tells a Snakefile only after that has been read."""
+
+import contextlib
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from snakemake.cli import parse_args  # type: ignore[import-untyped]
+
+from servemake.errors import InputError
+from servemake.launch.order import Launcher
+
+# Snakemake reads values as YAML, which makes a list of the glob [12] and a number of 1e3.
+TEXT_SETTINGS = ("recipes", "only", "rerun", "site")
+GRAPHS = ("dag", "rulegraph", "filegraph", "d3dag")
+LOOKS = (*GRAPHS, "dryrun", "summary", "detailed_summary", "delete_all_output", "touch")
+NO_JOBS = ("lint", "unlock", "list_rules", "list_target_rules", "report", "print_compilation")
+
+
+@dataclass(frozen=True)
+class Invocation:
+    launcher: Launcher
+    overrides: dict[str, Any]
+    measures: bool  # else it asks only for what follows the measurements
+    acts: bool  # else it must change nothing
+    draws_graph: bool
+
+
+def read_invocation(argv: Sequence[str], config: Mapping[str, Any]) -> Invocation:
+    if sum(word.partition("=")[0] in ("--config", "-C") for word in argv) > 1:
+        raise InputError(
+            "A second --config would silently replace the first. "
+            "Write all settings after one: --config A=1 B=2."
+        )
+    with contextlib.redirect_stderr(io.StringIO()):
+        _, arguments = parse_args(list(argv))
+    typed = dict(setting.split("=", 1) for setting in arguments.config or ())
+    texts = {name: text for name, text in typed.items() if name in TEXT_SETTINGS}
+    if texts.get("recipes", "").startswith("[") and texts["recipes"].endswith("]"):
+        del texts["recipes"]
+
+    def any_of(options: Sequence[str]) -> bool:
+        return any(getattr(arguments, option, None) for option in options)
+
+    launcher: Launcher = "srun" if arguments.executor == "slurm" else "local"
+    if "ssh" in str(arguments.set_resources):
+        launcher = "ssh"
+    return Invocation(
+        launcher=launcher,
+        overrides={**config, **texts},
+        measures=not any_of(NO_JOBS) and "all" in (arguments.targets or ["all"]),
+        acts=not any_of((*LOOKS, *NO_JOBS)),
+        draws_graph=any_of(GRAPHS),
+    )

@@ -1,0 +1,81 @@
+"""Jobs that were rendered and have not been seen to end."""
+
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from servemake.errors import InputError
+from servemake.launch.order import Order
+from servemake.launch.slurm import QueuedJob, queued_jobs
+from servemake.launch.supervisor import RESUME
+from servemake.store.files import load, save
+from servemake.store.formats import Diagnosis, JobRecord
+from servemake.store.layout import Layout
+from servemake.store.locks import is_locked
+
+LONGEST_ENDING_S = 60
+
+
+@dataclass(frozen=True)
+class OpenJob:
+    order: Order
+    queued: QueuedJob | None
+    supervised: bool
+
+    @property
+    def is_live(self) -> bool:
+        return bool(self.queued) or self.supervised
+
+    @property
+    def state(self) -> str:
+        return "queued" if self.queued and self.queued.state == "PENDING" else "running"
+
+
+def open_jobs(layout: Layout) -> list[OpenJob]:
+    orders = list(_open_orders(layout))
+    uses_slurm = any(order.launcher == "srun" for order in orders) and shutil.which("squeue")
+    queue = queued_jobs(Path.cwd()) if uses_slurm else {}
+    return [
+        OpenJob(
+            order,
+            # The executor names the folder of a job's output after the rule's wildcards.
+            queue.get(f"{layout.root}_{order.id}".replace("/", "_")),
+            is_locked(layout.job(order.id).lock),
+        )
+        for order in orders
+    ]
+
+
+def _open_orders(layout: Layout) -> Iterator[Order]:
+    for marker in sorted(layout.open_jobs.glob("*")):
+        with suppress(FileNotFoundError, InputError):
+            yield load(layout.job(marker.name).order, Order)
+
+
+def wait_for_endings(layout: Layout) -> list[OpenJob]:
+    """Gives a job that was cancelled, or that has lost its controller, time to leave."""
+    deadline = time.monotonic() + LONGEST_ENDING_S
+    while True:
+        jobs = open_jobs(layout)
+        ending = any(j.queued.state == "COMPLETING" if j.queued else j.supervised for j in jobs)
+        if not ending or time.monotonic() > deadline:
+            return jobs
+        time.sleep(0.5)
+
+
+def settle(layout: Layout, job: OpenJob) -> None:
+    """Closes the record of a job that has ended, if the job could not."""
+    order = job.order
+    path = layout.job_record(order.key, order.id)
+    with suppress(FileNotFoundError, InputError):
+        record = load(path, JobRecord)
+        if record.state in ("queued", "running"):
+            cause = "The job was cancelled or refused before it started."
+            if record.state == "running":
+                cause = "The job ended without a word: it was killed, or its first node failed."
+            record.state, record.diagnosis = "failed", Diagnosis(cause=cause, advice=RESUME)
+            save(path, record)
+    (layout.open_jobs / order.id).unlink(missing_ok=True)

@@ -1,0 +1,46 @@
+"""config/config.yaml, with --config laid over it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+from servemake.analysis.settings import ReportSettings
+from servemake.launch.order import Patience
+from servemake.recipes.documents import convert_struct, read_struct
+from servemake.recipes.filters import MasterFilters
+from servemake.recipes.site import doc
+
+CONFIG_FILE = Path("config/config.yaml")
+
+
+class Settings(ReportSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    recipes: Annotated[
+        tuple[str, ...], doc("Files, folders, globs or master configs that may be measured.")
+    ] = ("recipes/quickstart",)
+    only: Annotated[
+        tuple[str, ...], doc("Measures only the recipes whose name or topology matches a glob.")
+    ] = ()
+    rerun: Annotated[
+        tuple[str, ...], doc("Measures the matching recipes again, though they are fresh.")
+    ] = ()
+    site: Annotated[
+        str | None, doc("The site file. Default: config/site.yaml, else srtslurm.yaml.")
+    ] = None
+    rehearse: Annotated[bool, doc("Runs the launch scripts with the simulator.")] = False
+    filters: Annotated[
+        MasterFilters, doc("Which entries of master configs are taken. Each is a --config key too.")
+    ] = MasterFilters()
+    patience: Annotated[Patience, doc("When a job is taken to have hung.")] = Patience()
+
+
+def read_settings(overrides: Mapping[str, Any], file: Path = CONFIG_FILE) -> Settings:
+    settings = read_struct(file, Settings) if file.exists() else Settings()
+    merged = msgspec.to_builtins(settings)
+    for name, value in overrides.items():
+        if name in MasterFilters.__struct_fields__:
+            merged["filters"][name] = value.split(",") if "," in str(value) else value
+        else:
+            merged[name] = value
+    return convert_struct(merged, Settings, "--config")

@@ -1,0 +1,117 @@
+"""Which of a recipe's points are missing, and why."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from servemake.planning.deployment import point_key
+from servemake.planning.labels import label
+from servemake.planning.points import Load, Point
+from servemake.store.formats import Diagnosis, JobRecord, Provenance, RecipeRecord
+from servemake.study.catalog import Variant
+from servemake.study.ledger import Attempt, Ledger, differences, latest_known
+
+MOST_ATTEMPTS = 2
+MOST_REASONS = 8
+
+
+@dataclass
+class Standing:
+    variant: Variant
+    counted: dict[Point, list[Attempt]] = field(default_factory=dict)  # measured points only
+    missing: list[Point] = field(default_factory=list)
+    hopeless: list[Point] = field(default_factory=list)  # would fail as they did before
+    reasons: list[str] = field(default_factory=list)
+    failure: JobRecord | None = None
+
+    @property
+    def is_fresh(self) -> bool:
+        return not self.missing and not self.hopeless
+
+    @property
+    def has_valid_point(self) -> bool:
+        return any(attempts[-1].valid for attempts in self.counted.values())
+
+
+def assess(
+    variant: Variant, now: Provenance, earlier: RecipeRecord | None, ledger: Ledger
+) -> Standing:
+    """`earlier` is the latest version of the recipe that has measurements."""
+    key = variant.deployment.key
+    jobs = ledger.histories[key].jobs
+    now = latest_known([*(job.provenance for job in jobs), now])
+    changes = {job.id: found for job in jobs if (found := differences(job.provenance, now))}
+    jobs = [job for job in jobs if job.id not in changes]
+    crashes = _lasting_failures(jobs)
+    standing = Standing(variant)
+    for point in dict.fromkeys(variant.points):
+        attempts = ledger.attempts(key, point_key(key, point))
+        if counted := [a for a in attempts if a.job and a.job not in changes]:
+            standing.counted[point] = counted
+        if counted and not needs_retry(counted):
+            continue
+        if any(_dooms(crash, point) for crash in crashes):
+            standing.hopeless.append(point)
+            continue
+        standing.missing.append(point)
+        standing.reasons += _reasons(point, attempts, changes)
+    if jobs and jobs[-1].state == "failed" and not (standing.is_fresh and standing.has_valid_point):
+        standing.failure = jobs[-1]
+    elif standing.hopeless:
+        standing.failure = next(job for job in reversed(jobs) if job.diagnosis in crashes)
+    if standing.missing and not standing.counted and not changes:
+        standing.reasons = list(_edits(variant, earlier)) or standing.reasons
+    standing.reasons = _briefly(standing.reasons)
+    return standing
+
+
+def needs_retry(attempts: list[Attempt]) -> bool:
+    last = attempts[-MOST_ATTEMPTS:]
+    return not last[-1].valid and sum(not attempt.valid for attempt in last) < MOST_ATTEMPTS
+
+
+def _lasting_failures(jobs: list[JobRecord]) -> list[Diagnosis]:
+    """Those that are known to recur, and that no later job has got past."""
+    lasting: list[Diagnosis] = []
+    for job in jobs:
+        passed = [phase.point for phase in job.timeline if phase.point]
+        lasting = [crash for crash in lasting if not any(_dooms(crash, p) for p in passed)]
+        if job.diagnosis and job.diagnosis.outlook == "recurs":
+            lasting.append(job.diagnosis)
+    return lasting
+
+
+def _dooms(crash: Diagnosis, point: Point) -> bool:
+    fatal = crash.point
+    if isinstance(fatal, Load) and isinstance(point, Load):
+        sizes = ("isl", "osl", "concurrency")
+        return all(getattr(point, size) >= getattr(fatal, size) for size in sizes)
+    return fatal is None or fatal == point
+
+
+def _reasons(point: Point, attempts: list[Attempt], changes: dict[str, list[str]]) -> list[str]:
+    if not attempts:
+        return [f"{label(point)} has not been measured"]
+    if (last := attempts[-1]).job is None:
+        return [f"{last.file} is damaged"]
+    return changes.get(last.job) or [f"{label(point)} was invalid once"]
+
+
+def _edits(variant: Variant, earlier: RecipeRecord | None) -> Iterator[str]:
+    if earlier is None:
+        yield "never measured"
+        return
+    old, new = earlier.deployment.settings, variant.deployment.settings
+    for name in sorted(old.keys() | new.keys()):
+        if old.get(name) != new.get(name):
+            yield f"{name} {old.get(name, '(unset)')} -> {new.get(name, '(unset)')}"
+    if earlier.points and type(was := earlier.points[0]) is type(now := variant.points[0]):
+        sized_by_concurrency = {"concurrency", "requests", "warmup", "seed"}
+        for name in now.__struct_fields__:
+            if name not in sized_by_concurrency and getattr(was, name) != getattr(now, name):
+                yield f"{name.replace('_', ' ')} {getattr(was, name)} -> {getattr(now, name)}"
+
+
+def _briefly(reasons: list[str]) -> list[str]:
+    distinct = list(dict.fromkeys(reasons))
+    more = len(distinct) - MOST_REASONS
+    return distinct[:MOST_REASONS] + ([f"and {more} more"] if more > 0 else [])
