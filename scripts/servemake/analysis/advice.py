@@ -1,7 +1,8 @@
 """Which side limits a disaggregated deployment, and the ratio that would match their rates."""
 
+import math
 from collections.abc import Iterator
-from fractions import Fraction
+from itertools import count
 from typing import Literal, NamedTuple
 
 from servemake.analysis.frontier import Curve, Group
@@ -23,7 +24,7 @@ class Limit(NamedTuple):
     @property
     def sentence(self) -> str:
         def grew(column: str) -> str:
-            return f"{self.upper.values[column] / self.lower.values[column] - 1:+.0%}"
+            return f"{self.upper.values[column] / self.lower.values[column] - 1:+z.0%}"
 
         verdict = {
             "prefill": "prefill or KV transfer is the bottleneck",
@@ -58,17 +59,20 @@ def matched_ratios(found: list[Limit]) -> Iterator[str]:
     for (prefill_gpus, decode_gpus, *_), sides in best.items():
         if len(sides) == 2:
             (prefill, first), (decode, second) = sides["prefill"], sides["decode"]
-            ratio = Fraction(min(decode / prefill, prefill / decode)).limit_denominator(8)
-            fewer, more = ratio.as_integer_ratio()
-            if fewer == 0:
-                fewer, more = 1, round(max(decode / prefill, prefill / decode))
-            shape = f"{more}P{fewer}D" if decode > prefill else f"{fewer}P{more}D"
             yield (
                 f"A saturated {prefill_gpus}-GPU prefill worker served {prefill:.3g} requests/s"
                 f" ({first.series.name}) and a saturated {decode_gpus}-GPU decode worker"
-                f" {decode:.3g} ({second.series.name}). Their rates match at"
-                f" {decode / prefill:.2f} prefill workers for each decode worker, about {shape}."
+                f" {decode:.3g} ({second.series.name}, at a TPOT of"
+                f" {second.upper.values['tpot_p50_ms']:.0f} ms). Their rates match at"
+                f" {decode / prefill:.2f} prefill workers for each decode worker, "
+                f"about {_shape(decode / prefill)}."
             )
+
+
+def _shape(ratio: float) -> str:
+    """The fewest workers that come within 15% of the ratio."""
+    shapes = ((round(ratio * decode), decode) for decode in count(1))
+    return next(f"{p}P{d}D" for p, d in shapes if math.isclose(p / d, ratio, rel_tol=0.15))
 
 
 def _roles(series: Series) -> dict[str, RoleShape]:

@@ -16,6 +16,7 @@ Verdict = Literal["better", "worse", "within noise"]
 
 # TTFT scatters far more between runs than throughput does.
 TTFT_NOISE_FACTOR = 5
+_SAME_SPEED = 0.005
 
 
 class Change(NamedTuple):
@@ -107,6 +108,8 @@ def compare(before: Series, after: Series, noise_percent: float) -> Comparison:
             f"Noise was not measured: without repeats, changes up to {noise_percent:g}%"
             f" ({noise_percent * TTFT_NOISE_FACTOR:g}% for TTFT) count as noise."
         )
+    if before.setup.simulated and after.setup.simulated:
+        remarks.append("These numbers are simulated.")
     if any(row.status == "unverified" for row in (*before.rows, *after.rows)):
         remarks.append("Some points are unverified: their files give no failure count.")
     if any("output_tok_s" in match.changes for match in matches):
@@ -173,7 +176,9 @@ def _throughput_at(curve: list[Contender], speed: float | None) -> float | None:
     """Interpolates on logarithmic axes, and never beyond the measured points."""
     for fast, slow in pairwise([*curve[:1], *curve]):
         high, low = fast.row.values[INTERACTIVITY], slow.row.values[INTERACTIVITY]
-        if speed and low <= speed <= high:
-            weight = math.log(speed / low) / math.log(high / low) if high > low else 1.0
+        if speed and (low <= speed <= high or math.isclose(speed, low, rel_tol=_SAME_SPEED)):
+            weight = (
+                math.log(max(1, speed / low)) / math.log(high / low) if speed < high > low else 1.0
+            )
             return math.pow(fast.throughput, weight) * math.pow(slow.throughput, 1 - weight)
     return None

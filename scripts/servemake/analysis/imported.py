@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from servemake.analysis.privacy import mask_image, printable
 from servemake.analysis.rows import completed, imported_row
@@ -34,12 +34,30 @@ def with_imports(
         for rows in [_as_repeats([row for _, row in found])] if name else _runs(found):
             label = _unique(printable(name or _default_name(setup, tool)), series)
             shown = replace(setup, image=setup.image and mask_image(setup.image))
+            rows.sort(key=lambda row: (row.load, row.workload.label))
             series.append(Series(name=label, setup=shown, rows=rows, imported_from=tool))
     series = [replace(one, scores=one.scores + scores.pop(one.name, [])) for one in series]
     return series + [
         Series(name=name, setup=Setup(model=own[0].model), scores=own, imported_from="lm-eval")
         for name, own in scores.items()
     ]
+
+
+def labelled(file: ImportedFile, name: str | None, given: Setup) -> ImportedFile:
+    """The user's labels win, but never over a GPU count that the file states."""
+    labels = {field: value for field, value in asdict(given).items() if value}
+    without_counts = {field: labels[field] for field in labels if not field.endswith("gpus")}
+
+    def setup(own: Setup) -> Setup:
+        return replace(own, **(labels if own.gpus in (None, given.gpus) else without_counts))
+
+    return replace(
+        file,
+        name=name,
+        given=given,
+        points=[replace(point, setup=setup(point.setup)) for point in file.points],
+        scores=[replace(score, model=given.model or score.model) for score in file.scores],
+    )
 
 
 class Workloads:
@@ -110,7 +128,7 @@ def _default_name(setup: Setup, tool: str) -> str:
     """File names often hold host names, so they are left out."""
     model = (setup.model or "").rpartition("/")[2]
     parts = (model, setup.gpu_type, setup.engine, setup.topology, setup.speculative)
-    return f"{' '.join(filter(None, parts))} ({tool})".strip()
+    return f"{' '.join(filter(None, parts))} ({tool})" if any(parts) else tool
 
 
 def _unique(name: str, others: list[Series]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from servemake.analysis.frontier import Group, frontier
+from servemake.analysis.frontier import Group, frontier, ranking
 from servemake.analysis.settings import LATENCY_NAMES, ReportSettings
 from servemake.analysis.tables import INTERACTIVITY, QUANTILES, THROUGHPUT, Row, Series
 from servemake.planning.deployment import content_key
@@ -35,7 +35,7 @@ class Canvas:
         self.styles = styles
         self.settings = settings
         self.rows = [row for curve in group.curves for row in curve.rows]
-        leaders = {one.series.name for one in frontier(group.contenders(), INTERACTIVITY)}
+        leaders = _leaders(group, settings)
         crowded = len(group.curves) > CROWDED and leaders
         self.faint = {c.series.name for c in group.curves if crowded} - leaders
 
@@ -67,6 +67,13 @@ class Canvas:
         return LineChart(name=name, subject=group.title, simulated=group.simulated, **fields)
 
 
+def _leaders(group: Group, settings: ReportSettings) -> set[str]:
+    """The best under each SLO, then those that hold most of the frontier."""
+    winners = [one.series.name for slo in settings.slos for one in ranking(group, slo)[:1]]
+    held = Counter(one.series.name for one in frontier(group.contenders(), INTERACTIVITY))
+    return set(list(dict.fromkeys([*winners, *dict(held.most_common())]))[:CROWDED])
+
+
 def file_name(words: str, kind: str, identity: str) -> str:
     slug = re.sub(r"[^a-z0-9.]+", "-", words.lower().replace(",", ""))[:70].strip("-.")
     return f"{slug}-{kind}-{content_key(identity)[:6]}"
@@ -84,20 +91,28 @@ def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
     on_frontier = {id(one.row) for one in best}
     y = THROUGHPUT if any(THROUGHPUT in row.values for row in canvas.rows) else "total_tok_s"
 
+    unit = 1 if sign > 0 else 0.001
+    remarks = {
+        "The grey band is the frontier.": len(best) > 1,
+        "Hollow points are unverified.": any(row.status == "unverified" for row in canvas.rows),
+        "Dashed lines are stale or disqualified.": any(
+            series.stale or series.disqualified for series, _ in canvas.group.curves
+        ),
+    }
+
     def marks(series: Series, row: Row) -> list[Mark]:
         beaten = bool(best) and id(row) not in on_frontier and row.status == "valid"
-        return _mark(series, row, row.values.get(speed), y, beaten)
+        return _mark(series, row, row.values.get(speed, 0) * unit, y, beaten)
 
     corner, against = ("right", "interactivity") if sign > 0 else ("left", "end-to-end latency")
     return canvas.chart(
         "frontier" if sign > 0 else "frontier-e2e",
         title=f"Throughput against {against}",
-        caption=f"Up and to the {corner} is better."
-        + (" The grey band joins the points that no other beats on both axes." if best else ""),
-        x=Axis(canvas.axis(speed), "linear" if sign > 0 else "log"),
+        caption=" ".join([f"Up and to the {corner} is better.", *filter(remarks.get, remarks)]),
+        x=Axis(canvas.axis(speed)) if sign > 0 else Axis("End-to-end latency p50 (s)", "log"),
         y=Axis("Input + output tok/s " + ("per GPU" if y == THROUGHPUT else "of all GPUs")),
         lines=canvas.lines(marks),
-        frontier=[(one.row.values[speed], one.throughput) for one in best],
+        frontier=[(one.row.values[speed] * unit, one.throughput) for one in best],
     )
 
 
@@ -117,7 +132,7 @@ def _latency(canvas: Canvas, latency: str) -> LineChart:
         title=f"{name} against {'request rate' if by_rate else 'concurrency'}",
         caption="Lower is better." + (" Dotted lines are SLO limits." if limits else ""),
         x=Axis("Requests/s offered" if by_rate else "Concurrent requests", "doubling"),
-        y=Axis(canvas.axis(y), "log" if latency == "ttft" else "linear"),
+        y=Axis(canvas.axis(y), "log"),
         lines=canvas.lines(lambda series, row: _mark(series, row, row.load[by_rate], y)),
         limits=[(f"SLO: p{rank} ≤ {ms:,g} ms", ms) for rank, ms in sorted(set(limits))],
     )
@@ -127,6 +142,7 @@ def _distribution(canvas: Canvas, latency: str) -> LineChart:
     name = LATENCY_NAMES[latency]
     rows = [row for row in canvas.rows if latency in row.quantiles]
     loads = Counter(row.load for row in rows)
+    # The highest load that most deployments share.
     chosen = max(rows, key=lambda row: (loads[row.load], row.load), default=None)
 
     def marks(series: Series, row: Row) -> list[Mark]:
@@ -141,7 +157,7 @@ def _distribution(canvas: Canvas, latency: str) -> LineChart:
     return canvas.chart(
         f"{latency}-distribution",
         title=f"Distribution of {name} at {chosen and chosen.load_label}",
-        caption="The highest load that most deployments share. Left and steep is better.",
+        caption="Left and steep is better.",
         x=Axis(f"{name} (ms)", "log"),
         y=Axis("Requests at or below (%)"),
         lines=canvas.lines(marks),

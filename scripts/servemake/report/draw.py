@@ -106,7 +106,7 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Spot]]:
     marks = [mark for line in chart.lines for mark in line.marks]
     heights = [mark.y + min(mark.margin, mark.y) for mark in marks]
     # A limit far above the data would flatten it.
-    reach = max(heights) * (30 if chart.y.scale == "log" else 4)
+    reach = max(heights) * 5
     shown = [(label, level) for label, level in chart.limits if level <= reach]
     axes.set_xscale("linear" if chart.x.scale == "linear" else "log")
     axes.set_yscale("linear" if chart.y.scale == "linear" else "log")
@@ -142,7 +142,7 @@ def _line(axes: Axes, line: Line, bounds: tuple[float, float]) -> None:
         axes.add_artist(Line2D(xs, ys, color=colour, gid=gid, clip_on=False, **style))
 
     xs, ys = [mark.x for mark in line.marks], [mark.y for mark in line.marks]
-    width, alpha = (0.7, 0.25) if line.faint else (1.3, 0.8)
+    width, alpha = (0.6, 0.16) if line.faint else (1.3, 0.8)
     plot("line", xs, ys, linewidth=width, alpha=alpha, linestyle="--" if line.dashed else "-")
     for hollow, faint in sorted({(mark.hollow, mark.faint) for mark in line.marks}):
         alike = [mark for mark in line.marks if (mark.hollow, mark.faint) == (hollow, faint)]
@@ -154,7 +154,7 @@ def _line(axes: Axes, line: Line, bounds: tuple[float, float]) -> None:
             marker=line.style.marker,
             markersize=2.6 if line.faint else 4 if faint else 5.2,
             markerfacecolor="white" if hollow else colour,
-            alpha=0.35 if line.faint else 0.5 if faint else 1,
+            alpha=0.22 if line.faint else 0.5 if faint else 1,
         )
     if uncertain := [mark for mark in line.marks if mark.margin]:
         xs = [x for mark in uncertain for x in (mark.x, mark.x, math.nan)]

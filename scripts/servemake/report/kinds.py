@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from servemake.analysis.importers.formats import parse
 from servemake.analysis.privacy import mask
 from servemake.analysis.rows import imported_row, load_row
 from servemake.analysis.settings import ReportSettings
 from servemake.analysis.tables import Outcome, Row, Workload
 from servemake.errors import InputError
 from servemake.planning.points import Command, Load
+from servemake.report.result_files import read_result
 from servemake.store.records import CommandRecords, LoadRecords
 
 
@@ -32,9 +32,7 @@ def _command(
     rows, scores = [], []
     for name in records.files:
         if name.endswith((".json", ".jsonl")):
-            try:
-                found = parse((root / name).read_bytes(), Path(name))
-            except (InputError, OSError):
+            if isinstance(found := read_result(root / name), InputError):
                 continue
             rows += [
                 imported_row(replace(p, faults=faults + p.faults), settings) for p in found.points

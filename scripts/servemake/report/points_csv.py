@@ -3,10 +3,14 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import msgspec
 
 from servemake.analysis.repeats import usable_points
 from servemake.analysis.settings import ReportSettings
 from servemake.analysis.tables import INTERACTIVITY, THROUGHPUT, Row, Series, Workload
+from servemake.errors import InputError
 from servemake.report.columns import COLUMNS, COUNTS
 from servemake.store.imports import Setup
 
@@ -28,6 +32,38 @@ def as_csv(study: Iterable[Series], settings: ReportSettings) -> bytes:
     writer.writerow(map(_cell, _record(Series(name="", setup=Setup()), blank, blank, settings)))
     writer.writerows(map(_cell, record.values()) for record in records(study, settings))
     return text.getvalue().encode()
+
+
+def read_csv(path: Path) -> list[Series]:
+    """Another study's points.csv, with enough of each point to compare it."""
+    found: dict[str, Series] = {}
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        lines = csv.DictReader(file, restval="")
+        try:
+            for record in lines:
+                simulated = record["simulated"].lower() == "true"
+                setup = Setup(
+                    model=record["model"], topology=record["topology"], simulated=simulated
+                )
+                series = Series(name=record["recipe"], setup=setup)
+                found.setdefault(series.name, series).rows.append(_row(record))
+        except (KeyError, ValueError, csv.Error, msgspec.ValidationError) as error:
+            cause = f"lacks the column {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"is not a points.csv of servemake: {cause}.", path, lines.line_num
+            ) from error
+    return list(found.values())
+
+
+def _row(record: dict[str, str]) -> Row:
+    fields = {
+        "workload": {"detail": record["workload"]},
+        "rate": record["request_rate"] or None,
+        **{name: record[name] or None for name in ("isl", "osl", "concurrency")},
+        **{name: record[name] for name in ("status", "reason")},
+        "values": {key: record[key] for key in COLUMNS if record.get(key)},
+    }
+    return msgspec.convert(fields, Row, strict=False)
 
 
 def _record(series: Series, row: Row, mean: Row, settings: ReportSettings) -> dict[str, object]:

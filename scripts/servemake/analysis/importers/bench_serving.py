@@ -10,7 +10,6 @@ from servemake.analysis.importers.reading import (
     Document,
     added,
     count,
-    find,
     known,
     model_name,
     moment,
@@ -131,7 +130,7 @@ def _setup(document: Document, name: str) -> Setup:
             precision=single["precision"],
             speculative=None if single["speculative"] == "none" else single["speculative"],
         )
-    return Setup(model=model, engine="sglang" if find(document, "backend") == "sglang" else None)
+    return Setup(model=model)
 
 
 def parallel_label(tensor: int, expert: int, dp_attention: bool) -> str:

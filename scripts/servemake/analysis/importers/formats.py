@@ -57,7 +57,7 @@ def _documents(content: bytes, path: PurePath) -> Iterator[tuple[int, Document]]
     """One object, a list of them or JSON Lines. Python's parser takes their bare Infinity."""
     decoder = json.JSONDecoder()
     try:
-        source = content.decode("utf-8-sig").rstrip()
+        source = content.decode(json.detect_encoding(content)).rstrip()
         position, line = 0, 1
         while position < len(source):
             start = position

@@ -35,7 +35,7 @@ def _problems(series: Series) -> Iterator[tuple[str, str]]:
         ]
         yield "invalid", f"{len(invalid)} of {counted(len(series.rows), 'point')}: {_some(causes)}"
     if series.stale:
-        yield "stale", f"Its points describe an earlier version. {reasons}"
+        yield "stale", f"Its recipe changed after it was measured: {reasons or 'cause unknown'}"
     elif series.state in ("stale", "incomplete"):
         yield series.state, reasons
     if unverified := sum(row.status == "unverified" for row in series.rows):

@@ -9,11 +9,14 @@ from servemake.analysis.tables import THROUGHPUT
 from servemake.report.columns import figure
 from servemake.report.sections.context import Study
 
+_RANKS_SHOWN = 4
+
 
 class Pick(NamedTuple):
     slo: Slo | None
     winner: Contender | None
     remark: str
+    ranked: list[Contender]
 
 
 def build(study: Study) -> list[tuple[Group, list[Pick]]]:
@@ -27,7 +30,7 @@ def build(study: Study) -> list[tuple[Group, list[Pick]]]:
 def _pick(group: Group, slo: Slo | None, study: Study) -> Pick:
     ranked = ranking(group, slo)
     if slo is not None and not ranked:
-        return Pick(slo, None, _closest(group, slo))
+        return Pick(slo, None, _closest(group, slo), [])
     winner = ranked[0]
     sentences = []
     if len(ranked) > 1:
@@ -39,10 +42,13 @@ def _pick(group: Group, slo: Slo | None, study: Study) -> Pick:
         sentences.append(f"{lead / second.throughput:.0%} ahead of {second.series.name}{close}.")
     elif slo and len({one.series.name for one in group.contenders()}) > 1:
         sentences.append("No other deployment is shown to meet it.")
+    undecided = [one for one in group.contenders() if slo and slo.label not in one.row.slos]
+    if any(one.throughput > winner.throughput for one in undecided):
+        sentences.append("A point with more throughput lacks the percentiles to tell.")
     loads = [row.load for row in winner.series.rows if row.workload == group.workload]
     if winner.row.load == max(loads):
         sentences.append("No higher load was measured, so it may do more.")
-    return Pick(slo, winner, " ".join(sentences))
+    return Pick(slo, winner, " ".join(sentences), ranked[:_RANKS_SHOWN])
 
 
 def _closest(group: Group, slo: Slo) -> str:

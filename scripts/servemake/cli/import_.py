@@ -1,0 +1,101 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from servemake.cli.output import JsonOption, print_json, print_message, print_table
+from servemake.errors import InputError
+
+if TYPE_CHECKING:
+    from servemake.analysis.settings import ReportSettings
+    from servemake.analysis.tables import Series
+
+_SHOWN = ("recipe", "isl", "osl", "concurrency", "gpus", "total_tok_s_per_gpu", "output_tok_s")
+_SHOWN_LAST = ("ttft_p50_ms", "tpot_p50_ms", "status", "reason")
+
+
+def import_(
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
+    gpus: Annotated[
+        int | None, typer.Option(min=1, help="All GPUs, for files that omit them.")
+    ] = None,
+    prefill_gpus: Annotated[int | None, typer.Option(min=1, help="Those that prefill.")] = None,
+    decode_gpus: Annotated[int | None, typer.Option(min=1, help="Those that decode.")] = None,
+    name: Annotated[
+        str | None, typer.Option(help="The deployment. Equal points under one name are repeats.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model, as your recipes name it.")] = None,
+    gpu_type: Annotated[str | None, typer.Option(help="Selects the price.")] = None,
+    topology: Annotated[str | None, typer.Option(help="A label, such as 1p1d-tp8-tp8.")] = None,
+    json: JsonOption = False,
+) -> None:
+    """Add results of InferenceX, sa-bench, vLLM, SGLang, aiperf, guidellm or lm-eval."""
+    from msgspec.structs import asdict, replace
+
+    from servemake.analysis.imported import labelled, with_imports
+    from servemake.report.result_files import read_results
+    from servemake.store.imports import Setup, earlier_import, save_import
+    from servemake.study.current import open_study
+
+    given = Setup(
+        gpus=_total_gpus(gpus, prefill_gpus, decode_gpus),
+        prefill_gpus=prefill_gpus,
+        decode_gpus=decode_gpus,
+        model=model,
+        gpu_type=gpu_type,
+        topology=topology,
+    )
+    study = open_study()
+    imported, refused = {}, False
+    for path, result in read_results(paths):
+        if isinstance(result, InputError):
+            print_message(f"error: {result}")
+            refused = True
+            continue
+        earlier = earlier_import(study.layout, result.digest) or result
+        kept = (
+            replace(earlier.given, prefill_gpus=None, decode_gpus=None) if gpus else earlier.given
+        )
+        labels = replace(kept, **{key: value for key, value in asdict(given).items() if value})
+        file = imported[result.digest] = labelled(result, name or earlier.name, labels)
+        save_import(study.layout, file)
+        counts = {point.setup.gpus for point in file.points}
+        if None in counts:
+            ask = "How many GPUs served it? Import it again with --gpus N to have it ranked."
+            print_message(f"{path}: the file gives no GPU count. {ask}")
+        elif given.gpus and (stated := counts - {given.gpus}):
+            print_message(f"{path}: the file states {stated.pop()} GPUs, and that count is used.")
+    series = with_imports([], imported.values(), study.settings)
+    _print(series, study.settings, json)
+    if imported:
+        print_message(f"Imported {len(imported)} file(s). `snakemake report` shows them.")
+    invalid = any(row.status == "invalid" for one in series for row in one.rows)
+    raise typer.Exit(2 if refused else int(invalid))
+
+
+def _total_gpus(total: int | None, prefill: int | None, decode: int | None) -> int | None:
+    if not prefill and not decode:
+        return total
+    if not prefill or not decode or total not in (None, prefill + decode):
+        raise InputError("Give both --prefill-gpus and --decode-gpus. Their sum is --gpus.")
+    return prefill + decode
+
+
+def _print(series: list["Series"], settings: "ReportSettings", json: bool) -> None:
+    from msgspec.structs import asdict
+
+    from servemake.report.columns import figure
+    from servemake.report.points_csv import records
+
+    points = list(records(series, settings))
+    scores = [{"recipe": one.name, **asdict(score)} for one in series for score in one.scores]
+    if json:
+        for line in (*points, *scores):
+            print_json(line)
+        return
+    for lines, headings in ((points, _SHOWN + _SHOWN_LAST), (scores, tuple(*scores[:1]))):
+        if lines:
+            rows = [[line[heading] for heading in headings] for line in lines]
+            print_table(
+                headings, ([figure(v) if isinstance(v, float) else v for v in row] for row in rows)
+            )

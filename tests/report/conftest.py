@@ -1,0 +1,35 @@
+import csv
+
+import pytest
+
+from servemake.analysis.settings import ReportSettings
+from servemake.report import stages
+from servemake.store.inventory import Inventory
+from servemake.store.layout import Layout
+
+
+@pytest.fixture
+def layout(tmp_path):
+    return Layout(tmp_path / "results")
+
+
+@pytest.fixture
+def tabulate(layout):
+    def run(entries, **settings):
+        imports = [f"imports/{path.name}" for path in layout.imports.glob("*.json")]
+        inventory = Inventory(entries=entries, imports=imports)
+        stages.write_metrics(layout, inventory, ReportSettings(**settings))
+        return list(csv.DictReader(layout.points_csv.read_text().splitlines()))
+
+    return run
+
+
+@pytest.fixture
+def build(layout, tabulate):
+    def run(entries, **settings):
+        tabulate(entries, **settings)
+        stages.draw_plots(layout, ReportSettings(**settings))
+        stages.write_report(layout, ReportSettings(**settings))
+        return layout.report.read_text()
+
+    return run

@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+from pathlib import PurePath
+
+import pytest
+
+from benchmarks.studies import deployment, entry, version
+from servemake.analysis.imported import with_imports
+from servemake.analysis.importers.formats import parse
+from servemake.analysis.settings import ReportSettings
+from servemake.report.collect import collect
+from servemake.report.export import aggregates
+from servemake.store.inventory import Inventory
+
+
+@pytest.fixture
+def servemake(tmp_path):
+    def run(*arguments):
+        command = [sys.executable, "-m", "servemake", *map(str, arguments)]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+        assert "Traceback" not in done.stderr
+        done.lines = [json.loads(line) for line in done.stdout.splitlines() if line[:1] == "{"]
+        return done
+
+    return run
+
+
+@pytest.fixture
+def result(tmp_path):
+    def write(name, rate=100, completed=10):
+        run = {"model_id": "m", "num_prompts": 10, "completed": completed, "max_concurrency": 2}
+        totals = {"duration": 5, "output_throughput": rate, "total_token_throughput": 3 * rate}
+        (tmp_path / name).write_text(
+            json.dumps(run | totals | {"p99_tpot_ms": 9, "p99_ttft_ms": 9})
+        )
+        return name
+
+    return write
+
+
+def test_a_gpu_count_is_asked_for_and_then_kept(servemake, result):
+    first = servemake("import", result("a.json"), "--json")
+    assert "--gpus" in first.stderr
+    assert (first.lines[0]["gpus"], first.lines[0]["total_tok_s_per_gpu"]) == (None, None)
+    servemake("import", "a.json", "--gpus", 4, "--name", "a|b")
+    assert servemake("import", "a.json", "--json").lines[0]["total_tok_s_per_gpu"] == 75
+    summary = servemake("export").stdout
+    assert "1 valid point" in summary
+    assert r"| a\|b, imported | concurrency 2 | 4 | 75.0 |" in summary
+
+
+def test_import_goes_on_past_a_bad_file(servemake, result):
+    done = servemake("import", "missing.json", result("a.json"), "--json")
+    assert (done.returncode, len(done.lines)) == (2, 1)
+    assert servemake("import", result("b.json", completed=0)).returncode == 1
+
+
+def test_every_shared_result_imports(servemake, shared):
+    done = servemake("import", shared / "results", "--json")
+    assert "error" not in done.stderr
+    assert sum("valid" in line for line in done.lines) == 33
+    assert [line["failed"] for line in done.lines if line.get("valid") is False] == [640]
+
+
+def test_a_regression_exits_with_1(servemake, result):
+    servemake("import", result("a.json"), "--name", "before", "--gpus", 1)
+    servemake("import", result("b.json", rate=90), "--name", "after", "--gpus", 1)
+    worse = servemake("compare", "before", "after", "--json")
+    assert (worse.returncode, [line["verdict"] for line in worse.lines]) == (1, ["worse"])
+    assert servemake("compare", "b.json", "a.json").returncode == 0
+    assert servemake("compare", "before", "after", "--threshold", 15).returncode == 0
+    assert servemake("compare", "before", "afterr").returncode == 2
+
+
+def test_two_studies_compare_through_their_tables(servemake, tabulate, layout, tmp_path):
+    for name, speed in ("old.csv", 1.0), ("new.csv", 0.8):
+        tabulate([entry("a", version(layout, deployment(), [2, 8], speed=speed))])
+        layout.points_csv.rename(tmp_path / name)
+    done = servemake("compare", "old.csv", "new.csv", "--json")
+    assert (done.returncode, [line["verdict"] for line in done.lines]) == (1, ["worse"] * 2)
+
+
+def test_exported_points_import_with_the_same_values(layout):
+    entries = [entry("a", version(layout, deployment(2, 1), [2, 8], failed={8: 5}))]
+    (measured,) = collect(layout, Inventory(entries=entries), ReportSettings()).series
+    ((name, content),) = aggregates([measured])
+    own = measured.rows[0].values
+    assert content["output_tput_per_gpu"] == pytest.approx(own["output_tok_s"] / 4)
+    file = parse(json.dumps(content).encode(), PurePath(name))
+    (back,) = with_imports([], [file], ReportSettings())
+    assert back.setup.topology == measured.setup.topology
+    assert back.rows[0].values == pytest.approx({key: own[key] for key in back.rows[0].values})

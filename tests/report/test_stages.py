@@ -1,0 +1,163 @@
+import json
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from msgspec.structs import replace
+
+from benchmarks.studies import START, deployment, entry, version
+from servemake.analysis.settings import Ladder, Slo
+from servemake.planning.points import Command
+from servemake.store import files
+from servemake.store.formats import Diagnosis, Measurement
+from servemake.store.inventory import StoredPoint
+from servemake.store.records import CommandRecords
+
+
+def section(page, name):
+    return page.partition(f'<section id="{name}">')[2].partition("</section>")[0]
+
+
+def test_an_empty_study_says_so(build, layout):
+    assert "Nothing has been measured" in build([])
+    assert layout.points_csv.read_text().startswith(
+        "recipe,topology,isl,osl,concurrency,gpus,valid"
+    )
+
+
+def test_values_follow_from_gpus_prices_and_slos(tabulate, layout):
+    entries = [entry("a", version(layout, deployment(2, 1), [4, 256]))]
+    slos = (Slo(name="chat", tpot_p95_ms=20.0),)
+    low, high = tabulate(entries, prices={"*": 9.0, "H200": 2.0}, slos=slos)
+    assert float(low["total_tok_s_per_gpu"]) == pytest.approx(float(low["total_tok_s"]) / 12)
+    cost = 2 * 12 * 1e6 / 3600 / float(low["output_tok_s"])
+    assert float(low["cost_per_m_output"]) == pytest.approx(cost)
+    assert (low["meets chat"], high["meets chat"]) == ("true", "false")
+    assert float(low["goodput chat"]) == pytest.approx(float(low["requests_s"]))
+    assert float(high["goodput chat"]) == 0
+    relaxed = tabulate(entries, slos=(Slo(name="chat", tpot_p95_ms=999.0),))[1]
+    assert float(relaxed["goodput chat"]) > 0
+    assert relaxed["cost_per_m_output"] == ""
+
+
+def test_only_valid_current_real_points_are_recommended(build, layout):
+    def fast(name, shape=None, failed=None, **fields):
+        shape = shape or deployment(variant=name)
+        return entry(name, version(layout, shape, [8], speed=3, failed=failed), **fields)
+
+    faulty = fast("faulty")
+    path = layout.root / faulty.shown.points[0].file
+    files.save(path, replace(files.load(path, Measurement), faults=["a worker was lost"]))
+    page = build(
+        [
+            entry("honest", version(layout, deployment(), [8])),
+            fast("lossy", failed={8: 4}),
+            fast("outdated", outdated=True, state="stale"),
+            fast("pretend", replace(deployment(2), simulated=True)),
+            faulty,
+        ]
+    )
+    best = section(page, "best")
+    assert "honest" in best
+    assert not any(name in best for name in ("lossy", "outdated", "pretend", "faulty"))
+    assert "4 of 80 requests failed" in section(page, "attention")
+    assert "a worker was lost" in section(page, "attention")
+    plots = [path.read_text() for path in layout.plots.glob("*frontier*.svg")]
+    assert not any("lossy" in plot or "faulty" in plot for plot in plots)
+    assert all(("SIMULATED" in plot) == ("pretend" in plot) != ("honest" in plot) for plot in plots)
+
+
+def test_the_same_results_give_the_same_bytes(build, layout):
+    def outputs():
+        build(entries)
+        paths = (layout.report, layout.points_csv, *layout.plots.iterdir())
+        return {path.name: path.read_bytes() for path in paths}
+
+    entries = [entry(name, version(layout, deployment(a=name), [2, 8])) for name in "ab"]
+    first = outputs()
+    shutil.rmtree(layout.work)
+    entries.reverse()
+    assert outputs() == first
+
+
+def test_a_new_point_redraws_only_the_plots_that_show_it(build, layout):
+    def stamps(loads):
+        other = entry("other", version(layout, deployment(model="other"), [2, 8]))
+        build([entry("mine", version(layout, deployment(model="mine"), loads)), other])
+        return {path.name: path.stat().st_mtime_ns for path in layout.plots.glob("*.png")}
+
+    before, after = stamps([2, 8]), stamps([2, 4, 8])
+    redrawn = [name for name in after if after[name] != before[name]]
+    assert any("frontier" in name for name in redrawn)
+    assert not any(name.startswith("other") or "distribution" in name for name in redrawn)
+
+
+def test_hidden_recipes_leave_every_file(build, layout):
+    entries = [entry(name, version(layout, deployment(model=name), [2])) for name in ("a", "gone")]
+    build(entries)
+    assert "gone" not in build(entries, hide=("go*",)) + layout.points_csv.read_text()
+    assert not list(layout.plots.glob("gone*"))
+
+
+def test_text_stays_text_and_private_text_stays_out(build, layout):
+    name = "=cmd() <script>alert(1)</script> $x^2$"
+    shape = replace(
+        deployment(cache="/home/alice/cache", **{"env HF_TOKEN": "hunter2"}),
+        image="registry.corp.example:5000/vllm:0.5.10.1",
+    )
+    shown = version(layout, shape, [2, 8])
+    lines = [f"\x1b[31m{name}", "http://gpu-17.corp.example:8000 at 10.1.2.3 /home/alice/x.py"]
+    failure = replace(shown.jobs[0], diagnosis=Diagnosis(cause="died", log_lines=lines))
+    sibling = entry("plain", version(layout, deployment(), [2]))
+    notes = "<script>alert(2)</script> ![x](http://example.org/x.png) **bold**"
+    page = build([entry(name, shown, failure=failure), sibling], notes=notes)
+    assert page.count("<script>") == 1
+    assert "<img" not in page
+    assert "<strong>bold</strong>" in page
+    assert "vllm:0.5.10.1" in page
+    assert not any(word in page for word in ("alice", "hunter2", "corp.example", "10.1.2.3"))
+    assert f"\n'{name}," in layout.points_csv.read_text()
+    plot = ElementTree.parse(next(layout.plots.glob("*frontier*.svg")))
+    assert name in list(plot.getroot().itertext())
+
+
+def test_ladders_history_and_advice(build, layout):
+    loads = [256, 512, 1024, 2048]
+    earlier = version(layout, deployment(1, 4, eager="true"), loads[:1], speed=0.4)
+    entries = [
+        entry("1p4d", version(layout, deployment(1, 4), loads), history=[earlier]),
+        entry("4p1d", version(layout, deployment(4, 1), loads)),
+    ]
+    page = build(entries, comparisons=(Ladder(recipes=("1p4d", "4p1d", "8p8d")),))
+    comparisons = section(page, "comparisons")
+    assert "History of 1p4d" in comparisons
+    assert "<code>eager</code> true" in comparisons
+    assert "Nothing measured or imported is called &#39;8p8d&#39;" in comparisons
+    assert "1p4d</a>: prefill or KV transfer is the bottleneck" in page
+    assert "4p1d</a>: decode is the bottleneck" in page
+    assert "about 1P1D" in page
+    assert "Their rates match" not in build(entries[:1])
+
+
+def test_a_damaged_point_is_invalid_and_spares_the_rest(tabulate, layout):
+    shown = version(layout, deployment(), [2, 8])
+    (layout.root / shown.points[0].file).write_bytes(b"cut")
+    assert [row["valid"] for row in tabulate([entry("a", shown)])] == ["false", "true"]
+
+
+@pytest.mark.parametrize(("exit_status", "valid"), [(0, "true"), (3, "false")])
+def test_an_external_harness_counts_with_its_result_files(tabulate, layout, exit_status, valid):
+    shown = version(layout, deployment(), [])
+    result = {"completed": 9, "num_prompts": 9, "duration": 1, "output_throughput": 80}
+    files.write_atomically(layout.root / "out.json", json.dumps(result).encode())
+    stored = Measurement(
+        deployment_key="",
+        point=Command(benchmark_type="custom", settings={}),
+        job="1",
+        measured_at=START,
+        records=CommandRecords(exit_status=exit_status, duration_s=1, files=["out.json"]),
+    )
+    files.save(layout.root / "point.json", stored)
+    shown.points.append(StoredPoint(key="", file="point.json", attempts=1))
+    (row,) = tabulate([entry("a", shown)])
+    assert (row["valid"], row["output_tok_s_per_gpu"]) == (valid, "10.0")
