@@ -1,11 +1,9 @@
 import socket
-import subprocess
-import time
 
 import pytest
-import requests
 
 from benchmarks.load_client import read_truth
+from benchmarks.load_engine import llama_server
 
 SMALL = "--isl 64 --osl 8 --concurrency 2 --requests 4"
 
@@ -75,29 +73,9 @@ def test_the_soft_file_limit_is_raised_and_the_hard_one_named(pacer, command):
 
 
 @pytest.fixture(scope="module")
-def llama(need, real_model):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    options = (
-        f"--host 127.0.0.1 --port {port} --ctx-size 1024 --parallel 2 --threads 1 --log-disable"
-    )
-    program = [need("llama-server"), "--model", real_model / "model.gguf", *options.split()]
-    with subprocess.Popen(program) as engine:
-        try:
-            url = f"http://127.0.0.1:{port}"
-            while not healthy(url):
-                assert engine.poll() is None
-                time.sleep(0.1)
-            yield url
-        finally:
-            engine.kill()
-
-
-def healthy(url):
-    try:
-        return requests.get(f"{url}/health", timeout=5).ok
-    except requests.ConnectionError:
-        return False
+def llama(real_model):
+    with llama_server() as url:
+        yield url
 
 
 @pytest.mark.parametrize(

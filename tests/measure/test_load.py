@@ -98,8 +98,13 @@ def test_a_hopeless_point_is_given_up(server):
     assert "too many requests had failed" in judge(load, records)[1]
 
 
-def test_a_client_that_was_paused_says_so(server):
-    server.ttft_s, server.gap_s = 0.3, 0.01
+@pytest.mark.parametrize(
+    ("load", "ttft_s", "gap_s"),
+    [(point(), 0.3, 0.01), (point(requests=2, osl=20_000), 0, 0.0001)],
+    ids=["slots stay idle", "the server is held back"],
+)
+def test_a_client_that_was_paused_says_so(server, load, ttft_s, gap_s):
+    server.ttft_s, server.gap_s = ttft_s, gap_s
     measure(server, point(requests=1))
     before, paused = set(psutil.Process().children()), []
 
@@ -110,7 +115,6 @@ def test_a_client_that_was_paused_says_so(server):
             time.sleep(1)
             os.kill(paused[0].pid, signal.SIGCONT)
 
-    load = point()
     assert "the load client lagged" in str(judge(load, measure(server, load, progress=pause_once)))
 
 

@@ -73,7 +73,7 @@ def _client(point: Load, records: LoadRecords) -> Iterator[str]:
     elif point.open_loop and paced and client.send_lag_p99_s > tail_limit_s:
         late = f"requests left {client.send_lag_p99_s * 1000:.0f} ms late at p99"
     elif client.read_lag_p99_s > tail_limit_s:
-        late = f"first tokens were timed up to {client.read_lag_p99_s * 1000:.0f} ms late at p99"
+        late = f"tokens were timed up to {client.read_lag_p99_s * 1000:.0f} ms late at p99"
     else:
         return
     yield f"the load client lagged: {late}; give it more free cores"

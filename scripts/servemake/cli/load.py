@@ -115,7 +115,9 @@ def load(
         )
         for count in counts
     ]
-    sweep = load_sweep.Sweep(max_failed_fraction, stall_timeout, processes, gpus, json)
+    sweep = load_sweep.Sweep(
+        max_failed_fraction, stall_timeout, processes, gpus, json, uncapped=concurrency is None
+    )
     if not sweep.run(url, model, tokenizer, points):
         raise typer.Exit(1)
 

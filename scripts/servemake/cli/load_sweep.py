@@ -52,6 +52,7 @@ class Sweep:
     processes: int | None
     gpus: int | None
     as_json: bool
+    uncapped: bool  # an open loop, whose concurrency the user did not set
 
     def run(self, url: str, model: str | None, tokenizer: str | None, points: list[Load]) -> bool:
         """Whether every point is valid."""
@@ -66,14 +67,17 @@ class Sweep:
                 if self.as_json:
                     print_json(row)
                 if not row["valid"]:
-                    print_message(f"concurrency {point.concurrency} is invalid: {row['reason']}")
+                    print_message(f"{self._label(point)} is invalid: {row['reason']}")
         finally:
             if rows and not self.as_json:
                 print_table([*_TABLE.values(), "verdict"], map(_cells, rows))
         return all(row["valid"] for row in rows)
 
+    def _label(self, point: Load) -> str:
+        return "open loop" if self.uncapped else f"concurrency {point.concurrency}"
+
     def _measure(self, endpoint: Endpoint, point: Load, simulated: bool) -> dict[str, object]:
-        with _progress(f"concurrency {point.concurrency}") as progress:
+        with _progress(self._label(point)) as progress:
             records = run_load(
                 endpoint,
                 point,
@@ -94,6 +98,8 @@ class Sweep:
             "reason": "; ".join(reasons) or None,
             "simulated": simulated,
             **asdict(metrics),
+            "concurrency": None if self.uncapped else point.concurrency,
+            "rate": point.rate,
             "total_tok_s_per_gpu": total / self.gpus if total and self.gpus else None,
             "template": records.template,
             "warmup_failed": records.warmup_failed,

@@ -15,6 +15,7 @@ TICK_S = 0.01
 _SAMPLE_EVERY = 64  # these streams are read event by event, for the gaps between events
 _MAX_IDLE_S = 1.0  # servers close idle connections after a few seconds
 _AFTER_DONE_S = 0.5
+_BACKLOG_BYTES = 32768  # so much unread may have held the server back
 
 
 class Streams:
@@ -38,6 +39,7 @@ class Streams:
         # The kernel stamps packets only while some socket asks for it.
         self._keeps_stamps_on = stamped_socket(self._family)
         self._polled = self._watched_until = time.monotonic()
+        self._woke_late_after = 0.0
 
     def start(self, stream: Stream, route: str, body: bytes) -> None:
         self.open[stream.index] = stream
@@ -52,7 +54,11 @@ class Streams:
     def poll(self, timeout_s: float) -> None:
         ready = self._selector.select(timeout_s)
         now = time.monotonic()
-        self._watched_until, self._polled = self._polled + timeout_s, now
+        self._watched_until = self._woke_late_after or self._polled + timeout_s
+        # A process that was stopped wakes with no events, and finds them in the next poll.
+        woke_late = not ready and now > self._polled + timeout_s + TICK_S
+        self._woke_late_after = self._watched_until if woke_late else 0.0
+        self._polled = now
         self._unix_offset = unix_offset(self._unix_offset)
         for key, mask in ready:
             stream = key.data
@@ -101,26 +107,30 @@ class Streams:
         if before:
             stream.received_bytes += len(data)
         if reply.events > before:
+            if stamp is None or len(data) > _BACKLOG_BYTES:
+                self._doubt(stream, time.monotonic())
             if not before:
                 stream.first = arrived
-                # A read has one stamp, that of its last event.
-                if reply.events > 1 or stamp is None:
-                    stream.read_lag = max(0.0, arrived - max(self._watched_until, stream.sent))
+                if reply.events > 1:  # a read has one stamp, that of its last event
+                    self._doubt(stream, arrived)
             elif reply.events == before + 1 and not stream.index % _SAMPLE_EVERY:
                 self.gaps_us[int(float(f"{(arrived - stream.last) * 1e6:.3g}"))] += 1
             stream.last = arrived
             self.last_token = self._polled
         if reply.ended:
             self._end(stream, arrived)
-        elif reply.saw_done:
+        elif reply.saw_done and not was_done:
             connection.wake_after(1)
-            if not was_done:
-                self._set_alarm(stream, _AFTER_DONE_S)
-        elif stamp is not None and stream.index % _SAMPLE_EVERY:
+            self._set_alarm(stream, _AFTER_DONE_S)
+        elif not reply.saw_done and stamp is not None and stream.index % _SAMPLE_EVERY:
             count, seconds = stream.nap(self.tokens_per_event, self._longest_nap_s)
             connection.wake_after(count)
             if seconds:
                 self._set_alarm(stream, seconds)
+
+    def _doubt(self, stream: Stream, until: float) -> None:
+        """A token's time may be late by as long as this process was not watching."""
+        stream.read_lag = max(stream.read_lag, until - max(self._watched_until, stream.sent))
 
     def _set_alarm(self, stream: Stream, seconds: float) -> None:
         stream.wake_at = self._polled + seconds

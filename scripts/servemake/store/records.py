@@ -21,7 +21,7 @@ class ClientHealth(Struct, frozen=True, kw_only=True):
     peak_concurrency: int
     send_lag_mean_s: float  # from when a request could leave until it left
     send_lag_p99_s: float
-    read_lag_p99_s: float  # how much too late a first token may have been timed
+    read_lag_p99_s: float  # how much too late a token may have been timed
 
 
 class LoadRecords(_Records, kw_only=True, tag="load"):
