@@ -45,7 +45,7 @@ def entrance_processes(
             image=job.image(settings.container_image),
             ports=(listener.port, *launch.ports),
             waits_for=gates,
-            prepared=job.access == "dynamo",
+            prepared=frontend.is_prepared,
             srun_options={"mpi": "pmix"} if job.access == "dynamo" and job.image() else {},
         )
         processes.append(process)

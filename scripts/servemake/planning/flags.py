@@ -1,5 +1,6 @@
 """A recipe's mapping of flags: reading it in either spelling, and writing it as arguments."""
 
+import functools
 import json
 import shlex
 from collections.abc import Iterable, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 Flags = Mapping[str, Any]
 
 
+@functools.lru_cache(maxsize=4096)
 def dashed(key: str) -> str:
     return key.replace("_", "-").removeprefix("--")
 

@@ -19,6 +19,7 @@ from servemake.planning.frontends import FRONTENDS
 from servemake.planning.frontends.dynamo import dynamo_install
 from servemake.planning.job import Job
 from servemake.planning.placement import gpus_per_worker
+from servemake.planning.ranks import PUBLIC_PORT
 from servemake.recipes import secrets
 from servemake.recipes.spec import RoleName
 
@@ -116,7 +117,7 @@ def _frontend(job: Job) -> dict[str, Any]:
         "image": _image(job, frontend.container_image),
         "numa bind": frontend.numa_bind or None,
     }
-    if listeners[0].port != 8000:
+    if listeners[0].port != PUBLIC_PORT:
         header = frontend.nginx_session_affinity and frontend.nginx_session_affinity_header
         settings["nginx"] = _image(job, frontend.nginx_container)
         settings["nginx affinity"] = header or None

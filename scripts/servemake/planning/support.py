@@ -1,11 +1,13 @@
 """Combinations that cannot be planned, and keys that change what runs in a way we do not offer."""
 
+import re
 from collections.abc import Iterator
 
 from servemake.errors import suggestion
 from servemake.planning.engines import ENGINES
 from servemake.planning.flags import find_key
 from servemake.planning.frontends import FRONTENDS
+from servemake.recipes import secrets
 from servemake.recipes.blocks import Key
 from servemake.recipes.recipe import Recipe
 
@@ -31,6 +33,7 @@ def check_support(recipe: Recipe) -> None:
     for keys in _unsupported(recipe):
         raise recipe.error(f"`{'.'.join(map(str, keys))}` is not supported.", *keys)
     _check_numbers(recipe)
+    _check_slurm_options(recipe)
 
 
 def _unsupported(recipe: Recipe) -> Iterator[tuple[Key, ...]]:
@@ -49,6 +52,18 @@ def _unsupported(recipe: Recipe) -> Iterator[tuple[Key, ...]]:
         asked["services", index, "placement", "pool"] = service.placement.pool
         asked["services", index, "placement", "per"] = service.placement.per == "worker"
     return (keys for keys, value in asked.items() if value)
+
+
+def _check_slurm_options(recipe: Recipe) -> None:
+    for block in ("sbatch_directives", "srun_options"):
+        for name, value in getattr(recipe.spec, block).items():
+            if not re.fullmatch(r"-{0,2}[A-Za-z][\w-]*", name) or "\n" in value:
+                raise recipe.error(
+                    f"`{name}` must be an option with one line of text.", block, name
+                )
+            if secrets.PLACEHOLDER.search(value):
+                cause = "Slurm shows its options to every user. Move the secret to `environment`."
+                raise recipe.error(cause, block, name)
 
 
 def _check_numbers(recipe: Recipe) -> None:

@@ -94,7 +94,7 @@ def _frontend(job: Job) -> _Found:
     if listeners and listeners[0].port != endpoint(job).port:
         read += [key for key in job.recipe.written.get("frontend", ()) if key.startswith("nginx_")]
         read.append("num_additional_frontends")
-    reason = f"{kind} runs as {len(listeners)} process(es) here, which do not need it"
+    reason = f"a deployment with {len(listeners)} {kind} frontend process(es) does not use it"
     yield from _others(job, ("frontend",), read, reason)
     if job.access != "dynamo":
         yield ("dynamo",), "the frontend is not Dynamo"

@@ -27,6 +27,9 @@ def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
     kind = legacy.LegacySpec if is_legacy else Spec
     written = coerce(data, kind)
     validate(written, kind, path)
+    for name in ("backend", "engine", "frontend", "benchmark"):
+        if kind_name := find_value(written, name, "type"):
+            written[name]["type"] = kind_name.lower()
     if is_legacy:
         return written, legacy.translate(written)
     written["schema"] = 2
@@ -98,7 +101,7 @@ def _with_site_defaults(written: Block, site: Site) -> Block:
     if site.default_health_check and "health_check" not in written:
         defaults["health_check"] = site.default_health_check
     if isinstance(written.get("engine"), str):
-        name = written.pop("engine")
+        name = written.pop("engine").lower()
         written.child("engine").put("type", name, written.places.get("engine"))
     image = written["model"]["container"]
     for pattern, keys in site.recipe_defaults.items():

@@ -28,10 +28,14 @@ def find_dataset(
         if host and PurePosixPath(name).is_relative_to(target := target.partition(":")[0]):
             path = Path(host).expanduser() / PurePosixPath(name).relative_to(target)
     path = (path if path.exists() else recipe_path.parent / path).absolute()
-    return Dataset(path, _digest(path, path.stat().st_mtime_ns) if path.is_file() else None)
+    return Dataset(path, _digest(path, *_version(path)) if path.is_file() else None)
+
+
+def _version(path: Path) -> tuple[int, int]:
+    return path.stat().st_mtime_ns, path.stat().st_size
 
 
 @functools.cache
-def _digest(path: Path, modified_ns: int) -> str:
+def _digest(path: Path, modified_ns: int, size: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

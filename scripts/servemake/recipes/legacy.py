@@ -143,7 +143,7 @@ def _move_roles(data: Block, backend: Block) -> list[UnusedKey]:
 
 
 def _engine_configs(backend: Block) -> Block:
-    engine = backend.get("type", "sglang").lower()
+    engine = backend.get("type", "sglang")
     configs = {name: backend.pop(f"{name}_config", None) for name in _CONFIGURED}
     for name, config in configs.items():
         if config and name != engine and engine in _CONFIGURED:

@@ -28,7 +28,8 @@ def explain(data: Any, kind: type, source: object) -> InputError | None:
     # A misspelt key also makes a required one go missing; the misspelling is the cause.
     error = min(errors, key=lambda error: error.validator == "required")
     keys, cause = _describe(error)
-    return error_at(cause, find_place(data, *keys), source)
+    first = min(getattr(data, "places", {}).values(), key=lambda place: place.line, default=None)
+    return error_at(cause, find_place(data, *keys) or first, source)
 
 
 def _causes(error: ValidationError) -> Iterator[ValidationError]:
@@ -53,7 +54,7 @@ def _describe(error: Any) -> tuple[list[Key], str]:
             return keys, f"{name} needs the key `{next(k for k in rule if k not in value)}`."
         case "enum":
             known = [str(word) for word in rule]
-            if "propertyNames" in error.schema_path:
+            if "propertyNames" in error.absolute_schema_path:
                 return [*keys, value], f"{name} has no key `{value}`. {suggestion(value, known)}"
             return keys, f"{name} cannot be {_show(value)}. {suggestion(str(value), known)}"
         case "type" | "anyOf":

@@ -17,8 +17,10 @@ MAX_BYTES = 8 * 2**20
 MAX_DEPTH = 50
 MAX_VALUES = 200_000  # with aliases expanded; long text counts once for each 100 characters
 
+_TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels."
 _TAG = "tag:yaml.org,2002:"
 _TYPED = {_TAG + name for name in ("null", "bool", "int", "float")}
+_STANDARD = _TYPED | {_TAG + name for name in ("str", "map", "seq", "merge")}
 _SCALARS: Any = yaml.SafeLoader("")
 
 
@@ -59,6 +61,8 @@ def parse_document(content: bytes, path: Path) -> Document:
 
 def _syntax_error(error: yaml.MarkedYAMLError, content: bytes, path: Path) -> InputError:
     index = error.problem_mark.line if error.problem_mark else 0
+    if "nesting" in str(error.problem):  # libyaml reads ahead, and meets its own limit first
+        return InputError(_TOO_DEEP, path, index + 1)
     cause = f"is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f", {error.context} from line {error.context_mark.line + 1}"
@@ -110,7 +114,7 @@ class _Builder:
     def node(self, event: Any, depth: int) -> tuple[Any, str | None]:
         if type(event) is yaml.AliasEvent:
             return self.alias(event, depth)
-        if event.tag and not event.tag.startswith(_TAG):
+        if event.tag and event.tag not in _STANDARD:
             raise self.error(f"the YAML tag {event.tag} is not supported.", event)
         size_before, deepest_before, text = self.size, self.deepest, None
         self.deepest = depth
@@ -169,7 +173,7 @@ class _Builder:
     def grow(self, size: int, depth: int, event: Any) -> None:
         self.size += size
         if depth > MAX_DEPTH:
-            raise self.error(f"is nested deeper than the limit of {MAX_DEPTH} levels.", event)
+            raise self.error(_TOO_DEEP, event)
         if self.size > MAX_VALUES:
             cause = f"holds more than the limit of {MAX_VALUES:,} values, with aliases expanded."
             raise self.error(cause, event)

@@ -1,4 +1,5 @@
 import json
+import math
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,6 +27,7 @@ from servemake.recipes.recipe import Recipe
 
 TENSOR, PIPELINE, DATA = "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"
 RPC_PORT = "data-parallel-rpc-port"
+_REPLICA = (TENSOR, PIPELINE, "prefill-context-parallel-size")
 _PER_NODE = ("data-parallel-size-local", "data-parallel-start-rank", "data-parallel-hybrid-lb")
 _SERVER = ("headless", "host", "port", "master-addr", "nnodes", "node-rank")
 
@@ -42,7 +44,7 @@ class Vllm(Engine):
         "allow_prefill_decode_colocation",
         "allow_prefill_decode_colocation_across_nodes",
     )
-    numeric_flags = (TENSOR, PIPELINE, DATA, RPC_PORT, "port")
+    numeric_flags = (*_REPLICA, DATA, RPC_PORT, "port")
 
     def launch(self, job: Job, rank: Rank) -> Launch:
         engine = job.recipe.engine_of(rank.worker.role)
@@ -74,7 +76,7 @@ class Vllm(Engine):
         _check_connector(recipe, worker)
         if (key := find_key(flags, DATA)) is None or access == "direct":
             return Spread()
-        replicas, per_replica = size(flags, DATA), size(flags, TENSOR) * size(flags, PIPELINE)
+        replicas, per_replica = size(flags, DATA), math.prod(size(flags, key) for key in _REPLICA)
         local, held = len(worker.gpus), len(worker.gpus) * len(worker.nodes)
         if recipe.engine_of(worker.role).dp_launch_mode == "per_gpu":
             if access != "dynamo":
@@ -82,8 +84,8 @@ class Vllm(Engine):
             return Spread("per_gpu", replicas)
         if replicas * per_replica != held:
             raise recipe.error(
-                f"a {worker.role} worker has {held} GPUs, but data x tensor x pipeline parallel "
-                f"size is {replicas} x {size(flags, TENSOR)} x {size(flags, PIPELINE)}.",
+                f"a {worker.role} worker has {held} GPUs, but its parallel sizes ask for "
+                f"{replicas} data-parallel replicas of {per_replica}.",
                 *where,
                 key,
             )

@@ -11,6 +11,7 @@ Protocol = Literal["dynamo", "sglang-router", "vllm-router", "workers"]
 class Frontend:
     engines: tuple[str, ...]
     options: tuple[str, ...] = ()  # the keys of `frontend` that only it reads
+    is_prepared = False  # it runs the setup script, as workers do
 
     def access(self, recipe: Recipe) -> Access:
         return "routed"

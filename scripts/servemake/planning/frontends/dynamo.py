@@ -13,6 +13,7 @@ _POLICY_FILE = "router_policy.yaml"
 
 class Dynamo(Frontend):
     engines = ("sglang", "vllm", "trtllm", "mocker")
+    is_prepared = True
     options = ("worker_selection",)
 
     def access(self, recipe: Recipe) -> Access:

@@ -9,6 +9,7 @@ _EXPANSION = "intra-node-data-parallel-size"
 
 class VllmRouter(Frontend):
     engines = ("vllm", "command")
+    is_prepared = True
 
     def launch(self, job: Job, port: int) -> Launch:
         flags, discovers = job.spec.frontend.args, uses_discovery(job.recipe)
@@ -52,6 +53,6 @@ def _known_workers(job: Job) -> list[str]:
 
 def _expansion(job: Job) -> int:
     """The router can address data-parallel ranks only if every URL has the same ones, from 0."""
-    sizes = {rank.spread.replicas for rank in job.ranks}
+    sizes = {rank.spread.replicas_per_node for rank in job.ranks}
     has_pools = any(rank.http_port and not rank.is_leader for rank in job.ranks)
     return 1 if has_pools or len(sizes) > 1 or uses_discovery(job.recipe) else sizes.pop()

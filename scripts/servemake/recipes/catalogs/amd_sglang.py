@@ -11,6 +11,9 @@ from servemake.recipes.catalogs.master_spec import Pool, Run
 from servemake.recipes.catalogs.shell_text import calculate, read_flags, sequence
 from servemake.recipes.spec import Positive, Section
 
+_V4_PRO = "DeepSeek-V4-Pro"
+_PREFILL_DISPATCH, _DECODE_DISPATCH = 8192, 512
+
 
 class Mode(Section, frozen=True, kw_only=True):
     max_running_requests: Positive | None = None
@@ -43,28 +46,43 @@ class Model(Section, frozen=True, kw_only=True):
 
 
 def build(run: Run, written: Block, sizes: dict[str, int]) -> dict[str, Any]:
-    is_v4 = "DeepSeek-V4" in run.entry.model
-    dispatch = dict(zip(sizes, (16384, 128) if is_v4 else (8192, 512), strict=True))
-    names = {f"MORI_MAX_DISPATCH_TOKENS_{role.upper()}": dispatch[role] for role in sizes}
-    names |= {f"{role.upper()}_TP_SIZE": sizes[role] for role in sizes}
+    model = run.entry.model.rpartition("/")[2]
+    names = {
+        "MORI_MAX_DISPATCH_TOKENS_PREFILL": _PREFILL_DISPATCH,
+        "MORI_MAX_DISPATCH_TOKENS_DECODE": 64 if model == _V4_PRO else _DECODE_DISPATCH,
+        **{f"{role.upper()}_TP_SIZE": size for role, size in sizes.items()},
+    }
     own = {"prefill": _prefill(run, written, names), "decode": _decode(run, written, sizes)}
-    if _is_wide(run.item.decode):
-        dispatch["decode"] = max(1, max(run.concurrencies) // sizes["decode"])
-    env = mori.SGLANG | (mori.DEEPSEEK_V4 if is_v4 else {})
-    env["SGLANG_MORI_DISPATCH_INTER_KERNEL_SWITCH_THRESHOLD"] = str(2 * dispatch["decode"])
-    dispatch["decode"] *= run.number("DECODE_MTP_SIZE", 0) + 1
+    buffers = _buffers(run, model, sizes["decode"])
+    if own["prefill"]["enable-two-batch-overlap"]:
+        buffers["prefill"]["MORI_ENABLE_SDMA"] = "true"
     roles = {
         role: {
-            "args": merge(_common(run, written, role, sizes[role]), _set(own[role], written, role)),
-            "env": env | {mori.DISPATCH_TOKENS: str(dispatch[role])},
+            "args": merge(_common(run, written, role, size), _set(own[role], written, role)),
+            "env": mori.SGLANG | mori.SGLANG_BY_MODEL.get(model, {}) | buffers[role],
         }
-        for role in sizes
+        for role, size in sizes.items()
     }
-    if own["prefill"]["enable-two-batch-overlap"]:
-        roles["prefill"]["env"]["MORI_ENABLE_SDMA"] = "true"
     policies = dict.fromkeys(("policy", "prefill-policy", "decode-policy"), "random")
     frontend = {"type": "sglang-router", "args": policies}
     return {"engine": "sglang", "frontend": frontend, "roles": roles}
+
+
+def _buffers(run: Run, model: str, decode_size: int) -> dict[str, dict[str, object]]:
+    """MoRI's sizes for each role."""
+    dispatch, threshold = _DECODE_DISPATCH, 4096 if model == _V4_PRO else 2 * _DECODE_DISPATCH
+    if _is_wide(run.item.decode):
+        dispatch = max(1, max(run.concurrencies) // decode_size)
+        threshold = 2 * dispatch
+    if model == _V4_PRO:
+        sizes = {mori.DISPATCH_TOKENS: (16384, 128)}
+    else:
+        dispatch *= run.number("DECODE_MTP_SIZE", 0) + 1
+        sizes = {mori.DISPATCH_TOKENS: (_PREFILL_DISPATCH, dispatch)}
+        sizes["SGLANG_MORI_MOE_MAX_INPUT_TOKENS"] = (32768, 2703)
+    sizes[mori.SWITCH_THRESHOLD] = (threshold, threshold)
+    roles = enumerate(("prefill", "decode"))
+    return {role: {name: pair[at] for name, pair in sizes.items()} for at, role in roles}
 
 
 def _set(flags: dict[str, Any], written: Block, role: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from servemake.errors import InputError, suggestion
-from servemake.recipes.blocks import Block, find_value, located, merge
+from servemake.recipes.blocks import Block, error_at, find_value, located, merge
 from servemake.recipes.builder import build_recipe, to_schema2
 from servemake.recipes.catalogs import mori
 from servemake.recipes.catalogs.shell_text import read_flags
@@ -22,7 +22,7 @@ GPUS_PER_NODE = 8
 IMAGE_ALIAS = "mad-sglang"
 
 _VARIANT = re.compile(r"(.+)_(tp|dp)_([1-9]\d{0,2})p([1-9]\d{0,2})d")
-_NEEDS_DP_ATTENTION = "DeepSeek-V4-Flash"  # it has one KV head
+_NEEDS_DP_ATTENTION = "DeepSeek-V4-Flash-FP8"  # it has one KV head
 
 # The file names no load, so the site's `recipe_defaults` can replace these.
 _DEFAULTS: dict[str, Any] = {
@@ -63,7 +63,8 @@ def load_mad(document: Document, selector: str | None, site: Site) -> Iterator[R
             written, _ = to_schema2(_recipe(document, variant), document.path)
             yield build_recipe(written, site, [document], variant)
         except InputError as error:
-            yield error if error.path else InputError(error.cause, document.path)
+            place = document.data.places.get(variant.rsplit("_", 2)[0])
+            yield error if error.line else error_at(error.cause, place, document.path)
 
 
 def _variants(data: Block, selector: str | None) -> list[str]:
@@ -71,12 +72,12 @@ def _variants(data: Block, selector: str | None) -> list[str]:
         return [selector]
     usual: dict[str, str] = {}
     for name, model in data.items():
-        shapes = [] if _NEEDS_DP_ATTENTION in str(name) else ["tp_1p1d"]
+        shapes = [] if name == _NEEDS_DP_ATTENTION else ["tp_1p1d"]
         shapes += ["dp_1p1d", "dp_2p2d"] if find_value(model, "dp_flags") else []
         usual |= {f"{name}_{shape}": str(name) for shape in shapes}
     chosen = [name for name in usual if fnmatch.filter((name, usual[name]), selector or "*")]
     if not chosen:
-        raise InputError(f"has no variant `{selector}`. {suggestion(str(selector), usual)}")
+        raise InputError(f"has no variant `{selector or '*'}`. {suggestion(str(selector), usual)}")
     return chosen
 
 
@@ -88,7 +89,7 @@ def _recipe(document: Document, variant: str) -> Any:
         raise InputError(f"{name} has no `dp_flags`, so it cannot run in dp mode.")
     env = mori.FABRIC | {"MORI_RDMA_DEVICES": "{rdma_devices}", "SGLANG_USE_AITER": "1"}
     env |= {"MORI_SHMEM_HEAP_SIZE": str(16 * 2**30)} if mode == "dp" else {}
-    env |= mori.DEEPSEEK_V4_FLASH if _NEEDS_DP_ATTENTION in name else {}
+    env |= mori.SGLANG_BY_MODEL[name] if name == _NEEDS_DP_ATTENTION else {}
     precision = re.search(r"(?i)(mx|nv)?fp[48]|bf16", name)
     recipe = {
         "schema": 2,

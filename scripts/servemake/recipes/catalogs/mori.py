@@ -21,31 +21,70 @@ VLLM = {
     "UCX_IB_GID_INDEX": "1",
 }
 SGLANG = {
-    "SGLANG_USE_AITER": "1",
-    "MORI_SHMEM_MODE": "ISOLATION",
+    "AITER_LOG_LEVEL": "ERROR",
+    "MORI_APP_LOG_LEVEL": "WARNING",
     "MORI_EP_LAUNCH_CONFIG_MODE": "AUTO",
+    "MORI_SHMEM_MODE": "ISOLATION",
+    "NCCL_BLOCKING_WAIT": "1",
+    "TORCH_NCCL_BLOCKING_WAIT": "1",  # on ROCm 7.2.0 the watchdog breaks graph capture
     "SGLANG_DISAGGREGATION_BOOTSTRAP_TIMEOUT": "3600",
+    "SGLANG_DISAGGREGATION_NUM_PRE_ALLOCATE_REQS": "32",
     "SGLANG_DISAGGREGATION_WAITING_TIMEOUT": "3600",
+    "SGLANG_ENABLE_OVERLAP_PLAN_STREAM": "0",
+    "SGLANG_ENABLE_SPEC_V2": "1",
+    "SGLANG_HEALTH_CHECK_TIMEOUT": "600",
+    "SGLANG_MORI_DISPATCH_DTYPE": "auto",
+    "SGLANG_MORI_NUM_WORKERS": "4",
+    "SGLANG_MORI_QP_PER_TRANSFER": "4",
+    "SGLANG_USE_AITER": "1",
 }
 DISPATCH_TOKENS = "SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
+SWITCH_THRESHOLD = "SGLANG_MORI_DISPATCH_INTER_KERNEL_SWITCH_THRESHOLD"
 
-# Without them, SGLang takes kernels for DeepSeek-V4 that exist only for CUDA.
-DEEPSEEK_V4 = {
-    "SGLANG_USE_ROCM700A": "0",
-    "SGLANG_HACK_FLASHMLA_BACKEND": "unified_kv_triton",
+_DEEPSEEK_V4 = {
+    "AITER_BF16_FP8_MOE_BOUND": "0",
     "SGLANG_FP8_PAGED_MQA_LOGITS_TORCH": "1",
+    "SGLANG_HACK_FLASHMLA_BACKEND": "unified_kv_triton",
+    "SGLANG_OPT_FP8_WO_A_GEMM": "false",
     "SGLANG_OPT_USE_AITER_INDEXER": "true",
     "SGLANG_OPT_USE_FUSED_COMPRESS": "true",
     "SGLANG_OPT_USE_FUSED_COMPRESS_TRITON": "true",
     "SGLANG_OPT_USE_TILELANG_INDEXER": "false",
-    "SGLANG_OPT_FP8_WO_A_GEMM": "false",
     "SGLANG_OPT_USE_TOPK_V2": "false",
-    "AITER_BF16_FP8_MOE_BOUND": "0",
+    "SGLANG_USE_ROCM700A": "0",
 }
-DEEPSEEK_V4_FLASH = {
-    **DEEPSEEK_V4,
-    "SGLANG_DSV4_FP4_EXPERTS": "false",
-    "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
-    # Larger thread pools hit the process limit while weights load.
-    **{f"{pool}_NUM_THREADS": "4" for pool in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "GOTO")},
+SGLANG_BY_MODEL = {
+    "DeepSeek-V4-Flash-FP8": {
+        **_DEEPSEEK_V4,
+        "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True",
+        "SGLANG_DSV4_FP4_EXPERTS": "false",
+        # Larger thread pools hit the process limit while weights load.
+        **{f"{pool}_NUM_THREADS": "4" for pool in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "GOTO")},
+    },
+    "DeepSeek-V4-Pro": {
+        **_DEEPSEEK_V4,
+        "GPU_MAX_HW_QUEUES": "5",
+        "MORI_IO_QP_MAX_SEND_WR": "32767",
+        "SGLANG_DEFAULT_THINKING": "1",
+        "SGLANG_DP_SHARED_EXPERT_LOCAL": "1",
+        "SGLANG_DP_USE_GATHERV": "1",
+        "SGLANG_DP_USE_REDUCE_SCATTER": "1",
+        "SGLANG_DSV4_REASONING_EFFORT": "high",
+        "SGLANG_EAGER_INPUT_NO_COPY": "true",
+        "SGLANG_ENABLE_UNIFIED_RADIX_TREE": "1",
+        "SGLANG_MORI_COMBINE_DTYPE": "auto",
+        "SGLANG_OPT_DEEPGEMM_HC_PRENORM": "false",
+        "SGLANG_OPT_UNIFIED_CACHE_FREE_OUT_OF_WINDOW_SLOTS": "1",
+        "SGLANG_OPT_USE_JIT_INDEXER_METADATA": "false",
+        "SGLANG_OPT_USE_MULTI_STREAM_OVERLAP": "false",
+        "SGLANG_OPT_USE_TILELANG_MHC_POST": "false",
+        "SGLANG_OPT_USE_TILELANG_MHC_PRE": "false",
+        "SGLANG_ROCM_USE_MULTI_STREAM": "false",
+        "SGLANG_SHARED_EXPERT_TP1": "1",
+    },
+    "GLM-5-FP8": {
+        "ROCM_QUICK_REDUCE_QUANTIZATION": "INT4",
+        "SAFETENSORS_FAST_GPU": "1",
+        "SGLANG_ROCM_FUSED_DECODE_MLA": "0",
+    },
 }

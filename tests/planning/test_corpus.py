@@ -1,0 +1,103 @@
+"""`servemake plan --json` against what srt-slurm itself planned for the public recipes."""
+
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+
+from servemake.planning.planner import plan
+from servemake.recipes.site import Site
+from servemake.recipes.sources import load_recipes
+
+
+def run_plan(folder, *arguments):
+    command = [sys.executable, "-m", "servemake", "plan", "--json", *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    return done, [json.loads(line) for line in done.stdout.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def planned(shared):
+    done, lines = run_plan(shared / "corpus", "inferencex", "srt-slurm", "schema2")
+    assert done.returncode == 0, done.stderr[-2000:]
+    return {(line["path"], line["variant"]): line for line in lines}
+
+
+@pytest.fixture(scope="module")
+def expected(shared):
+    with gzip.open(shared / "corpus/placements.jsonl.gz") as file:
+        return [json.loads(line) for line in file]
+
+
+def test_every_placement_agrees(planned, expected):
+    assert len(expected) > 1000
+    for line in expected:
+        ours = planned[line["path"], line["variant"]]
+        for key in line.keys() - {"benchmark"}:
+            assert ours[key] == line[key], (line["path"], key)
+        for key in ("type", "node_index", "isl", "osl"):
+            assert ours["benchmark"][key] == line["benchmark"][key], (line["path"], key)
+
+
+def test_external_harnesses_get_the_same_arguments(planned, expected):
+    for line in expected:
+        theirs, ours = line["benchmark"], planned[line["path"], line["variant"]]["benchmark"]
+        if theirs["argv"] and theirs["type"] != "sa-bench":
+            host = theirs["env"]["SRT_FRONTEND_HOST"]
+            if theirs["type"] == "custom":
+                assert (ours["argv"], ours["env"]) == (theirs["argv"], theirs["env"])
+            else:
+                assert ours["argv"] == [word.replace("localhost", host) for word in theirs["argv"]]
+
+
+def test_the_dialects_that_srt_slurm_refuses_plan(shared, planned):
+    for line in (shared / "corpus/refused.jsonl").read_text().splitlines():
+        assert (json.loads(line)["path"], None) in planned
+
+
+def test_twins_in_the_two_layouts_plan_alike(shared, planned):
+    for pair in json.loads((shared / "corpus/schema2/pairs.json").read_text()):
+        folder = "srt-slurm/" if "srt-slurm" in pair["twin_repo"] else "inferencex/"
+        old = planned[folder + pair["twin"].partition("recipes/")[2], None]
+        new = planned["schema2/" + pair["schema2"], None]
+        assert old | {"path": ""} == new | {"path": ""}
+
+
+def test_master_entries_are_planned_unless_their_recipe_is_absent(shared):
+    masters = sorted((shared / "cases/master").glob("*-master.yaml"))
+    folders = ("--recipe-folder=inferencex", "--recipe-folder=srt-slurm")
+    done, lines = run_plan(shared / "corpus", *masters, *folders)
+    errors = [line for line in done.stderr.splitlines() if line.startswith("error")]
+    assert len(lines) == 469
+    assert len(errors) == 29
+    for error in errors:
+        link = error.partition(" is in none of ")[0].rpartition(" recipes/")[2]
+        assert link.endswith(".yaml")
+        assert not list((shared / "corpus").glob(f"*/{link}"))
+
+
+def test_the_reviewed_18_node_recipe(shared):
+    [path] = (shared / "cases/pr1164/reviewed").rglob("disagg-gb200-7p1d-dep8-dep16.yaml")
+    [recipe] = load_recipes(str(path), Site())
+    result = plan(recipe, Site())
+    assert (result.deployment.topology, result.deployment.nodes) == ("7p1d-dep8-dep16", 18)
+    assert [(point.requests, point.warmup) for point in result.points] == [
+        (40960, 256),
+        (81920, 256),
+    ]
+    assert result.deployment.faked_work == ("VLLM_MOE_ROUTING_SIMULATION_STRATEGY=uniform_random",)
+
+
+def test_a_bad_file_does_not_stop_the_others(tmp_path, pytestconfig):
+    (tmp_path / "bad.yaml").write_text("name: [")
+    done, lines = run_plan(tmp_path, "bad.yaml", pytestconfig.rootpath / "recipes/quickstart")
+    assert (done.returncode, len(lines)) == (2, 3)
+    assert done.stderr.startswith("error: bad.yaml:2: ")
+
+
+def test_shipped_recipes_plan_with_every_key_in_effect(pytestconfig):
+    done, lines = run_plan(pytestconfig.rootpath, "recipes")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert len({line["key"] for line in lines}) == len(lines) >= 23

@@ -1,0 +1,169 @@
+import json
+
+import pytest
+import yaml
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from servemake.errors import InputError
+from servemake.planning import symbols
+from servemake.planning.allocation import parse_minutes
+
+AGGREGATED = {"prefill": None, "decode": None, "agg": {"nodes": 1, "workers": 1}}
+
+
+def of(plan, role):
+    return [process for process in plan.processes if process.role == role]
+
+
+def after(process, flag):
+    return process.argv[process.argv.index(flag) + 1]
+
+
+def test_too_few_nodes_names_the_role_and_the_fix(plan_with):
+    with pytest.raises(InputError, match=r"prefill needs 12 GPUs.*roles.prefill.nodes` to 3") as e:
+        plan_with(roles={"prefill": {"workers": 3, "gpus": 4}})
+    assert e.value.line
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    sizes=st.tuples(*[st.sampled_from([1, 2, 3, 4, 8])] * 2),
+    workers=st.tuples(*[st.integers(1, 4)] * 2),
+    nodes=st.tuples(st.integers(1, 6), st.sampled_from([1, 3, 8, "colocate"])),
+)
+def test_no_gpu_is_given_twice(plan_with, sizes, workers, nodes):
+    roles = {
+        name: {"nodes": nodes[at], "workers": workers[at], "gpus": sizes[at]}
+        for at, name in enumerate(("prefill", "decode"))
+    }
+    try:
+        deployment = plan_with(roles=roles).deployment
+    except InputError as error:
+        assert "too few nodes" in error.cause
+        return
+    held = [(slot.node_index, gpu) for slot in deployment.slots for gpu in slot.gpus]
+    assert len(set(held)) == len(held) == deployment.gpus
+    assert max(held)[0] < deployment.nodes
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"engine": {"type": "vlm"}}, "Did you mean `vllm`"),
+        ({"engine": {"connector": "nixel"}}, "Did you mean `nixl`"),
+        ({"engine": {"connector": "moriio"}}, "vllm-router"),
+        ({"frontend": {"type": "sglang-router"}}, "cannot serve vllm"),
+        ({"frontend": {"type": "vllm"}}, "exactly one agg worker"),
+        ({"benchmark": {"type": "sa-bnech"}}, "Did you mean `sa-bench`"),
+        ({"benchmark": {"isl": None}}, "needs `benchmark.isl`"),
+        ({"benchmark": {"concurrencies": "4x-8"}}, "whole numbers"),
+        ({"slurm": {"time_limit": "8h"}}, "Slurm's notation"),
+        (
+            {"roles": {"decode": {"args": {"data-parallel-size": 2}}}},
+            "2 data-parallel replicas of 4",
+        ),
+        ({"roles": {"decode": {"args": {"tensor-parallel-size": "four"}}}}, "whole number"),
+        ({"environment": {"A B": "1"}}, "environment variable"),
+        ({"environment": {"A": "⟦HOME⟧"}}, "cannot hold"),
+        ({"host_setup": {"commands": ["nvidia-smi -lgc 1000"]}}, "not supported"),
+        ({"services": [{"name": "tool"}]}, "needs a `command`"),
+    ],
+)
+def test_refusals_have_a_line_and_a_cause(plan_with, changes, message):
+    with pytest.raises(InputError, match=message) as error:
+        plan_with(**changes)
+    assert error.value.line
+
+
+def test_moriio_workers_register_with_the_router(plan_with):
+    plan = plan_with(
+        engine={"connector": "moriio", "set_visible_devices": True},
+        frontend={"type": "vllm-router", "enable_multiple_frontends": True},
+        resources={"gpu_type": "MI355X", "gpus_per_node": 8},
+        roles={"prefill": {"gpus": 4}, "decode": {"gpus": 4, "nodes": "colocate"}},
+    )
+    [router], [decode] = of(plan, "frontend"), of(plan, "decode")
+    config = json.loads(after(decode, "--kv-transfer-config"))
+    assert "--decode" not in router.argv
+    assert config["kv_role"] == "kv_consumer"
+    assert config["kv_connector_extra_config"] == {
+        "proxy_ip": symbols.address(0),
+        "proxy_ping_port": "36367",
+        "http_port": after(decode, "--port"),
+        "host_ip": symbols.address(0),
+        "handshake_port": "26004",
+        "notify_port": "27004",
+        "read_mode": True,
+    }
+    assert decode.env["ROCR_VISIBLE_DEVICES"] == "4,5,6,7"
+    assert not decode.env.keys() & {"CUDA_VISIBLE_DEVICES", "VLLM_PORT"}
+
+
+def test_vllm_router_gets_every_node_of_a_data_parallel_worker(plan_with):
+    wide = {"nodes": 2, "args": {"tensor-parallel-size": 1, "data-parallel-size": 8}}
+    plan = plan_with(frontend={"type": "vllm-router"}, roles={"decode": wide})
+    assert of(plan, "frontend")[0].argv.count("--decode") == plan.readiness.decode == 2
+
+
+def test_workers_wait_for_etcd_and_nats_on_their_dedicated_node(plan_with):
+    plan = plan_with(services=[{"name": "etcd", "placement": {"node": "dedicated"}}])
+    [prefill] = of(plan, "prefill")
+    assert (plan.deployment.nodes, prefill.node_index) == (3, 1)
+    assert {(gate.node_index, gate.port) for gate in prefill.waits_for} == {(0, 2379), (0, 4222)}
+
+
+def test_a_disabled_service_is_neither_started_nor_named(plan_with):
+    plan = plan_with(services=[{"name": "nats", "enabled": False}])
+    assert not of(plan, "nats")
+    assert "NATS_SERVER" not in of(plan, "decode")[0].env
+
+
+def test_trtllm_is_one_step_with_its_yaml_unchanged(plan_with):
+    args = {"tensor-parallel-size": None, "cuda_graph_config": {"sizes": {1: 2}}, "stream": False}
+    plan = plan_with(engine={"type": "trtllm"}, roles={"decode": {"nodes": 2, "args": args}})
+    [prefill], [decode] = of(plan, "prefill"), of(plan, "decode")
+    assert decode.mpi_nodes == (1, 2)
+    assert yaml.safe_load(plan.files["trtllm_config_decode.yaml"]) == {
+        "cuda_graph_config": {"sizes": {1: 2}},
+        "stream": False,
+    }
+    assert prefill.env["TRTLLM_EPLB_SHM_NAME"] != decode.env["TRTLLM_EPLB_SHM_NAME"]
+
+
+def test_any_server_by_its_command_line(plan_with):
+    engine = {"type": "command", "command": "serve --at {host}:{port} '{\"a\": 1}'"}
+    plan = plan_with(engine=engine, frontend=None, roles=AGGREGATED, model={"container": "none"})
+    [worker] = plan.processes
+    assert worker.argv == ("serve", "--at", f"{symbols.ANY_ADDRESS}:8000", '{"a": 1}')
+    assert worker.image is None
+
+
+def test_directives_of_site_and_recipe(plan_with):
+    site = {"default_account": "lab", "default_sbatch_directives": {"qos": "low", "mem": "1G"}}
+    directives = {"mem": 0, "comment": "'a b'", "segment": 1, "exclusive": False, "requeue": ""}
+    allocation = plan_with(site=site, sbatch_directives=directives).allocation
+    assert allocation.account == "lab"
+    assert allocation.directives == {
+        "gpus-per-node": "4",
+        "segment": "1",
+        "qos": "low",
+        "mem": "0",
+        "comment": "a b",
+        "requeue": "",
+    }
+
+
+def test_the_site_sets_defaults_by_image(plan_with):
+    site = {"recipe_defaults": {"org/image:*": {"engine": {"set_visible_devices": True}}}}
+    assert "--device-ids" not in of(plan_with(site=site), "decode")[0].argv
+    own = plan_with(site=site, engine={"set_visible_devices": False})
+    assert "--device-ids" in of(own, "decode")[0].argv
+
+
+@pytest.mark.parametrize(
+    ("text", "minutes"),
+    [("90", 90), ("1:30", 2), ("8:00:00", 480), ("1-2", 1560), ("1-0:30", 1470), ("0", None)],
+)
+def test_slurm_times(text, minutes):
+    assert parse_minutes(text) == minutes
