@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from benchmarks.studies import START, deployment, entry, version
 from servemake.analysis.settings import Ladder, Slo
 from servemake.planning.points import Command
+from servemake.report.parallel import spread
 from servemake.store import files
 from servemake.store.formats import Diagnosis, Measurement
 from servemake.store.inventory import StoredPoint
@@ -135,7 +137,7 @@ def test_ladders_history_and_advice(build, layout):
     assert "Nothing measured or imported is called &#39;8p8d&#39;" in comparisons
     assert "1p4d</a>: prefill or KV transfer is the bottleneck" in page
     assert "4p1d</a>: decode is the bottleneck" in page
-    assert "about 1P1D" in page
+    assert "match at 0.83 prefill workers for each decode worker" in page  # 4.88 and 5.86 a second
     assert "Their rates match" not in build(entries[:1])
 
 
@@ -161,3 +163,9 @@ def test_an_external_harness_counts_with_its_result_files(tabulate, layout, exit
     shown.points.append(StoredPoint(key="", file="point.json", attempts=1))
     (row,) = tabulate([entry("a", shown)])
     assert (row["valid"], row["output_tok_s_per_gpu"]) == (valid, "10.0")
+
+
+def test_work_spread_over_processes_keeps_its_order_and_its_errors(tmp_path):
+    assert spread(abs, [-1, -2, -3, -4, -5], least_each=1) == [1, 2, 3, 4, 5]
+    with pytest.raises(FileNotFoundError):
+        spread(Path.read_text, [tmp_path / "a", tmp_path / "b"], least_each=1)

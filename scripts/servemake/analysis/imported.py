@@ -12,6 +12,7 @@ from servemake.analysis.tables import Row, Series, Workload
 from servemake.store.imports import ImportedFile, Score, Setup
 
 _LENGTH_SLACK = 1.05
+_LENGTH_SCATTER = 0.2  # of one request: the mean of a few may lie further off
 _DATASET_SLACK = 1.5  # each run draws other requests from a dataset
 
 
@@ -93,7 +94,8 @@ def _is_same_work(known: Workload, known_means: tuple[float, float] | None, row:
         return False
     if (means := _means(row)) is None or known_means is None:
         return (known.isl, known.osl) == (row.isl, row.osl)
-    slack = _DATASET_SLACK if row.workload.detail else _LENGTH_SLACK
+    scatter = 1 + _LENGTH_SCATTER / (row.values.get("completed") or 1) ** 0.5
+    slack = _DATASET_SLACK if row.workload.detail else max(_LENGTH_SLACK, scatter)
     return all(max(pair) <= slack * min(pair) for pair in zip(means, known_means, strict=True))
 
 

@@ -13,7 +13,6 @@ from servemake.analysis.privacy import mask
 from servemake.analysis.settings import ReportSettings
 from servemake.analysis.slos import goodput, meets
 from servemake.analysis.tables import INTERACTIVITY, QUANTILES, THROUGHPUT, Row, Workload
-from servemake.analysis.verdict import judge
 from servemake.planning.points import Load
 from servemake.store.imports import ImportedPoint, Setup
 from servemake.store.records import LoadRecords
@@ -28,9 +27,10 @@ _SAME_WORK = {
 _SHORTEST_SHARE = 0.45
 
 
-def load_row(point: Load, records: LoadRecords, faults: list[str], settings: ReportSettings) -> Row:
+def load_row(
+    point: Load, records: LoadRecords, reasons: list[str], settings: ReportSettings
+) -> Row:
     metrics, good = summarize(point, records), successes(records)
-    reasons = [*faults, *judge(point, records, max_failed_fraction=settings.max_failed_fraction)]
     values = known(asdict(metrics))
     quantiles = {}
     for latency in ("ttft", "tpot", "e2e"):

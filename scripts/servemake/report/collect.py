@@ -1,5 +1,7 @@
 """Stored measurements and imports -> tables. Each stored file is read once, then cached."""
 
+from functools import partial
+
 import msgspec
 from msgspec.structs import replace
 
@@ -8,22 +10,24 @@ from servemake.analysis.importers.reading import model_name
 from servemake.analysis.privacy import mask, mask_image, printable
 from servemake.analysis.rows import completed
 from servemake.analysis.settings import ReportSettings
-from servemake.analysis.tables import Outcome, Row, Series, Tables, Workload
+from servemake.analysis.tables import Outcome, Row, Series, Tables
 from servemake.planning.deployment import Deployment, content_key
 from servemake.report.cache import recall, source_key
-from servemake.report.kinds import KINDS
+from servemake.report.kinds import read_outcome
+from servemake.report.parallel import spread
 from servemake.store import files
-from servemake.store.formats import JobRecord, Measurement, Provenance
+from servemake.store.formats import JobRecord, Provenance
 from servemake.store.imports import ImportedFile, Setup
-from servemake.store.inventory import Entry, Inventory, StoredPoint, Version
+from servemake.store.inventory import Entry, Inventory, Version
 from servemake.store.layout import Layout
+
+_POINTS_PER_PROCESS = 200
 
 
 def collect(layout: Layout, inventory: Inventory, settings: ReportSettings) -> Tables:
     """All series, the hidden ones too."""
-    reader = _Reader(layout, settings)
-    measured = [reader.entry(entry) for entry in sorted(inventory.entries, key=_first_launch)]
-    reader.save_cache()
+    assembler = _Assembler(_outcomes(layout, inventory, settings), settings)
+    measured = [assembler.entry(entry) for entry in sorted(inventory.entries, key=_first_launch)]
     imports = [files.load(layout.root / name, ImportedFile) for name in inventory.imports]
     return Tables(series=with_imports(measured, imports, settings), rehearsal=inventory.rehearsal)
 
@@ -33,20 +37,30 @@ def without_hidden(tables: Tables, settings: ReportSettings) -> Tables:
     return replace(tables, series=shown, hidden=len(tables.series) - len(shown))
 
 
-class _Reader:
-    def __init__(self, layout: Layout, settings: ReportSettings) -> None:
-        self.layout = layout
-        self.settings = settings
-        self.path = layout.work / "outcomes.json"
-        code = source_key("analysis/**/*.py", "report/kinds.py", "report/collect.py")
-        self.basis = content_key((code, settings.slos, settings.max_failed_fraction))
-        self.cached = recall(self.path, dict[str, Outcome]) or {}
-        self.used: dict[str, Outcome] = {}
-        self.workloads = Workloads([])
+def _outcomes(layout: Layout, inventory: Inventory, settings: ReportSettings) -> dict[str, Outcome]:
+    """By stored file."""
+    code = source_key("analysis/**/*.py", "report/kinds.py")
+    basis = content_key((code, settings.slos, settings.max_failed_fraction))
+    keys = {}
+    for entry in inventory.entries:
+        for point in (point for one in (entry.shown, *entry.history) for point in one.points):
+            status = (layout.root / point.file).stat()
+            keys[point.file] = f"{basis} {point.file} {status.st_size} {status.st_mtime_ns}"
+    path = layout.work / "outcomes.json"
+    cached = recall(path, dict[str, Outcome]) or {}
+    if missing := [file for file, key in keys.items() if key not in cached]:
+        read = partial(read_outcome, layout.root, settings)
+        found = spread(read, missing, least_each=_POINTS_PER_PROCESS)
+        cached.update(zip(map(keys.__getitem__, missing), found, strict=True))
+        files.save(path, {key: cached[key] for key in keys.values()}, durable=False)
+    return {file: cached[key] for file, key in keys.items()}
 
-    def save_cache(self) -> None:
-        if self.used.keys() != self.cached.keys():
-            files.save(self.path, self.used, durable=False)
+
+class _Assembler:
+    def __init__(self, outcomes: dict[str, Outcome], settings: ReportSettings) -> None:
+        self.outcomes = outcomes
+        self.settings = settings
+        self.workloads = Workloads([])
 
     def entry(self, entry: Entry) -> Series:
         name = printable(entry.name)
@@ -65,7 +79,7 @@ class _Reader:
     def _version(self, name: str, version: Version) -> Series:
         deployment = _public(version.deployment)
         series = Series(name=name, setup=_setup(deployment), deployment=deployment)
-        outcomes = [(point, self._outcome(point)) for point in version.points]
+        outcomes = [(point, self.outcomes[point.file]) for point in version.points]
         rows = [
             completed(self._placed(series, row, point.attempts), series.setup, self.settings)
             for point, outcome in outcomes
@@ -84,24 +98,6 @@ class _Reader:
     def _placed(self, series: Series, row: Row, attempts: int) -> Row:
         row = replace(row, attempts=attempts)
         return self.workloads.place(series.model_key, row) if row.workload.measured else row
-
-    def _outcome(self, point: StoredPoint) -> Outcome:
-        path = self.layout.root / point.file
-        status = path.stat()
-        key = f"{self.basis} {point.file} {status.st_size} {status.st_mtime_ns}"
-        self.used[key] = self.cached.get(key) or self._read(point)
-        return self.used[key]
-
-    def _read(self, point: StoredPoint) -> Outcome:
-        try:
-            stored = files.load(self.layout.root / point.file, Measurement)
-        except files.DamagedFile:
-            reason = f"its stored file {point.file} is damaged"
-            return Outcome(rows=[Row(workload=Workload(), status="invalid", reason=reason)])
-        read = KINDS[type(stored.point)]
-        outcome = read(stored.point, stored.records, stored.faults, self.layout.root, self.settings)
-        moment = stored.measured_at.isoformat(timespec="seconds")
-        return replace(outcome, rows=[replace(row, measured_at=moment) for row in outcome.rows])
 
 
 def _first_launch(entry: Entry) -> tuple[float, str]:

@@ -19,6 +19,7 @@ from servemake.report.inline import OUTSIDE, for_page
 
 # In points, the units of the SVG.
 WIDTH, HEADER, LEGEND_ROW = 400, 36, 12
+LONGEST_LEGEND = 40
 INK, GREY = "#1f2933", "#5f6b7a"
 RC: dict[Any, Any] = {
     "font.size": 9.5,
@@ -101,7 +102,11 @@ def shorten(text: str, length: int) -> str:
 
 def _lines(chart: LineChart) -> tuple[Sheet, list[Spot]]:
     leaders_first = sorted(chart.lines, key=lambda line: line.faint)
-    sheet = Sheet(chart, 260, [(line.label, line.style) for line in leaders_first])
+    legend = [(line.label, line.style) for line in leaders_first]
+    if len(legend) > LONGEST_LEGEND:
+        rest = f"and {len(legend) - LONGEST_LEGEND + 1} more, named in the report"
+        legend[LONGEST_LEGEND - 1 :] = [(rest, Style(GREY, ""))]
+    sheet = Sheet(chart, 260, legend)
     axes = sheet.axes(left=60)
     marks = [mark for line in chart.lines for mark in line.marks]
     heights = [mark.y + min(mark.margin, mark.y) for mark in marks]

@@ -1,14 +1,8 @@
 """Keeps results/plots/ in step with the tables, drawing only the charts that changed."""
 
-import os
 import re
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-
-import msgspec
 
 from servemake.analysis.frontier import groups_of
 from servemake.analysis.settings import ReportSettings
@@ -17,12 +11,12 @@ from servemake.planning.deployment import content_key
 from servemake.report.cache import recall, source_key
 from servemake.report.chart import Chart, Drawing, styles_of
 from servemake.report.charts import Canvas, timelines
+from servemake.report.parallel import spread
 from servemake.store import files
 from servemake.store.layout import Layout
 
 _OURS = re.compile(r".+-[0-9a-f]{6}\.(svg|png|json)")
 _CHARTS_PER_PROCESS = 6  # fewer do not repay the import of matplotlib
-_MOST_PROCESSES = 8  # this runs on login nodes
 
 
 def charts_of(tables: Tables, settings: ReportSettings) -> list[Chart]:
@@ -35,14 +29,7 @@ def up_to_date(layout: Layout, charts: list[Chart]) -> dict[str, Drawing]:
     code = source_key("report/draw.py", "report/inline.py", "report/chart.py")
     tasks = [(chart, content_key((code, chart))) for chart in charts]
     missing = [(chart, key) for chart, key in tasks if not _is_drawn(layout, chart, key)]
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    processes = min(cores, _MOST_PROCESSES, len(missing) // _CHARTS_PER_PROCESS)
-    if processes > 1:
-        with ThreadPoolExecutor(processes) as pool:
-            shares = [missing[first::processes] for first in range(processes)]
-            list(pool.map(partial(_draw_in_child, layout), shares))
-    elif missing:
-        _draw(layout, missing)
+    spread(partial(_draw, layout), missing, least_each=_CHARTS_PER_PROCESS)
     current = {path for chart in charts for path in _paths(layout, chart)}
     for path in (*layout.plots.glob("*"), *layout.work.glob("drawings/*")):
         if path not in current and _OURS.fullmatch(path.name):
@@ -61,23 +48,12 @@ def _is_drawn(layout: Layout, chart: Chart, key: str) -> bool:
     return kept is not None and kept.key == key and svg.exists() and png.exists()
 
 
-def _draw(layout: Layout, tasks: list[tuple[Chart, str]]) -> None:
+def _draw(layout: Layout, task: tuple[Chart, str]) -> None:
     from servemake.report.draw import draw
 
-    for chart, key in tasks:
-        svg, png, inline, spots = draw(chart)
-        svg_path, png_path, record = _paths(layout, chart)
-        files.write_atomically(svg_path, svg, durable=False)
-        files.write_atomically(png_path, png, durable=False)
-        files.save(record, Drawing(key, inline, spots), durable=False)
-
-
-def _draw_in_child(layout: Layout, tasks: list[tuple[Chart, str]]) -> None:
-    """Not multiprocessing: Snakemake's threads rule out fork, and spawn reruns its script."""
-    command = [sys.executable, "-m", "servemake.report.plots", layout.root]
-    subprocess.run(list(map(str, command)), input=msgspec.json.encode(tasks), check=True)
-
-
-if __name__ == "__main__":
-    given = msgspec.json.decode(sys.stdin.buffer.read(), type=list[tuple[Chart, str]])
-    _draw(Layout(Path(sys.argv[1])), given)
+    chart, key = task
+    svg, png, inline, spots = draw(chart)
+    svg_path, png_path, record = _paths(layout, chart)
+    files.write_atomically(svg_path, svg, durable=False)
+    files.write_atomically(png_path, png, durable=False)
+    files.save(record, Drawing(key, inline, spots), durable=False)

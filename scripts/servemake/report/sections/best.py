@@ -21,10 +21,13 @@ class Pick(NamedTuple):
 
 def build(study: Study) -> list[tuple[Group, list[Pick]]]:
     groups = [group for group in study.groups if not group.simulated and group.contenders()]
-    return [
-        (group, [_pick(group, slo, study) for slo in study.settings.slos or [None]])
-        for group in groups or [group for group in study.groups if group.contenders()]
-    ]
+    groups = groups or [group for group in study.groups if group.contenders()]
+    return [(group, _picks(group, study)) for group in groups]
+
+
+def _picks(group: Group, study: Study) -> list[Pick]:
+    picks = [_pick(group, slo, study) for slo in study.settings.slos]
+    return picks if any(pick.winner for pick in picks) else [*picks, _pick(group, None, study)]
 
 
 def _pick(group: Group, slo: Slo | None, study: Study) -> Pick:

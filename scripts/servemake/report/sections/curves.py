@@ -12,6 +12,7 @@ from servemake.report.sections.context import Study
 
 class Panel(NamedTuple):
     group: Group
+    points: int
     leaders: list[Series]
     others: list[Series]  # drawn faintly, when there are many
     charts: list[LineChart]
@@ -27,6 +28,7 @@ def build(study: Study) -> list[Panel]:
         limits = advice.limits(group)
         panel = Panel(
             group,
+            points=len(canvas.rows),
             leaders=[one for one in series if one.name not in canvas.faint],
             others=[one for one in series if one.name in canvas.faint],
             charts=canvas.charts(),
@@ -36,4 +38,4 @@ def build(study: Study) -> list[Panel]:
             ratios=list(advice.matched_ratios(limits)),
         )
         panels.append(panel)
-    return panels
+    return sorted(panels, key=lambda panel: panel.points == 1)
