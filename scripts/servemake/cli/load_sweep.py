@@ -26,15 +26,14 @@ _SIMULATOR = "servemake-simulator"
 _LOG_EVERY_S = 10
 _MAX_OPEN_SLOTS = 16384
 _TABLE = {
-    "concurrency": "concurrency",
-    "requests": "requests",
+    "concurrency": "conc.",
+    "requests": "sent",
     "failed": "failed",
     "ttft_p50_ms": "TTFT p50 ms",
     "ttft_p99_ms": "TTFT p99 ms",
     "tpot_p50_ms": "TPOT p50 ms",
     "tpot_p99_ms": "TPOT p99 ms",
     "output_tok_s": "output tok/s",
-    "interactivity_tok_s": "tok/s/user",
 }
 
 
@@ -70,6 +69,8 @@ class Sweep:
                     print_message(f"{self._label(point)} is invalid: {row['reason']}")
         finally:
             if rows and not self.as_json:
+                if simulated:
+                    print("These numbers are simulated.")
                 print_table([*_TABLE.values(), "verdict"], map(_cells, rows))
         return all(row["valid"] for row in rows)
 
@@ -127,9 +128,14 @@ def _discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpo
 
 
 def _cells(row: dict[str, object]) -> list[object]:
-    values = (row[column] for column in _TABLE)
-    verdict = ("valid" if row["valid"] else "INVALID") + (", simulated" if row["simulated"] else "")
-    return [*(f"{v:,.2f}" if isinstance(v, float) else v for v in values), verdict]
+    verdict = "valid" if row["valid"] else "INVALID"
+    return [*(_rounded(row[column]) for column in _TABLE), verdict]
+
+
+def _rounded(value: object) -> object:
+    if not isinstance(value, float):
+        return value
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.2f}"
 
 
 @contextmanager

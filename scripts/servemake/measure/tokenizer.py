@@ -33,7 +33,7 @@ def resolve_tokenizer(model: str, *, named: bool = False) -> str | None:
     What the user `named` as a tokenizer needs no owner (`gpt2`), and must be readable.
     """
     model = model.removeprefix("hf:")
-    path: Path | None = Path(model).expanduser()
+    path: Path | None = Path(model).expanduser() if model.startswith("~/") else Path(model)
     if path and not os.access(path, os.R_OK):  # a server's model path may be closed to us
         path = _download(model) if named or _HUB_ID.fullmatch(model) else None
     if path is None or not (path.suffix == ".json" or any(any(path.glob(f)) for f in _FILES)):
