@@ -6,6 +6,8 @@ rule raw_logs:
     log:
         "{results}/.work/logs/raw_logs.log",
     localrule: True
+    message:
+        "Collecting the raw records"
     run:
         controller.collect(log[0])
 
@@ -19,5 +21,7 @@ rule metrics:
     log:
         "{results}/.work/logs/metrics.log",
     localrule: True
+    message:
+        "Deriving metrics and verdicts"
     run:
         controller.run_stage("metrics", log[0])

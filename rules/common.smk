@@ -14,7 +14,7 @@ wildcard_constraints:
 
 
 onstart:
-    controller.start()
+    controller.start(workflow.scheduler._executor)
 
 
 onsuccess:
@@ -38,5 +38,9 @@ def recipe_files(wildcards):
     return [ancient(str(file)) for file in controller.recipe_files(wildcards.job)]
 
 
-def job_resource(name):
-    return lambda wildcards: controller and controller.resources(wildcards.job).get(name)
+def job_resource(name, default=None):
+    def value(wildcards):
+        known = controller.resources(wildcards.job) if controller else {}
+        return known.get(name, default)
+
+    return value

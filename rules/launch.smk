@@ -7,6 +7,8 @@ rule launch_scripts:
     log:
         "{results}/.work/logs/{job}.log",
     localrule: True
+    message:
+        "Writing the launch scripts of {wildcards.job}"
     run:
         controller.render(wildcards.job, log[0])
 
@@ -23,17 +25,19 @@ rule cluster_job:
         "../envs/workflow.yaml"
     resources:
         held_nodes=job_resource("held_nodes"),
+        mem_mb=job_resource("mem_mb", 0),
         nodes=job_resource("nodes"),
         runtime=job_resource("runtime"),
         slurm_account=job_resource("slurm_account"),
         slurm_partition=job_resource("slurm_partition"),
         slurm_extra=job_resource("slurm_extra"),
-        # These make the executor leave CPUs, memory and job steps to us.
+        # These make the executor leave CPUs and job steps to us.
         cpus_per_task=-1,
-        mem_mb=0,
         mpi="",
     params:
         python=PYTHON,
+    message:
+        "Launching {wildcards.job}"
     shell:
         "exec {params.python:q} -m servemake.launch {wildcards.results} {wildcards.job} >>{log} 2>&1"
 
@@ -44,10 +48,12 @@ rule adopted_job:
         touch("{results}/.work/jobs/{job}.adopted"),
     log:
         "{results}/.work/logs/{job}.log",
+    priority: 1
     localrule: True
     threads: 0
     resources:
         held_nodes=job_resource("held_nodes"),
-    priority: 1
+    message:
+        "Waiting for {wildcards.job}, which an earlier call submitted"
     run:
         controller.adopt(wildcards.job, log[0])

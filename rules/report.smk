@@ -7,6 +7,8 @@ rule plots:
     log:
         "{results}/.work/logs/plots.log",
     localrule: True
+    message:
+        "Drawing the plots"
     run:
         controller.run_stage("draw", log[0])
 
@@ -20,5 +22,7 @@ rule report_page:
     log:
         "{results}/.work/logs/report_page.log",
     localrule: True
+    message:
+        "Writing the report"
     run:
         controller.run_stage("page", log[0])

@@ -3,7 +3,7 @@ cores: 16
 local-cores: 16
 keep-going: true
 scheduler: greedy
-quiet: [host, reason, rules]
+quiet: [host, reason, progress]
 
 # The local rules use what the Snakefile has already read, so they run in its process.
 force-use-threads: true

@@ -26,7 +26,6 @@ from servemake.store.records import CommandRecords, Records
 
 # An inner srun would take these for options of its own step.
 _STEP_VARIABLES = ("SLURM_", "SRUN_", "SBATCH_")
-_KEPT_VARIABLES = ("SLURM_CONF", "SLURM_JOB_ID", "SLURM_CONF_SERVER")
 
 
 def secret_variable(order_id: str, name: str) -> str:
@@ -37,12 +36,12 @@ def secret_variable(order_id: str, name: str) -> str:
 def adopt_environment(order: Order) -> None:
     own = secret_variable(order.id, "")
     for name in list(os.environ):
+        is_foreign_secret = name.startswith(SECRET_PREFIX) and "__" in name
         if name.startswith(own):
             os.environ[SECRET_PREFIX + name.removeprefix(own)] = os.environ.pop(name)
-        elif (name.startswith(SECRET_PREFIX) and "__" in name) or (
-            name.startswith(_STEP_VARIABLES) and name not in _KEPT_VARIABLES
-        ):
+        elif is_foreign_secret or (name.startswith(_STEP_VARIABLES) and name != "SLURM_JOB_ID"):
             del os.environ[name]
+    os.environ.update(order.slurm_environment)
     if key := os.environ.get(f"{SECRET_PREFIX}API_KEY"):
         os.environ[API_KEY_VARIABLES[0]] = key
 

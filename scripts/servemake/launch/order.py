@@ -56,6 +56,7 @@ class Order(Struct, frozen=True, kw_only=True):
     max_failed_fraction: float = 0.001
     known_durations: tuple[tuple[Point, float], ...] = ()
     keep_alive_s: float = 0
+    slurm_environment: dict[str, str] = {}  # finds the cluster; the executor drops it
 
     @property
     def key(self) -> str:

@@ -4,6 +4,7 @@ import os
 import signal
 import threading
 import time
+import traceback
 from contextlib import ExitStack, suppress
 
 import psutil
@@ -38,10 +39,10 @@ class Supervisor:
         self._folder = layout.job(job_id)
         self._lock = try_lock(self._folder.lock)
         self._order = load(self._folder.order, Order)
+        adopt_environment(self._order)
         self._watch = Watch()
         self._slurm = OwnJob() if self._order.launcher == "srun" else None
         self._deadline = time.monotonic() + (self._slurm.seconds_left() if self._slurm else 1e9)
-        adopt_environment(self._order)
         self._journal = Journal(self._order, layout, self._watch)
 
     def run(self) -> bool:
@@ -59,6 +60,10 @@ class Supervisor:
                 self._journal.fail(Diagnosis(cause=str(error)))
             except OSError as error:
                 self._journal.fail(disk_failure(error))
+            except Exception as error:
+                traceback.print_exc()
+                advice = "Please report it, with the job's supervisor.log."
+                self._journal.fail(Diagnosis(cause=f"servemake failed: {error!r}.", advice=advice))
             self._journal.close()
         return not self._journal.record.diagnosis
 

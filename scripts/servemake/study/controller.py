@@ -6,6 +6,7 @@ import shlex
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -99,6 +100,8 @@ class Controller:
         if order.launcher != "srun" or job in self.adopted:
             return held
         return held | {
+            # slurm_extra's --mem overrides it; without one the executor warns.
+            "mem_mb": int("mem" in slurm.directives(order)),
             "nodes": deployment.nodes,
             "runtime": allocation.time_limit_minutes,
             "slurm_partition": allocation.partition,
@@ -106,11 +109,13 @@ class Controller:
             "slurm_extra": self.launches[job].sbatch_arguments,
         }
 
-    def start(self) -> None:
+    def start(self, executor: Any) -> None:
         layout = self.study.layout
         orders = [job.order for job in self.launches.values()]
         orders += [job.order for job in self.adopted.values()]
         self._relay = Relay({layout.job(order.id).progress: order.name for order in orders})
+        if self.study.launcher == "srun":
+            threading.Thread(target=_keep_attentive, args=[executor], daemon=True).start()
         os.environ[CONTROLLER_VARIABLE] = str(os.getpid())
         signal.signal(signal.SIGINT, self._interrupt)
         signal.signal(signal.SIGTERM, self._interrupt)
@@ -252,6 +257,14 @@ class Controller:
                 if "servemake.launch" in child.cmdline():
                     child.terminate()
         raise KeyboardInterrupt
+
+
+def _keep_attentive(executor: Any) -> None:
+    """Left alone, the executor soon asks Slurm only every three minutes, even about short jobs."""
+    started = time.monotonic()
+    while True:
+        executor.next_seconds_between_status_checks = min((time.monotonic() - started) / 20, 50)
+        time.sleep(1)
 
 
 @contextmanager

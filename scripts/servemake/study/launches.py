@@ -82,6 +82,7 @@ def _launch(study: Study, items: list[Item]) -> Launch:
         patience=study.settings.patience,
         max_failed_fraction=study.settings.max_failed_fraction,
         known_durations=tuple(durations_of(study.ledger.histories[plan.deployment.key].jobs)),
+        slurm_environment={k: v for k, v in os.environ.items() if k.startswith("SLURM_CONF")},
         keep_alive_s=keep_alive_s * any(plan.keep_alive for plan in plans),
     )
     return Launch(order, items, recipes)

@@ -1,5 +1,6 @@
 """Jobs that were rendered and have not been seen to end."""
 
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from servemake.errors import InputError
 from servemake.launch.order import Order
+from servemake.launch.privacy import publishable
 from servemake.launch.slurm import QueuedJob, queued_jobs
 from servemake.launch.supervisor import RESUME
 from servemake.store.files import load, save
@@ -41,12 +43,24 @@ def open_jobs(layout: Layout) -> list[OpenJob]:
     return [
         OpenJob(
             order,
-            # The executor names the folder of a job's output after the rule's wildcards.
-            queue.get(f"{layout.root}_{order.id}".replace("/", "_")),
+            queue.get(_output_folder(layout, order)),
             is_locked(layout.job(order.id).lock),
         )
         for order in orders
     ]
+
+
+def _output_folder(layout: Layout, order: Order) -> str:
+    """The executor names the folder of a job's output after the rule's wildcards."""
+    return f"{layout.root}_{order.id}".replace("/", "_")
+
+
+def _last_words(layout: Layout, order: Order) -> list[str]:
+    logs = [*Path(".snakemake/slurm_logs").glob(f"*/{_output_folder(layout, order)}/*.log")]
+    logs += layout.job(order.id).root.glob("supervisor.log")
+    lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]
+    errors = [line[:500] for line in lines if re.search("error|not found", line, re.IGNORECASE)]
+    return [publishable(re.sub(r" ON \S+", "", line), {}) for line in errors[-5:]]
 
 
 def _open_orders(layout: Layout) -> Iterator[Order]:
@@ -76,6 +90,8 @@ def settle(layout: Layout, job: OpenJob) -> None:
             cause = "The job was cancelled or refused before it started."
             if record.state == "running":
                 cause = "The job ended without a word: it was killed, or its first node failed."
-            record.state, record.diagnosis = "failed", Diagnosis(cause=cause, advice=RESUME)
+            lines = _last_words(layout, order)
+            record.state = "failed"
+            record.diagnosis = Diagnosis(cause=cause, log_lines=lines, advice=RESUME)
             save(path, record)
     (layout.open_jobs / order.id).unlink(missing_ok=True)
