@@ -43,6 +43,7 @@ def test_raw_files_give_what_inferencex_aggregated_from_them(real):
     assert len(raw.rows) == 3
     for row in aggregated.rows:
         (source,) = (one for one in raw.rows if one.concurrency == row.concurrency)
+        assert {"ttft_p50_ms", "e2e_p99_ms", "interactivity_tok_s"} <= row.values.keys()
         assert row.values == pytest.approx({key: source.values[key] for key in row.values})
         assert (row.status, source.status) == ("unverified", "valid")
         assert row.workload == source.workload
@@ -100,6 +101,7 @@ def test_lm_eval_scores(real):
         ({"completed": 9}, "1 of 10 requests failed"),
         ({"output_lens": [0] + [50] * 9}, "1 of 10 requests failed"),
         ({"total_output_tokens": 0}, "no tokens"),
+        ({"random_input_len": 100, "random_output_len": 60, "random_range_ratio": 1}, "not 60"),
         ({"random_input_len": 100, "random_output_len": 1024}, "50 tokens on average, not 1024"),
     ],
 )

@@ -89,5 +89,6 @@ def test_exported_points_import_with_the_same_values(layout):
     assert content["output_tput_per_gpu"] == pytest.approx(own["output_tok_s"] / 4)
     file = parse(json.dumps(content).encode(), PurePath(name))
     (back,) = with_imports([], [file], ReportSettings())
+    assert {"tpot_p50_ms", "ttft_std_ms", "output_tok_s"} <= back.rows[0].values.keys()
     assert back.setup.topology == measured.setup.topology
     assert back.rows[0].values == pytest.approx({key: own[key] for key in back.rows[0].values})

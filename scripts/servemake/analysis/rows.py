@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-import msgspec
 import numpy as np
 from msgspec.structs import asdict, replace
 
@@ -19,12 +18,13 @@ from servemake.store.records import LoadRecords
 
 # How hard, how long and by which route a workload is sent. Any other field makes it other work.
 _SAME_WORK = {
-    *("kind", "isl", "osl", "range_ratio", "concurrency", "requests", "seed", "repeat", "rate"),
+    *("isl", "osl", "range_ratio", "concurrency", "requests", "seed", "repeat", "rate"),
     *("warmup", "warmup_rate", "trace_speed", "reuse_connections"),
     *("chat_template", "chat_endpoint", "custom_tokenizer"),
 }
-# No client's range of lengths has a mean below half of the length that was asked for.
-_SHORTEST_SHARE = 0.45
+_PLAIN = Load(isl=0, osl=0, concurrency=0, requests=0)
+# The widest range of lengths has its mean at half of what was asked for, give or take chance.
+_SHORTEST_SHARE = 0.3
 
 
 def load_row(
@@ -59,8 +59,8 @@ def workload_of(point: Load) -> Workload:
         str(value).rpartition("/")[2]
         if name in ("dataset", "trace")
         else f"{name.replace('_', ' ')} {str(value)[:12].lower()}"
-        for name, value in msgspec.to_builtins(point).items()
-        if name not in _SAME_WORK
+        for name, value in asdict(point).items()
+        if name not in _SAME_WORK and value != getattr(_PLAIN, name)
     ]
     return Workload(
         isl=point.isl or None,
@@ -92,6 +92,7 @@ def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
 def _imported_faults(point: ImportedPoint, allowed: float) -> Iterator[str]:
     values = point.values
     sent, failed = values.get("requests"), values.get("failed", 0)
+    shortest = max(_SHORTEST_SHARE, 0.95 * (point.range_ratio or 0))
     if sent and (failed / sent > allowed or failed == sent):
         yield f"{failed:.0f} of {sent:.0f} requests failed"
     elif values.get("completed") == 0:
@@ -100,7 +101,7 @@ def _imported_faults(point: ImportedPoint, allowed: float) -> Iterator[str]:
         yield "the requests delivered no tokens"
     elif not values.keys() & {"output_tok_s", THROUGHPUT}:
         yield "its file gives no throughput"
-    elif point.osl and values.get("osl_mean", point.osl) < _SHORTEST_SHARE * point.osl:
+    elif point.osl and values.get("osl_mean", point.osl) < shortest * point.osl:
         yield f"replies had {values['osl_mean']:.0f} tokens on average, not {point.osl}"
 
 

@@ -130,8 +130,7 @@ def _latency(canvas: Canvas, latency: str) -> LineChart:
     return canvas.chart(
         latency,
         title=f"{name} against {'request rate' if by_rate else 'concurrency'}",
-        caption="Lower is better."
-        + (" SLO limits within reach are dotted lines." if limits else ""),
+        caption="Lower is better." + (" Dotted lines are SLOs." if limits else ""),
         x=Axis("Requests/s offered" if by_rate else "Concurrent requests", "doubling"),
         y=Axis(canvas.axis(y), "log"),
         lines=canvas.lines(lambda series, row: _mark(series, row, row.load[by_rate], y)),

@@ -173,10 +173,9 @@ def _scale(drawn: DrawnAxis, axis: Axis, values: list[float]) -> tuple[float, fl
     """Labels an axis and returns its range. Linear axes start at zero."""
     drawn.set_label_text(axis.label)
     drawn.set_minor_locator(ticker.NullLocator())
-    drawn.set_major_formatter(
-        lambda value, _: f"{value / 1000:,g}k" if value >= 10_000 else f"{value:,g}"
-    )
     low, high = min(values), max(values)
+    thousands = 1000 if high >= 10_000 and axis.scale != "doubling" else math.inf
+    drawn.set_major_formatter(lambda at, _: f"{at / 1000:,g}k" if at >= thousands else f"{at:,g}")
     if axis.scale == "linear":
         drawn.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
         return 0, high * 1.08

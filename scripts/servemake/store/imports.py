@@ -29,6 +29,7 @@ class ImportedPoint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     setup: Setup
     isl: int | None = None  # as asked for; the measured means are among the values
     osl: int | None = None
+    range_ratio: float | None = None
     dataset: str | None = None
     concurrency: int | None = None
     rate: float | None = None

@@ -46,6 +46,7 @@ def points(document: Document, path: PurePath) -> list[ImportedPoint]:
         setup=_setup(document, path.name),
         isl=isl,
         osl=osl,
+        range_ratio=number(document, "random_range_ratio"),
         dataset=None if is_random else dataset,
         concurrency=count(document, "max_concurrency") or None,
         rate=number(document, "request_rate"),

@@ -23,10 +23,11 @@ def tool_of(document: Document, path: PurePath) -> str | None:
 
 def points(document: Document, path: PurePath) -> list[ImportedPoint]:
     setup = _setup(document)
-    values = {
-        f"{latency}_{ours}_ms": scaled(number(document, f"{statistic}_{theirs}") or None, 1000)
+    values: dict[str, float | None] = {
+        f"{latency}_{ours}_ms": seconds * 1000
         for theirs, latency in LATENCIES.items()
         for statistic, ours in STATISTICS.items()
+        if (seconds := number(document, f"{statistic}_{theirs}"))
     }
     per_gpu = values["total_tok_s_per_gpu"] = number(document, "tput_per_gpu")
     values["total_tok_s"] = scaled(per_gpu, setup.gpus)

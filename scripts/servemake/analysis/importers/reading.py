@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from servemake.analysis.privacy import printable
+
 Document = dict[str, Any]
 
 STATISTICS = {"mean": "mean", "median": "p50", "std": "std", "p99.9": "p99.9"} | {
@@ -48,7 +50,7 @@ def flag(document: object, *path: str) -> bool:
 
 def text(document: object, *path: str | int) -> str | None:
     value = find(document, *path)
-    return (value.strip() or None) if isinstance(value, str) else None
+    return (" ".join(printable(value).split()) or None) if isinstance(value, str) else None
 
 
 def known(values: Mapping[str, float | None]) -> dict[str, float]:
