@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -8,7 +10,7 @@ from benchmarks.studies import deployment, entry, version
 def browser(need):
     with sync_playwright() as playwright:
         chromium = playwright.chromium.launch(
-            executable_path=need("chromium"), chromium_sandbox=False
+            executable_path=need("chromium"), chromium_sandbox=os.geteuid() != 0
         )
         yield chromium
         chromium.close()

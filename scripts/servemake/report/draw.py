@@ -123,7 +123,7 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Spot]]:
         band: dict[str, Any] = {"linewidth": 7, "solid_capstyle": "round", "clip_on": False}
         axes.plot(*zip(*chart.frontier, strict=True), color="#d9dee4", gid="frontier", **band)
     for line in reversed(leaders_first):
-        _line(axes, line, axes.get_ylim())
+        _line(axes, line, bool(chart.frontier))
     for label, level in shown:
         axes.axhline(level, color=INK, linestyle=":", linewidth=1, clip_on=False)
         x, y = sheet.place(axes, axes.get_xlim()[0], level)
@@ -139,8 +139,8 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Spot]]:
     return sheet, spots
 
 
-def _line(axes: Axes, line: Line, bounds: tuple[float, float]) -> None:
-    colour = line.style.colour
+def _line(axes: Axes, line: Line, has_frontier: bool) -> None:
+    colour, bounds = line.style.colour, axes.get_ylim()
 
     def plot(part: str, xs: list[float], ys: list[float], **style: Any) -> None:
         gid = f"{line.series}-{part}"
@@ -151,15 +151,16 @@ def _line(axes: Axes, line: Line, bounds: tuple[float, float]) -> None:
     plot("line", xs, ys, linewidth=width, alpha=alpha, linestyle="--" if line.dashed else "-")
     for hollow, faint in sorted({(mark.hollow, mark.faint) for mark in line.marks}):
         alike = [mark for mark in line.marks if (mark.hollow, mark.faint) == (hollow, faint)]
+        recedes = line.faint and (faint or hollow or not has_frontier)
         plot(
             f"marks{hollow:d}{faint:d}",
             [mark.x for mark in alike],
             [mark.y for mark in alike],
             linestyle="none",
             marker=line.style.marker,
-            markersize=2.6 if line.faint else 4 if faint else 5.2,
+            markersize=2.6 if recedes else 4 if faint else 5.2,
             markerfacecolor="white" if hollow else colour,
-            alpha=0.22 if line.faint else 0.5 if faint else 1,
+            alpha=0.22 if recedes else 0.5 if faint else 1,
         )
     if uncertain := [mark for mark in line.marks if mark.margin]:
         xs = [x for mark in uncertain for x in (mark.x, mark.x, math.nan)]

@@ -38,4 +38,4 @@ def build(study: Study) -> list[Panel]:
             ratios=list(advice.matched_ratios(limits)),
         )
         panels.append(panel)
-    return sorted(panels, key=lambda panel: panel.points == 1)
+    return sorted(panels, key=lambda panel: (panel.points == 1, not panel.group.contenders()))

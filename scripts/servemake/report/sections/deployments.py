@@ -14,7 +14,7 @@ class Card(NamedTuple):
     series: Series
     nodes: list[list[tuple[str, str, int]]]  # the role, label and GPUs of each part of each node
     facts: dict[str, str]
-    distinctions: list[tuple[str, str, str]]  # setting, own value, the most common other value
+    distinctions: list[tuple[str, str, str]]  # setting, own value, the most common others
     command: str
 
 
@@ -100,8 +100,10 @@ def _distinctions(series: Series, usual: dict[str, Counter[str]]) -> list[tuple[
         own = series.deployment.settings.get(name, "unset")
         of_absent_role = name.split()[0] in {"prefill", "decode", "agg"} - roles
         if len(counts) > 1 and counts[own] <= counts.total() / 2 and not of_absent_role:
-            other = next(value for value, _ in counts.most_common() if value != own)
-            found.append((counts[own], name, own, other))
+            others = [value for value, _ in counts.most_common() if value != own]
+            found.append(
+                (counts[own], name, own, " | ".join(others[:2] + ["…"] * (len(others) > 2)))
+            )
     return [entry[1:] for entry in sorted(found)]
 
 
