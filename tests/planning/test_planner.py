@@ -34,7 +34,7 @@ def test_too_few_nodes_names_the_role_and_the_fix(plan_with):
 )
 def test_no_gpu_is_given_twice(plan_with, sizes, workers, nodes):
     roles = {
-        name: {"nodes": nodes[at], "workers": workers[at], "gpus": sizes[at]}
+        name: {"nodes": nodes[at], "workers": workers[at], "gpus": sizes[at], "args": None}
         for at, name in enumerate(("prefill", "decode"))
     }
     try:
@@ -60,10 +60,11 @@ def test_no_gpu_is_given_twice(plan_with, sizes, workers, nodes):
         ({"benchmark": {"concurrencies": "4x-8"}}, "whole numbers"),
         ({"slurm": {"time_limit": "8h"}}, "Slurm's notation"),
         (
-            {"roles": {"decode": {"args": {"data-parallel-size": 2}}}},
+            {"roles": {"decode": {"args": {"data-parallel-size": 2}, "nodes": 4}}},
             "2 data-parallel replicas of 4",
         ),
         ({"roles": {"decode": {"args": {"tensor-parallel-size": "four"}}}}, "whole number"),
+        ({"roles": {"decode": {"workers": 2}}}, "too few nodes.*needs 4 GPUs, but it has 2"),
         ({"environment": {"A B": "1"}}, "environment variable"),
         ({"environment": {"A": "⟦HOME⟧"}}, "cannot hold"),
         ({"host_setup": {"commands": ["nvidia-smi -lgc 1000"]}}, "not supported"),

@@ -1,6 +1,7 @@
 """What was deployed, in the user's terms. It is stored with results, and holds nothing private."""
 
 import hashlib
+from functools import cache
 from typing import Literal
 
 import msgspec
@@ -64,7 +65,20 @@ class Deployment(Struct, frozen=True, kw_only=True):
 
 
 def point_key(deployment_key: str, point: Point) -> str:
-    return content_key((deployment_key, point, METHOD_VERSION))
+    """A default that is spelt out, or a file that has moved, is the same point."""
+    values = {
+        name: int(value) if isinstance(value, float) and value.is_integer() else value
+        for name, default in _defaults(type(point))
+        if (value := getattr(point, name)) != default
+    }
+    if "data_digest" in values:
+        values |= {name: True for name in ("dataset", "trace") if name in values}
+    return content_key((deployment_key, point.__struct_config__.tag, values, METHOD_VERSION))
+
+
+@cache
+def _defaults(kind: type[Struct]) -> list[tuple[str, object]]:
+    return [(field.name, field.default) for field in msgspec.structs.fields(kind)]
 
 
 def content_key(value: object) -> str:

@@ -11,7 +11,8 @@ OPEN_FILES = 1_048_576
 _CONFIG = """\
 daemon off;
 worker_processes auto;
-pid "{scratch}/nginx.pid";
+user root;  # under a remapped root no other user exists; ignored for anyone else
+pid nginx.pid;
 error_log stderr warn;
 {file_limit}
 events {{
@@ -63,7 +64,7 @@ def nginx_process(job: Job) -> Process:
         kind="proxy",
         role="nginx",
         node_index=node,
-        argv=("nginx", "-c", f"{symbols.LOG_DIR}/{CONFIG_NAME}"),
+        argv=("nginx", "-c", f"{symbols.LOG_DIR}/{CONFIG_NAME}", "-p", symbols.SCRATCH_DIR),
         image=job.image(job.spec.frontend.nginx_container),
         ports=(PUBLIC_PORT,),
         preamble=f"ulimit -n {OPEN_FILES}" if _raises_limit(job) else "",
@@ -71,7 +72,7 @@ def nginx_process(job: Job) -> Process:
 
 
 def nginx_config(job: Job, frontends: tuple[Listener, ...]) -> str:
-    frontend, scratch = job.spec.frontend, symbols.SCRATCH_DIR
+    frontend = job.spec.frontend
     # A frontend that is still starting must not be shunned once it is up.
     servers = [
         f"server {symbols.address(at.node_index)}:{at.port} max_fails=0;" for at in frontends
@@ -83,9 +84,8 @@ def nginx_config(job: Job, frontends: tuple[Listener, ...]) -> str:
         session = _SESSION.format(header=header)
     buffers = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     return _CONFIG.format(
-        scratch=scratch,
         file_limit=f"worker_rlimit_nofile {OPEN_FILES};\n" if _raises_limit(job) else "",
-        temp_paths="\n".join(f'    {name}_temp_path "{scratch}";' for name in buffers),
+        temp_paths="\n".join(f"    {name}_temp_path temp;" for name in buffers),
         keepalive=frontend.nginx_keepalive_timeout,
         session=session,
         servers="\n".join(f"        {line}" for line in servers),

@@ -15,6 +15,7 @@ from servemake.planning.plan import Plan, Process
 from servemake.planning.profiling import check_profiling
 from servemake.planning.ranks import assign_ranks
 from servemake.planning.services import service_files, service_processes
+from servemake.planning.shapes import check_parallel_sizes
 from servemake.planning.summary import describe
 from servemake.planning.support import check_support
 from servemake.planning.workers import plan_workers
@@ -34,6 +35,7 @@ def lay_out(recipe: Recipe, site: Site) -> Job:
     engine = ENGINES[recipe.engine.type]
     access = FRONTENDS[recipe.spec.frontend.type].access(recipe)
     placement = place(recipe)
+    check_parallel_sizes(recipe)
     ranks = assign_ranks(placement.workers, lambda worker: engine.spread(recipe, worker, access))
     if len(ranks) > MAX_RANKS:
         raise recipe.error(f"there are more than the limit of {MAX_RANKS} processes.", "roles")

@@ -1,13 +1,12 @@
-"""A job to its Deployment: topology, shapes, and the switches that fake work."""
+"""A job to its Deployment, with the switches that fake work."""
 
 from pathlib import PurePosixPath
 
-from servemake.planning.deployment import Deployment, RoleShape, Slot
+from servemake.planning.deployment import Deployment, Slot
 from servemake.planning.engines import ENGINES
 from servemake.planning.job import SIMULATOR_IMAGE, Job
-from servemake.planning.placement import gpus_per_worker
 from servemake.planning.settings import deployment_settings
-from servemake.recipes.recipe import Recipe
+from servemake.planning.shapes import role_shapes, topology
 
 # Setting, and the values with which it does not fake anything.
 _FAKING = {
@@ -51,38 +50,6 @@ def describe(job: Job) -> Deployment:
         faked_work=_faked_work(settings),
         simulated=spec.model.container == SIMULATOR_IMAGE,
     )
-
-
-def role_shapes(recipe: Recipe) -> tuple[RoleShape, ...]:
-    return tuple(
-        ENGINES[recipe.engine.type].shape(
-            RoleShape(
-                name=name, workers=role.workers, gpus_per_worker=gpus_per_worker(recipe, name)
-            ),
-            role.args,
-        )
-        for name, role in recipe.roles.items()
-    )
-
-
-def topology(shapes: tuple[RoleShape, ...]) -> str:
-    """Such as 7p1d-dep8-dep16, agg-tp4 or agg-2xtp4."""
-    if shapes[0].name == "agg":
-        count = f"{shapes[0].workers}x" if shapes[0].workers > 1 else ""
-        return f"agg-{count}{_parallelism(shapes[0])}"
-    counts = "".join(f"{shape.workers}{shape.name[0]}" for shape in shapes)
-    return "-".join([counts, *map(_parallelism, shapes)])
-
-
-def _parallelism(shape: RoleShape) -> str:
-    tensor, data = shape.tensor_parallel, shape.data_parallel
-    experts = "ep" if shape.expert_parallel > 1 else "p"
-    if data == 1:
-        label = f"t{experts}{tensor}"
-    else:
-        per_replica = tensor // data if shape.dp_attention else tensor
-        label = f"d{experts}{data}" + (f"tp{per_replica}" if per_replica > 1 else "")
-    return label + (f"pp{shape.pipeline_parallel}" if shape.pipeline_parallel > 1 else "")
 
 
 def _public_name(reference: str) -> str:

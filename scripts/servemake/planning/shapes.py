@@ -1,0 +1,60 @@
+"""The parallelism of each role, and the topology that names it."""
+
+import math
+
+from servemake.planning.deployment import RoleShape
+from servemake.planning.engines import ENGINES
+from servemake.planning.flags import find_key
+from servemake.planning.placement import gpus_per_worker
+from servemake.recipes.recipe import Recipe
+
+
+def role_shapes(recipe: Recipe) -> tuple[RoleShape, ...]:
+    return tuple(
+        ENGINES[recipe.engine.type].shape(
+            RoleShape(
+                name=name, workers=role.workers, gpus_per_worker=gpus_per_worker(recipe, name)
+            ),
+            role.args,
+        )
+        for name, role in recipe.roles.items()
+    )
+
+
+def check_parallel_sizes(recipe: Recipe) -> None:
+    """An engine that asks for more GPUs than its worker holds would fail inside the allocation."""
+    for shape in role_shapes(recipe):
+        replicas = 1 if shape.dp_attention else shape.data_parallel
+        needed = shape.tensor_parallel * shape.pipeline_parallel * replicas
+        if needed <= shape.gpus_per_worker:
+            continue
+        role, engine = recipe.roles[shape.name], ENGINES[recipe.engine.type]
+        keys = [find_key(role.args, name) for name in engine.numeric_flags if "port" not in name]
+        key = max(filter(None, keys), key=lambda key: int(role.args[key]))
+        nodes = math.ceil(needed * shape.workers / recipe.spec.resources.gpus_per_node)
+        raise recipe.error(
+            f"too few {'GPUs' if role.gpus else 'nodes'}: with `{key}: {role.args[key]}` a "
+            f"{shape.name} worker needs {needed} GPUs, but it has {shape.gpus_per_worker}. Give it "
+            f"{needed}, which takes {nodes} nodes for the role, or lower its parallel sizes.",
+            *("roles", shape.name, *(("args", key) if role.gpus else ("nodes",))),
+        )
+
+
+def topology(shapes: tuple[RoleShape, ...]) -> str:
+    """Such as 7p1d-dep8-dep16, agg-tp4 or agg-2xtp4."""
+    if shapes[0].name == "agg":
+        count = f"{shapes[0].workers}x" if shapes[0].workers > 1 else ""
+        return f"agg-{count}{_parallelism(shapes[0])}"
+    counts = "".join(f"{shape.workers}{shape.name[0]}" for shape in shapes)
+    return "-".join([counts, *map(_parallelism, shapes)])
+
+
+def _parallelism(shape: RoleShape) -> str:
+    tensor, data = shape.tensor_parallel, shape.data_parallel
+    experts = "ep" if shape.expert_parallel > 1 else "p"
+    if data == 1:
+        label = f"t{experts}{tensor}"
+    else:
+        per_replica = tensor // data if shape.dp_attention else tensor
+        label = f"d{experts}{data}" + (f"tp{per_replica}" if per_replica > 1 else "")
+    return label + (f"pp{shape.pipeline_parallel}" if shape.pipeline_parallel > 1 else "")
