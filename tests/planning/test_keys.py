@@ -1,6 +1,9 @@
 import msgspec
 import pytest
 
+from servemake.planning.deployment import point_key
+from servemake.planning.points import Point
+
 
 def decode(**keys):
     return {"roles": {"decode": keys}}
@@ -20,6 +23,7 @@ def decode(**keys):
         decode(args={"tensor-parallel-size": None, "tensor_parallel_size": 4}),
         decode(args={"enforce-eager": False}),
         decode(gpus=4),
+        {"engine": {"connector": "nixl", "dp_launch_mode": "per_node"}},
         {"site": {"default_account": "a", "default_time_limit": "5", "model_folders": ["/m"]}},
     ],
 )
@@ -95,3 +99,11 @@ def test_an_edited_dataset_is_another_point(plan_with, tmp_path):
     (tmp_path / "prompts.jsonl").write_text('{"prompt": "bb"}')
     assert before.dataset == str(tmp_path / "prompts.jsonl")
     assert before != plan_with(**changes).points[0]
+
+
+def test_a_point_keeps_its_key_when_stored_or_spelt_out(plan_with):
+    point = plan_with().points[0]
+    stored = msgspec.json.decode(msgspec.json.encode(point), type=Point)
+    spelt_out = plan_with(benchmark={"burstiness": 1, "arrivals": "poisson"}).points[0]
+    assert point_key("d", point) == point_key("d", stored) == point_key("d", spelt_out)
+    assert point_key("d", point) != point_key("d", plan_with().points[1])

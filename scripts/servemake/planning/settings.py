@@ -8,10 +8,8 @@ from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Any
 
-import msgspec
-
 from servemake.planning.allocation import slurm_options
-from servemake.planning.deployment import content_key
+from servemake.planning.deployment import content_key, without_defaults
 from servemake.planning.engines import ENGINES
 from servemake.planning.entrance import frontend_listeners
 from servemake.planning.flags import Flags, command_words, dashed, joined, without
@@ -56,10 +54,10 @@ def deployment_settings(job: Job) -> Settings:
     mounted = [text.split(":", 1) for text in spec.extra_mount] + [*spec.container_mounts.items()]
     settings |= {f"mount {target}": public_reference(host) for host, target in mounted}
     for service in spec.services:
-        keys = msgspec.to_builtins(service)
+        keys = without_defaults(service)
         settings |= dict(_flattened(f"service {keys.pop('name')} ", _service(job, keys)))
     if spec.profiling.type != "none":
-        settings |= dict(_flattened("profiling ", msgspec.to_builtins(spec.profiling)))
+        settings |= dict(_flattened("profiling ", without_defaults(spec.profiling)))
     for key in ("enabled", "enable_otel"):
         settings[f"observability {key}"] = getattr(spec.observability, key) or None
     return {
@@ -90,7 +88,7 @@ def _role(job: Job, name: RoleName) -> dict[str, Any]:
         "extra args": role.extra_args or None,
         "kv events": role.kv_events or None,
     }
-    changed = msgspec.to_builtins(options)
+    changed = without_defaults(options)
     if options.type == "command":
         changed["command"] = command_words(options.command)
     changed["set_visible_devices"] = changed.pop("set_cuda_visible_devices", None) or changed.get(

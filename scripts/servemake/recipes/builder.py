@@ -58,7 +58,7 @@ def build_recipe(
         variant=variant,
         spec=spec,
         written=written,
-        source_files=tuple(filter(Path.exists, files)),
+        source_files=tuple(files),
         dataset=dataset,
         concurrencies=read_concurrencies(written),
         secrets=secrets,

@@ -27,6 +27,12 @@ def split_selector(spec: str) -> tuple[str, str | None]:
     return (match[1], match[2]) if match else (spec, None)
 
 
+def is_folder_spec(spec: str) -> bool:
+    """Files that are no recipe, and master configs, are skipped where a whole folder is meant."""
+    pattern = split_selector(spec)[0]
+    return Path(pattern).expanduser().is_dir() or "**" in pattern
+
+
 def find_recipe_files(spec: str) -> list[Path]:
     pattern = split_selector(spec)[0]
     if not pattern:
@@ -48,16 +54,16 @@ def find_recipe_files(spec: str) -> list[Path]:
 
 
 def load_recipes(
-    spec: str, site: Site, filters: MasterFilters = _NO_FILTERS
+    spec: str, site: Site, filters: MasterFilters = _NO_FILTERS, *, in_folder: bool = False
 ) -> Iterator[Recipe | InputError]:
     """Every variant, or the error that it has. A bad file does not stop the others."""
-    pattern, selector = split_selector(spec)
+    selector = split_selector(spec)[1]
     try:
         files = find_recipe_files(spec)
     except InputError as error:
         yield error
         return
-    in_folder = Path(pattern).expanduser().is_dir() or "**" in pattern
+    in_folder = in_folder or is_folder_spec(spec)
     for path in files:
         try:
             yield from _load_file(read_document(path), selector, site, filters, in_folder)
