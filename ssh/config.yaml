@@ -1,4 +1,4 @@
 # The hosts belong in the site file.
 set-resources:
   cluster_job:
-    launcher: ssh
+    over_ssh: 1

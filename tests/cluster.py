@@ -28,7 +28,7 @@ ClusterName=test
 SlurmctldHost=head({subnet}.254)
 SlurmUser=root
 AuthType=auth/munge
-AuthInfo=socket={folder}/munge.socket
+AuthInfo=socket={folder}/munge.socket,cred_expire=20
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool/%n
 SlurmctldPidFile={folder}/slurmctld.pid
@@ -64,7 +64,8 @@ class Cluster:
         self.nodes = [f"n{number:02}" for number in range(1, size + 1)]
         self.prefix = "sm" + hashlib.sha256(bytes(self.folder)).hexdigest()[:6]
         self.ssh_config = self.folder / "ssh_config"
-        self.env = {"SLURM_CONF": str(self.folder / "slurm.conf")}
+        # The nodes reach no name server, and would wait 10 s for one at each lookup.
+        self.env = {"SLURM_CONF": str(self.folder / "slurm.conf"), "RES_OPTIONS": "attempts:0"}
 
     def address(self, node):
         return f"{SUBNET}.{self.nodes.index(node) + 1}"
@@ -88,7 +89,9 @@ class Cluster:
         key.write_bytes(os.urandom(128))
         key.chmod(0o600)
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("pid", "log", "seed")]
-        self.run("munged", "--force", f"--key-file={key}", f"--socket={socket}", *files)
+        self.run(
+            "munged", "--force", "--origin=lo", f"--key-file={key}", f"--socket={socket}", *files
+        )
         self.run("slurmctld", "-c")
         for node in self.nodes:
             self.start_node(node)

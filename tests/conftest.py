@@ -1,9 +1,13 @@
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.cluster import PROGRAMS, Cluster
+from tests.studies import StudyFolder
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -32,3 +36,37 @@ def need():
         return Path(path) if path else missing(f"{program} is not installed; see .ci/run")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def cluster(need):
+    for program in PROGRAMS:
+        need(program)
+    if os.geteuid():
+        missing("the test cluster needs root for its network namespaces")
+    cluster = Cluster(Path(tempfile.gettempdir()) / f"servemake-cluster-{os.getpid()}")
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture
+def study(tmp_path):
+    """A new study, with a space in its path, whose jobs run on this machine."""
+    with StudyFolder(tmp_path / "my study") as folder:
+        yield folder
+
+
+@pytest.fixture
+def slurm_study(tmp_path, cluster):
+    with StudyFolder(tmp_path / "my study", cluster) as folder:
+        yield folder
+
+
+@pytest.fixture
+def ssh_study(tmp_path, cluster):
+    with StudyFolder(tmp_path / "my study", cluster, "ssh") as folder:
+        folder.site(hosts=cluster.nodes[:4], ssh_options=["-F", str(cluster.ssh_config)])
+        yield folder

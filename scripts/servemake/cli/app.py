@@ -7,6 +7,7 @@ import typer
 from servemake.cli.compare import compare
 from servemake.cli.export import export
 from servemake.cli.import_ import import_
+from servemake.cli.init import init
 from servemake.cli.load import load
 from servemake.cli.plan import plan, schema
 from servemake.cli.simulate import simulate
@@ -19,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(init)
 app.command()(plan)
 app.command()(schema)
 app.command()(load)

@@ -11,7 +11,9 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON Lines to st
 
 
 def print_json(value: object) -> None:
-    print(msgspec.json.encode(value).decode(), flush=True)
+    sys.stdout.flush()
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
 
 
 def print_message(text: str) -> None:

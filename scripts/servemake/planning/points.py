@@ -49,5 +49,8 @@ class Command(_Point, frozen=True, kw_only=True, tag="command"):
     benchmark_type: str
     settings: dict[str, str]
 
+    def __hash__(self) -> int:
+        return hash((self.benchmark_type, frozenset(self.settings.items())))
+
 
 Point = Load | Command

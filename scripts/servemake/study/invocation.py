@@ -44,7 +44,7 @@ def read_invocation(argv: Sequence[str], config: Mapping[str, Any]) -> Invocatio
         return any(getattr(arguments, option, None) for option in options)
 
     launcher: Launcher = "srun" if arguments.executor == "slurm" else "local"
-    if "ssh" in str(arguments.set_resources):
+    if "over_ssh" in arguments.set_resources.get("cluster_job", ()):
         launcher = "ssh"
     return Invocation(
         launcher=launcher,

@@ -1,0 +1,171 @@
+"""A study in a temporary folder, driven as its user would."""
+
+import contextlib
+import copy
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+from servemake.study.creation import COPIED, SNAKEFILE, WORKFLOW
+
+BIN = Path(sys.executable).parent
+ARGS = {"tensor-parallel-size": 2, "max-num-seqs": 64}
+RECIPE = {
+    "schema": 2,
+    "name": "small",
+    "model": {"path": "some-model", "container": "simulator", "precision": "fp8"},
+    "resources": {"gpu_type": "h100", "gpus_per_node": 2},
+    "engine": "vllm",
+    "frontend": {"type": "dynamo", "enable_multiple_frontends": False},
+    "roles": {
+        "prefill": {"nodes": 1, "workers": 1, "args": dict(ARGS)},
+        "decode": {"nodes": 1, "workers": 1, "args": dict(ARGS)},
+    },
+    "benchmark": {
+        "type": "sa-bench",
+        "isl": 64,
+        "osl": 16,
+        "concurrencies": [1, 4],
+        "num_prompts_mult": 3,
+        "num_warmup_mult": 0,
+        "use_chat_template": False,
+    },
+}
+
+
+def merged(base, changes):
+    result = copy.deepcopy(base)
+    for key, value in changes.items():
+        both = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both else value
+    return {key: value for key, value in result.items() if value is not None}
+
+
+def until(condition, timeout_s=120):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout_s} s in vain"
+        time.sleep(0.05)
+    return found
+
+
+class StudyFolder:
+    def __init__(self, root, cluster=None, profile="slurm"):
+        self.root, self.cluster = root, cluster
+        self.profile = ["--profile", profile] if cluster else []
+        self.results = root / "results"
+        self.env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        self._started = []
+        self.write("Snakefile", SNAKEFILE)
+        for path in (path for pattern in COPIED for path in WORKFLOW.glob(pattern)):
+            self.write(path.relative_to(WORKFLOW), path.read_text())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            process.wait()
+        if self.cluster:
+            self.cluster.run("scancel", f"--user={os.getuid()}")
+
+    def write(self, name, content):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content))
+        return path
+
+    def recipe(self, file="small.yaml", **changes):
+        self.configure(recipes=["recipes/mine"])
+        return self.write(f"recipes/mine/{file}", merged(RECIPE, changes))
+
+    def configure(self, **settings):
+        self._update("config/config.yaml", settings)
+
+    def site(self, **keys):
+        self._update("config/site.yaml", keys)
+
+    def start(self, *arguments, program="snakemake", **env):
+        command = [program, *(self.profile if program == "snakemake" else []), *map(str, arguments)]
+        output = self.root.parent / f"output-{len(self._started)}.txt"
+        with output.open("w") as file:
+            process = subprocess.Popen(
+                self.cluster.on("head", *command) if self.cluster else command,
+                cwd=self.root,
+                env=self.env | env,
+                stdin=subprocess.DEVNULL,
+                stdout=file,
+                stderr=file,
+                start_new_session=True,
+            )
+        process.output = output.read_text
+        self._started.append(process)
+        return process
+
+    def run(self, *arguments, status=0, **options):
+        """The output of a call that must end with this status."""
+        process = self.start(*arguments, **options)
+        assert status in (process.wait(500), None), process.output()
+        assert "Traceback" not in process.output(), process.output()
+        return process.output()
+
+    def status(self, *arguments):
+        return {row["recipe"]: row for row in self.json("status", *arguments)}
+
+    def json(self, *arguments, **options):
+        output = self.run(*arguments, "--json", program="servemake", **options)
+        return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
+
+    def points(self):
+        with (self.results / "points.csv").open() as file:
+            return list(csv.DictReader(file))
+
+    def report(self):
+        return (self.results / "PERF_REPORT.html").read_text()
+
+    def stored(self):
+        """The content of each stored attempt."""
+        return {path: path.read_bytes() for path in self.results.glob("measurements/*/*.gz")}
+
+    def jobs(self):
+        records = [json.loads(p.read_text()) for p in self.results.glob("measurements/*/job-*")]
+        return sorted(records, key=lambda record: record["submitted_at"])
+
+    def logs(self, name):
+        return "".join(path.read_text() for path in self.results.glob(f"jobs/*/logs/{name}.log"))
+
+    def wait_for_point(self, number):
+        """Returns while that point, counted from 1, is being measured."""
+
+        def phases():
+            return [phase["kind"] for job in self.jobs()[-1:] for phase in job["timeline"]]
+
+        until(lambda: phases().count("idle") >= number)
+        time.sleep(0.5)
+
+    def processes(self, name=""):
+        """What this study's jobs have started, found by the tag that only they carry."""
+        settings = self.results.glob("jobs/*/scripts/job.env")
+        tags = {line.partition("=")[2] for f in settings for line in f.read_text().split("\n")}
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                tag = process.environ().get("SERVEMAKE_TAG", "")
+                if tag and tag.split(".")[0] in tags and name in tag:
+                    found.append(process)
+        return found
+
+    def queue(self):
+        return self.cluster.run("squeue", "-h", "-o", "%i").split()
+
+    def _update(self, name, changes):
+        path = self.root / name
+        self.write(name, merged(yaml.safe_load(path.read_text()) if path.exists() else {}, changes))

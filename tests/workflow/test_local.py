@@ -1,0 +1,143 @@
+import os
+import re
+import signal
+from itertools import pairwise
+
+import pytest
+import requests
+
+from tests.studies import until
+
+
+def test_the_quickstart_measures_only_what_changed(study):
+    assert "PERF_REPORT.html" in study.run()
+    points, first = study.points(), study.stored()
+    assert len({point["topology"] for point in points}) == 3
+    assert {(point["valid"], point["simulated"]) for point in points} == {("true", "true")}
+    assert not study.processes()
+
+    recipe = study.root / "recipes/quickstart/1p1d.yaml"
+    recipe.write_text("# A comment\n" + recipe.read_text())
+    study.run()
+    assert study.stored() == first
+
+    original = recipe.read_text()
+    recipe.write_text("max-num-seqs: 32".join(original.rsplit("max-num-seqs: 64", 1)))
+    assert "decode max-num-seqs 64 -> 32" in study.run("-n")
+    study.run()
+    assert [job["id"][:15] for job in study.jobs()[3:]] == ["quickstart-1p1d"]
+
+    recipe.write_text(original)
+    study.run()
+    assert study.points() == points
+
+    (study.results / "PERF_REPORT.html").unlink()
+    recipe.write_text(original.replace("max-num-seqs: 64", "max-num-seqs: 8"))
+    study.run("report")
+    assert "max-num-seqs 64 -&gt; 8" in study.report()
+    assert len(study.jobs()) == 4
+
+
+def test_a_dry_run_changes_nothing(study):
+    output = study.run("-n")
+    assert re.search(r"quickstart-2p1d .*3 nodes, 6 GPUs, at most 6 GPU-hours", output)
+    assert not study.results.exists()
+
+
+def test_the_rule_graph_is_the_chain(study):
+    graph = study.run("--rulegraph")
+    names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
+    edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", graph)}
+    chain = ["launch_scripts", "cluster_job", "raw_logs", "metrics", "plots", "report_page"]
+    assert set(pairwise(chain)) <= edges
+    assert "cluster_job" not in study.run("report", "--rulegraph")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["--config", "reherse=true"], "rehearse"),
+        (["--config", "rehearse=maybe"], "rehearse"),
+        (["--config", "only=a", "--config", "rehearse=true"], "second --config"),
+        (["--config", "only=quikstart-1p1d"], "nearest names are: quickstart-1p1d"),
+        (["--config", "rerun=[12]"], "rerun=[12] matches no recipe"),
+        (["--config", "site=nowhere.yaml"], "nowhere.yaml"),
+        (["--profile", "ssh"], "needs hosts"),
+    ],
+)
+def test_bad_settings_stop_the_call(study, arguments, told):
+    assert told in study.run(*arguments, status=2)
+    assert not study.jobs()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "told"),
+    [
+        ("gpus_per_node:", "gpus_per_nod:", r"2p1d.yaml:13: .*gpus_per_node"),
+        ("isl: 512", "isl: long", r"2p1d.yaml:\d+: .*isl"),
+        ("nodes: 2", "nodes: 1", r"2p1d.yaml:\d+: .*node"),
+    ],
+)
+def test_a_bad_recipe_stops_the_call(study, old, new, told):
+    recipe = study.root / "recipes/quickstart/2p1d.yaml"
+    recipe.write_text(recipe.read_text().replace(old, new))
+    assert re.search(told, study.run(status=2))
+    assert not study.jobs()
+
+
+def test_one_failure_does_not_stop_the_others(study):
+    study.recipe()
+    study.recipe("dies.yaml", name="dies", environment={"SERVEMAKE_SIM_FAULT": "die-at-start"})
+    study.recipe("real.yaml", name="real", model={"container": "vllm/vllm-openai:v1"})
+    output = study.run(status=1)
+    assert "real was not submitted" in output
+    assert {point["recipe"] for point in study.points()} == {"small"}
+    assert "exited with status 1" in study.report()
+    assert "It needs 2 nodes" in study.report()
+
+
+def test_recipes_that_differ_only_in_workload_share_a_launch(study):
+    study.recipe()
+    study.recipe("other/small.yaml", benchmark={"isl": 32})
+    study.run()
+    assert len(study.jobs()) == 1
+    assert len({point["recipe"] for point in study.points()}) == 2
+    assert len(study.stored()) == 4
+
+
+def test_an_interrupted_rerun_resumes_and_keeps_earlier_measurements(study):
+    study.recipe(benchmark={"osl": 150})
+    study.run()
+    kept = study.stored()
+    controller = study.start("--config", "rerun=small")
+    until(lambda: len(study.stored()) == 3)
+    os.kill(controller.pid, signal.SIGKILL)
+    until(lambda: not study.processes())
+    study.run("--config", "rerun=small")
+    assert len(study.stored()) == 4
+    assert kept.items() <= study.stored().items()
+    study.run("--config", "rerun=small")
+    assert len(study.stored()) == 6
+
+
+def test_secrets_reach_the_process_and_no_file(study):
+    secret = "hf_0123456789abcdefghijklmnopqrstuvwx"
+    command = 'echo "got $HF_TOKEN of ${#HF_TOKEN}"'
+    study.recipe(
+        environment={"HF_TOKEN": secret},
+        benchmark={"type": "custom", "command": command},
+    )
+    study.run()
+    assert f"got <secret> of {len(secret)}" in study.logs("client-*")
+    files = [p for p in study.root.rglob("*") if p.is_file() and "recipes" not in p.parts]
+    assert not [path for path in files if secret.encode() in path.read_bytes()]
+
+
+def test_a_manual_deployment_stays_up_until_it_is_stopped(study):
+    study.recipe(benchmark={"type": "manual"})
+    controller = study.start()
+    told = until(lambda: re.search(r"at (http://\S+) .*touch (\S+)", controller.output()))
+    assert "some-model" in requests.get(f"{told[1]}/v1/models").text
+    (study.root / told[2]).touch()
+    assert controller.wait() == 0
+    assert not study.processes()
