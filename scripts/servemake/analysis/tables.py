@@ -118,7 +118,7 @@ class Series(_Data, frozen=True, kw_only=True):
             "imported": self.imported_from,
             "stale": self.stale,
             "disqualified": self.disqualified,
-            f"faked work: {', '.join(faked)}": faked,
+            "faked work": faked,
         }
         return [tag for tag, present in applies.items() if present]
 

@@ -75,6 +75,7 @@ def _facts(series: Series) -> dict[str, str]:
         "Versions": ", ".join(map(" ".join, sorted(told.engine_versions.items()))) or unknown,
         "Image": setup.image,
         "Image digest": told.image_digest or unknown,
+        "Faked work": deployment and ", ".join(deployment.faked_work),
         "Accuracy": "" if series.scores else "not applicable" if faked else "not measured",
         "Git commit": told.git_commit or unknown,
         "servemake": told.servemake_version,
@@ -99,7 +100,8 @@ def _distinctions(series: Series, usual: dict[str, Counter[str]]) -> list[tuple[
     for name, counts in usual.items():
         own = series.deployment.settings.get(name, "unset")
         of_absent_role = name.split()[0] in {"prefill", "decode", "agg"} - roles
-        if len(counts) > 1 and counts[own] <= counts.total() / 2 and not of_absent_role:
+        is_drawn = name.endswith(" placement")
+        if counts[own] <= counts.total() / 2 and not of_absent_role and not is_drawn:
             others = [value for value, _ in counts.most_common() if value != own]
             found.append(
                 (counts[own], name, own, " | ".join(others[:2] + ["…"] * (len(others) > 2)))
