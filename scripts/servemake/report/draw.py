@@ -34,6 +34,8 @@ RC: dict[Any, Any] = {
     "axes.labelcolor": INK,
     "axes.axisbelow": True,
     "grid.color": "#e6e9ed",
+    "xtick.bottom": False,
+    "ytick.left": False,
     "xtick.color": GREY,
     "ytick.color": GREY,
 }
@@ -87,8 +89,8 @@ def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Spot]]:
         sheet, spots = PAINTERS[type(chart)](chart)
         svg, png = io.BytesIO(), io.BytesIO()
         sheet.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-        options = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 3}}
-        sheet.figure.savefig(png, format="png", dpi=170, **options)  # type: ignore[arg-type]
+        options = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 2}}
+        sheet.figure.savefig(png, format="png", dpi=144, **options)  # type: ignore[arg-type]
     inline = for_page(svg.getvalue(), chart, (0, HEADER, WIDTH, sheet.body))
     return svg.getvalue(), png.getvalue(), inline, spots
 
