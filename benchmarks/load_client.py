@@ -25,6 +25,7 @@ from benchmarks.load_peers import CLIENTS, Run
 RUNS = {
     "a": Run(64, 256),
     "b": Run(1024, 2048),
+    "no-tokenizer": Run(64, 256, tokenizer=None),
     "long": Run(512, 2048, osl=1024),
     "8192": Run(8192, 24576, isl=8192, osl=128, itl_ms=125),
     "8192-staggered": Run(8192, 16384, isl=8192, osl=128, itl_ms=125, options="--rate 520"),

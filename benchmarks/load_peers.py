@@ -17,7 +17,7 @@ class Run:
     itl_ms: float = 20
     options: str = ""  # for servemake alone
     model: str = "pacer"
-    tokenizer: str = "gpt2"
+    tokenizer: str | None = "gpt2"
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,8 @@ def servemake(url, run):
     return [
         sys.executable,
         *f"""-m servemake load {url} --json --isl {run.isl} --osl {run.osl}
-        --concurrency {run.concurrency} --requests {run.requests} --tokenizer {run.tokenizer}
-        {run.options}""".split(),
+        --concurrency {run.concurrency} --requests {run.requests} {run.options}""".split(),
+        *(["--tokenizer", run.tokenizer] if run.tokenizer else []),
     ]
 
 

@@ -14,6 +14,7 @@ from servemake.store.records import Template
 
 Message = dict[str, Any]
 _MARK = "SERVEMAKEPROMPT"
+_STANDARD_TOKENIZERS = (None, "", "auto", "hf", "slow")  # values of vLLM's tokenizer mode
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def read_template(tokenizer: str | None, custom_tokenizer: str | None) -> ChatTe
     folder = Path(tokenizer) if Path(tokenizer).is_dir() else Path(tokenizer).parent
     kind: Template = "jinja"
     # A custom tokenizer replaces the Jinja template, which is then not to be trusted.
-    render = None if custom_tokenizer else _jinja_template(folder)
+    render = _jinja_template(folder) if custom_tokenizer in _STANDARD_TOKENIZERS else None
     if render is None:
         kind, render = "model encoder", _model_encoder(folder)
     if render is None:
