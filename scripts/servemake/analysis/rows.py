@@ -85,7 +85,7 @@ def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
         status="invalid" if reasons else "unverified" if unverified else "valid",
         reason="; ".join(reasons) or unverified,
         values=values,
-        measured_at=point.measured_at and point.measured_at.isoformat(),
+        measured_at=point.measured_at.isoformat() if point.measured_at else None,
     )
 
 
