@@ -94,7 +94,8 @@ class StudyFolder:
         self._update("config/site.yaml", keys)
 
     def start(self, *arguments, program="snakemake", **env):
-        command = [program, *(self.profile if program == "snakemake" else []), *map(str, arguments)]
+        profile = self.profile if program == "snakemake" else []
+        command = ["env", "--default-signal", program, *profile, *map(str, arguments)]
         output = self.root.parent / f"output-{len(self._started)}.txt"
         with output.open("w") as file:
             process = subprocess.Popen(

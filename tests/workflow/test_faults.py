@@ -64,7 +64,7 @@ def interrupted(study):
         pytest.param("kv-transfer", "decode", "could not set up a KV transfer", 0, marks=slow),
         pytest.param("die-after:9", "decode", "hit a kernel fault", 1, marks=slow),
         pytest.param("no-tokens:9", "decode", "stopped serving", 1, marks=slow),
-        ("stall-after:9", "decode", "the server stalled", 1),
+        ("stall-after:9", "decode", "no token on any stream", 1),
     ],
 )
 def test_a_faulty_process(study, fault, role, told, finished):

@@ -36,6 +36,7 @@ def test_the_18_node_recipe_is_rehearsed_as_planned(slurm_study, shared):
         name = f"{process['role']}-{process['worker_index']}-node{process['node_index']}"
         assert f"on {host} ({study.cluster.address(host)}), GPUs [{gpus}]" in study.logs(name)
     assert {(point["valid"], point["simulated"]) for point in study.points()} == {("true", "true")}
+    assert "TresPerNode=gres:gpu:4" in facts_of_last_job(study)
     assert not (study.root / "results/measurements").exists()
 
 
@@ -53,7 +54,7 @@ def test_slurm_gets_what_the_recipe_and_the_site_ask(slurm_study):
     for told in (
         *("Account=team a", "Partition=urgent", "TimeLimit=08:00:00", "CPUs/Task=16"),
         *('Comment={"why": "$HOME `id`"}', "NumNodes=2 NumCPUs=288", "MinMemoryNode=0"),
-        *("OverSubscribe=NO", "TresPerNode=gres:gpu:2", "Requeue=1"),
+        *("OverSubscribe=NO", "Requeue=1"),
     ):
         assert told in facts
     assert "FROM_SRUN=yes" in study.logs("client-*")
@@ -69,18 +70,19 @@ def test_a_job_that_slurm_would_refuse_is_not_submitted(slurm_study):
 
 @pytest.mark.slow
 def test_the_site_caps_the_nodes_held_at_once(slurm_study):
-    switches = dict.fromkeys(
-        ("use_exclusive_sbatch_directive", "use_gpus_per_node_directive"), False
-    )
-    slurm_study.site(max_nodes=3, **switches)
+    slurm_study.site(max_nodes=3, use_exclusive_sbatch_directive=False)
     slurm_study.run()
     spans = sorted(
         (j["timeline"][1]["start"], j["timeline"][-1]["end"]) for j in slurm_study.jobs()
     )
     assert [moment for span in spans for moment in span] == sorted(sum(spans, ()))
-    facts = facts_of_last_job(slurm_study)
-    assert "CPUs/Task=144" in facts
-    assert "gres:gpu" not in facts
+    assert "CPUs/Task=144" in facts_of_last_job(slurm_study)
+
+
+@pytest.mark.slow
+def test_a_rehearsal_runs_on_smaller_nodes_and_says_so(slurm_study):
+    slurm_study.recipe(model={"container": "vllm/vllm-openai:v1"}, resources={"gpus_per_node": 16})
+    assert "Slurm would refuse the real job" in slurm_study.run("--config", "rehearse=true")
 
 
 def test_a_real_engine_with_a_real_model(slurm_study, need):

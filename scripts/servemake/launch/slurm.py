@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from servemake.errors import LaunchError
 from servemake.launch.launchers import run_program
 from servemake.launch.order import Order
 from servemake.launch.shell import options
 
 MEMORY_DIRECTIVES = {"mem", "mem-per-cpu", "mem-per-gpu"}
-GPU_DIRECTIVES = {"gres", "gpus", "gpus-per-node", "gpus-per-task", "cpus-per-gpu", "mem-per-gpu"}
+HARDWARE = re.compile("gpu|gres|cpu|mem|ntasks|constraint|segment")
 CPU_DIRECTIVES = {"exclusive", "cpus-per-task", "cpus-per-gpu"}
 # Snakemake's executor finds its jobs by name, and we find them by their output file.
 RESERVED_DIRECTIVES = {"job-name", "output", "chdir"}
@@ -33,8 +35,6 @@ class QueuedJob:
 def directives(order: Order) -> dict[str, str]:
     allocation, deployment = order.plan.allocation, order.plan.deployment
     given = {k: v for k, v in allocation.directives.items() if k not in RESERVED_DIRECTIVES}
-    if not _uses_gpus(order):
-        given = {name: value for name, value in given.items() if name not in GPU_DIRECTIVES}
     per_node = int(given.get("ntasks-per-node", allocation.tasks_per_node))
     ours = {
         "nodes": str(deployment.nodes),
@@ -56,11 +56,18 @@ def directives(order: Order) -> dict[str, str]:
     return {name: value for name, value in ours.items() if value is not None} | given
 
 
-def _uses_gpus(order: Order) -> bool:
-    """A rehearsal asks for its GPUs where there are any, to try the real request."""
-    if order.plan.gpu_vendor is None:
-        return False
-    return not order.plan.deployment.simulated or "gpu" in _ask("sinfo", "-h", "-o", "%G")
+def without_hardware(order: Order) -> Order:
+    """The same job, asking for whatever CPUs and memory its nodes have, and for no GPU."""
+
+    def kept(given: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in given.items() if not HARDWARE.search(name)}
+
+    plan = order.plan
+    allocation = replace(
+        plan.allocation, directives=kept(plan.allocation.directives), tasks_per_node=1
+    )
+    processes = tuple(replace(p, srun_options=kept(p.srun_options)) for p in plan.processes)
+    return replace(order, plan=replace(plan, allocation=allocation, processes=processes))
 
 
 def executor_arguments(order: Order) -> str:

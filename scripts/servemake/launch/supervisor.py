@@ -48,7 +48,8 @@ class Supervisor:
     def run(self) -> bool:
         """Whether the job did all that it was asked."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: self._watch.end(STOPPED))
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: self._watch.end(STOPPED))
         if not self._slurm and CONTROLLER_VARIABLE in os.environ:
             threading.Thread(target=self._end_with_controller, daemon=True).start()
         with ExitStack() as stack:

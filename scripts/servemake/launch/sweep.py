@@ -90,8 +90,9 @@ class Sweep:
         return not reasons
 
     def _check_still_serving(self, records: Records) -> None:
-        symptom = records.stopped if isinstance(records, LoadRecords) else None
-        if not (symptom and "stalled" in symptom):
+        told = [records.stopped, *records.errors] if isinstance(records, LoadRecords) else []
+        symptom = next((text for text in told if text and "no token on any stream" in text), None)
+        if not symptom:
             timeout_s = min(RECOVERY_S, self._order.patience.token_s)
             symptom = self._watch.during(lambda: self._live.readiness.refusal(timeout_s))
         if symptom:

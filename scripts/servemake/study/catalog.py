@@ -19,7 +19,13 @@ from servemake.planning.points import Point
 from servemake.recipes.filters import MasterFilters
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
-from servemake.recipes.sources import Skipped, find_recipe_files, load_recipes, split_selector
+from servemake.recipes.sources import (
+    Skipped,
+    find_recipe_files,
+    is_folder_spec,
+    load_recipes,
+    split_selector,
+)
 from servemake.study.cache import Cache
 
 EVERYTHING = MasterFilters()
@@ -51,6 +57,7 @@ class Unplannable(InputError):
 class _File(Struct):
     digests: dict[str, str | None]
     variants: list[Variant]
+    seen_in_folder: bool  # else it may be a master config, which counts only when it is named
 
 
 def suffixed(name: str, selector: str) -> str:
@@ -65,8 +72,9 @@ class Catalog:
         self._digest = cache(_digest)
 
     def variants(self, spec: str, filters: MasterFilters) -> Iterator[Variant | InputError]:
+        selector, in_folder = split_selector(spec)[1], is_folder_spec(spec)
         for path in find_recipe_files(spec):
-            yield from self.of_file(path, split_selector(spec)[1], filters, in_folder=False)
+            yield from self.of_file(path, selector, filters, in_folder=in_folder)
 
     def of_file(
         self, path: Path, selector: str | None, filters: MasterFilters, *, in_folder: bool = False
@@ -74,11 +82,13 @@ class Catalog:
         path = _canonical(path)
         key = f"{path}:{selector}:{filters}"
         known = self._cache.get(key)
+        if in_folder and known and not known.seen_in_folder:
+            known = None
         if known and all(self._digest(Path(name)) == old for name, old in known.digests.items()):
             yield from map(self._pinned, known.variants)
             return
-        file, is_sound = _File({str(path): self._digest(path)}, []), True
-        for recipe in load_recipes(_spec(path, selector), self._site, filters):
+        file, is_sound = _File({str(path): self._digest(path)}, [], in_folder), True
+        for recipe in load_recipes(_spec(path, selector), self._site, filters, in_folder=in_folder):
             variant = self._variant(recipe, filters) if isinstance(recipe, Recipe) else recipe
             if isinstance(recipe, Recipe) and isinstance(variant, Variant):
                 file.variants.append(variant)

@@ -29,6 +29,7 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
         simulated = ", simulated" if deployment.simulated else ""
         yield f"measure {names} ({deployment.topology}): {size}, {cost}{simulated}"
         yield f"  why: {'; '.join(dict.fromkeys(r for i in launch.items for r in i.reasons))}"
+        yield from (f"  note: {note}" for note in launch.notes)
         if launch.order.tasks:
             yield f"  points: {'; '.join(label(task.point) for task in launch.order.tasks)}"
     for item in agenda:

@@ -174,6 +174,8 @@ class Controller:
             self._lock = try_lock(study.layout.jobs / ".controller")
             if not self._lock:
                 raise InputError("Another Snakemake is measuring here. Wait for it, or end it.")
+        for key in study.unused_site_keys:
+            say(f"note: {study.site_file}: `{key}` has no effect here.")
         selection = select(study)
         for error in selection.skipped:
             say(f"skipped: {error}")

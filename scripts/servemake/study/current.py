@@ -13,7 +13,7 @@ from servemake.launch.models import find_model, image_digest, model_revision
 from servemake.launch.order import Launcher
 from servemake.planning.deployment import point_key
 from servemake.recipes.site import Runtime, Site
-from servemake.recipes.site_file import load_site
+from servemake.recipes.site_file import read_site
 from servemake.store.formats import Provenance, RecipeRecord
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
@@ -33,7 +33,9 @@ class Study:
         self.site_file = next(filter(Path.exists, SITE_FILES), None)
         if settings.site:
             self.site_file = Path(settings.site).expanduser()
-        self.site = load_site(self.site_file) if self.site_file else Site()
+        self.site, self.unused_site_keys = (
+            read_site(self.site_file) if self.site_file else (Site(), [])
+        )
         self.catalog = Catalog(self.layout.work, self.site, rehearse=settings.rehearse)
         self._inspect = cache(self._inspected)
 

@@ -44,6 +44,7 @@ class Launch:
     items: list[Item]
     recipes: list[Recipe]
     refusal: str | None = None
+    notes: list[str] = field(default_factory=list)
     sbatch_arguments: str = ""
     disk: Disk = field(default_factory=Disk)
 
@@ -119,6 +120,11 @@ def _tasks(study: Study, items: list[Item], plans: list[Plan]) -> tuple[Task, ..
 
 def check_before_queue(launch: Launch) -> None:
     order = launch.order
+    if order.launcher == "srun":
+        reserved = sorted(slurm.RESERVED_DIRECTIVES & order.plan.allocation.directives.keys())
+        launch.notes += [
+            f"sbatch's --{name} has no effect: the executor sets it" for name in reserved
+        ]
     try:
         _check_size(order)
         _check_workload(order)
@@ -127,10 +133,23 @@ def check_before_queue(launch: Launch) -> None:
         launch.order = order = replace(order, assets=resolve_assets(order, launch.disk))
         render_scripts(order)
         if order.launcher == "srun":
-            launch.sbatch_arguments = slurm.executor_arguments(order)
-            slurm.test_submission(order)
+            _ask_slurm(launch)
     except ServemakeError as error:
         launch.refusal = str(error).strip()
+
+
+def _ask_slurm(launch: Launch) -> None:
+    try:
+        slurm.test_submission(launch.order)
+    except LaunchError as refusal:
+        if not launch.order.plan.deployment.simulated:
+            raise
+        launch.order = slurm.without_hardware(launch.order)
+        slurm.test_submission(launch.order)
+        launch.notes.append(
+            f"Slurm would refuse the real job, so the simulator asks for plain nodes: {refusal}"
+        )
+    launch.sbatch_arguments = slurm.executor_arguments(launch.order)
 
 
 def _check_size(order: Order) -> None:

@@ -25,6 +25,7 @@ sweep() {
     [[ -z ${lifeline:-} ]] || kill "$lifeline"
 } 2>/dev/null
 
+# shellcheck disable=SC2317,SC2329
 stop() {
     trap '' TERM INT HUP
     kill -TERM -- "-$child"
