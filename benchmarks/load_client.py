@@ -28,7 +28,7 @@ RUNS = {
     "no-tokenizer": Run(64, 256, tokenizer=None),
     "long": Run(512, 2048, osl=1024),
     "8192": Run(8192, 24576, isl=8192, osl=128, itl_ms=125),
-    "8192-staggered": Run(8192, 16384, isl=8192, osl=128, itl_ms=125, options="--rate 520"),
+    "8192-staggered": Run(16384, 16384, isl=8192, osl=128, itl_ms=125, options="--rate 520"),
     "81920": Run(8192, 81920, isl=8192, osl=8, itl_ms=400),
 }
 HEADINGS = (
