@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo install test test-slow lint format cluster-start cluster-stop
+.PHONY: demo install test test-slow lint format reference cluster-start cluster-stop
 
 demo: .venv/.workflow
 	@.venv/bin/snakemake --config recipes=recipes/quickstart
@@ -27,6 +27,10 @@ format: .venv/.dev
 	.venv/bin/ruff check --fix .
 	.venv/bin/ruff format .
 	.venv/bin/snakefmt Snakefile rules
+
+reference: .venv/.workflow
+	for kind in config site recipe old-recipe; do \
+	    .venv/bin/servemake schema $$kind --markdown > docs/reference/$$kind.md; done
 
 cluster-start cluster-stop: cluster-%: .venv/.workflow
 	.venv/bin/python -m tests.cluster $*

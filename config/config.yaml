@@ -1,5 +1,5 @@
 # Any of these can be set for one call: snakemake --config only='1p1d*' rehearse=true
-# docs/reference/config.md lists them all.
+# `servemake schema config --markdown` lists them all.
 
 # Files, folders, globs or master configs. They choose what may be measured, not what is shown.
 recipes:

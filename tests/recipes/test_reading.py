@@ -7,10 +7,10 @@ import yaml
 from servemake.errors import InputError
 from servemake.planning.planner import lay_out, plan
 from servemake.planning.unused_keys import unused_keys
-from servemake.recipes.schemas import json_schema
 from servemake.recipes.site import Site
 from servemake.recipes.site_file import read_site
 from servemake.recipes.sources import Skipped, load_recipes
+from servemake.study.schemas import json_schema
 
 CLEAN = """\
 name: example

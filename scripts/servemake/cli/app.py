@@ -4,12 +4,14 @@ import sys
 
 import typer
 
+from servemake.cli.check import check
 from servemake.cli.compare import compare
 from servemake.cli.export import export
 from servemake.cli.import_ import import_
 from servemake.cli.init import init
 from servemake.cli.load import load
-from servemake.cli.plan import plan, schema
+from servemake.cli.plan import plan
+from servemake.cli.schema import schema
 from servemake.cli.simulate import simulate
 from servemake.cli.status import status
 from servemake.errors import ServemakeError
@@ -22,6 +24,7 @@ app = typer.Typer(
 )
 app.command()(init)
 app.command()(plan)
+app.command()(check)
 app.command()(schema)
 app.command()(load)
 app.command()(status)

@@ -16,7 +16,7 @@ def init(
         typer.Option(help="A srtslurm.yaml to start from. Default: one nearby, else sinfo."),
     ] = None,
 ) -> None:
-    """Creates a study: Snakefile, config, profiles and the quickstart's recipes.
+    """Create a study: Snakefile, config, profiles and the quickstart.
 
     Example: servemake init my-study --site ~/srt-slurm/srtslurm.yaml
     """

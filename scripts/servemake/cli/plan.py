@@ -1,9 +1,9 @@
-"""`servemake plan` and `servemake schema`."""
+"""servemake plan"""
 
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -45,7 +45,7 @@ def plan(
     limits = {"min_conc": min_conc, "max_conc": max_conc, "smoke": smoke}
     filters = convert_struct(wanted | limits, MasterFilters, "the command line")
     failures = 0
-    for result in _plans(paths, _site(site, recipe_folder or []), filters):
+    for result in _plans(paths, site_with_folders(site, recipe_folder or []), filters):
         if isinstance(result, Skipped):
             print_message(f"skipped: {result}")
         elif isinstance(result, InputError):
@@ -57,16 +57,7 @@ def plan(
         raise typer.Exit(2)
 
 
-def schema(
-    kind: Annotated[Literal["recipe", "old-recipe", "site"], typer.Argument()] = "recipe",
-) -> None:
-    """Print the JSON Schema of recipes or site files, for editors."""
-    from servemake.recipes.schemas import json_schema
-
-    print(json_schema(kind))
-
-
-def _site(path: Path | None, recipe_folders: list[str]) -> "Site":
+def site_with_folders(path: Path | None, recipe_folders: list[str]) -> "Site":
     from msgspec.structs import replace
 
     from servemake.recipes.site import Site

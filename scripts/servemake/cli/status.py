@@ -16,7 +16,7 @@ def status(
     rehearse: Annotated[bool, typer.Option("--rehearse", help="Show the rehearsals.")] = False,
     json: JsonOption = False,
 ) -> None:
-    """Says what is fresh, stale (and why), queued, running or failed.
+    """Say what is fresh, stale (and why), queued, running or failed.
 
     Example: servemake status recipes/quickstart --only '1p1d*'
     """

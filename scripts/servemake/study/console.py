@@ -8,7 +8,7 @@ from pathlib import Path
 from servemake.planning.labels import label
 from servemake.study.agenda import Item, cost_of
 from servemake.study.current import Study
-from servemake.study.launches import Launch
+from servemake.study.launches import NOT_SUBMITTED, Launch
 
 
 def say(text: str) -> None:
@@ -43,6 +43,16 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
     fresh = sum(item.state == "fresh" for item in agenda)
     jobs = sum(not launch.refusal for launch in launches)
     yield f"{fresh} of {len(agenda)} recipes are fresh. New jobs: {jobs}, {total:.3g} GPU-hours."
+
+
+def outcome_lines(study: Study, agenda: list[Item]) -> Iterable[str]:
+    for item in agenda:
+        standing = study.standing(item.standing.variant)
+        name, failure = standing.variant.name, standing.failure and standing.failure.diagnosis
+        if failure and not failure.cause.startswith(NOT_SUBMITTED):
+            yield f"{name} failed: {failure.cause}"
+        if invalid := [p for p, attempts in standing.counted.items() if not attempts[-1].valid]:
+            yield f"{name} has invalid points: {'; '.join(map(label, invalid))}"
 
 
 class Relay:

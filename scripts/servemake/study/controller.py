@@ -23,7 +23,7 @@ from servemake.store.formats import JobRecord
 from servemake.store.locks import try_lock
 from servemake.study import launches
 from servemake.study.agenda import Item, make_agenda
-from servemake.study.console import Relay, agenda_lines, say
+from servemake.study.console import Relay, agenda_lines, outcome_lines, say
 from servemake.study.current import Study
 from servemake.study.invocation import Invocation, read_invocation
 from servemake.study.open_jobs import OpenJob, open_jobs, settle, wait_for_endings
@@ -147,6 +147,8 @@ class Controller:
             self._relay.stop()
         for launch in self._refused:
             say(f"{launch.order.name} was not submitted: {launch.refusal}")
+        for line in outcome_lines(self.study, self._agenda):
+            say(line)
         say(f"Report: {self.study.layout.report.absolute()}")
         if self._left_undone():
             sys.exit(1)

@@ -57,7 +57,7 @@ def create_study(folder: Path, site_file: Path | None) -> list[Path]:
         load_site(site_file)
         files["config/site.yaml"] = site_file.read_text(encoding="utf-8-sig")
     elif facts := _slurm_facts():
-        heading = "# Drafted from sinfo. `servemake schema site` describes every key.\n"
+        heading = "# Drafted from sinfo. `servemake schema site --markdown` describes every key.\n"
         files["config/site.yaml"] = heading + yaml.safe_dump(facts, sort_keys=False) + SITE_HINTS
     new = {folder / name: text for name, text in files.items() if not (folder / name).exists()}
     for path, text in new.items():

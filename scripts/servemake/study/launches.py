@@ -36,6 +36,7 @@ from servemake.study.current import Study
 
 PYTHON = sys.executable
 REHEARSED_KEEP_ALIVE_S = 60
+NOT_SUBMITTED = "Not submitted."
 
 
 @dataclass
@@ -202,7 +203,7 @@ def record_launch(study: Study, launch: Launch) -> None:
         cause = publishable(
             launch.refusal, private | {order.plan.allocation.account or "": "<account>"}
         )
-        record.state, record.diagnosis = "failed", Diagnosis(cause=f"Not submitted. {cause}")
+        record.state, record.diagnosis = "failed", Diagnosis(cause=f"{NOT_SUBMITTED} {cause}")
         earlier = study.ledger.histories[order.key].jobs
         if earlier and earlier[-1].diagnosis == record.diagnosis:
             return

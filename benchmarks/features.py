@@ -1,0 +1,111 @@
+"""Times every feature through the workflow and the command line: python -m benchmarks.features
+
+Each row is one new process, on a study of the given size with ten stored points a recipe.
+"""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+
+from benchmarks.studies import START, records
+from servemake.planning.deployment import point_key
+from servemake.store import files
+from servemake.store.formats import JobRecord, Measurement
+from servemake.study.current import open_study
+from servemake.study.launches import record_recipe
+from servemake.study.selection import select
+from tests.studies import StudyFolder, until
+
+SIZES = (3, 100, 1000)
+LOAD = {"isl": 1024, "osl": 128, "concurrencies": [2**n for n in range(10)], "num_prompts_mult": 2}
+
+
+def timed(study, *arguments, program="snakemake"):
+    started = time.perf_counter()
+    process = study.start(*arguments, program=program)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 0, process.output()[-3000:]
+    return f"{time.perf_counter() - started:.1f} s, {usage.ru_maxrss >> 10} MB"
+
+
+def write_recipes(study, count):
+    for number in range(count):
+        study.recipe(
+            f"r{number}.yaml",
+            name=f"r{number}",
+            model={"path": f"model-{number // 100}"},
+            roles={"decode": {"args": {"max-num-seqs": 512 + number}}},
+            benchmark=LOAD,
+        )
+
+
+def store_points(folder):
+    with chdir(folder.root):
+        study = open_study()
+        for variant in select(study).variants:
+            key, layout = variant.deployment.key, study.layout
+            record_recipe(study, variant)
+            job = JobRecord(id="1", deployment_key=key, state="finished", submitted_at=START)
+            files.save(layout.job_record(key, "1"), job, durable=False)
+            for point in variant.points:
+                raw = records(point, variant.deployment)
+                stored = Measurement(
+                    deployment_key=key, point=point, job="1", measured_at=START, records=raw
+                )
+                files.save(layout.attempt(key, point_key(key, point), 1), stored, durable=False)
+
+
+def by_size(folder, count):
+    study = StudyFolder(folder)
+    write_recipes(study, count)
+
+    def command(*arguments):
+        return timed(study, *arguments, program="servemake")
+
+    yield "`servemake plan`", command("plan", "--json", "recipes/mine")
+    yield "`snakemake -n`, all stale", timed(study, "-n")
+    store_points(study)
+    yield "`snakemake report`, from nothing", timed(study, "report")
+    timed(study)
+    yield "`snakemake`, nothing to do", timed(study)
+    yield "`servemake status`", command("status", "--json")
+    yield "`servemake compare`", command("compare", "r0", "r1")
+    yield "`servemake export`", command("export")
+    study.configure(prices={"h100": 3})
+    yield "`snakemake report`, after a new price", timed(study, "report")
+    shutil.rmtree(folder)
+
+
+def once(folder):
+    study = StudyFolder(folder)
+    yield "`servemake init`", timed(study, "init", "new", program="servemake")
+    yield "`snakemake`: the quickstart", timed(study)
+    study.write("Empty", "rule all:\n    input: []\n")
+    yield "`snakemake` on an empty Snakefile", timed(study, "--snakefile", "Empty")
+    with study:
+        server = study.start("simulate", "--port", 18_321, program="servemake")
+        until(server.output)
+        url = "http://127.0.0.1:18321"
+        for requests in (200, 2000):
+            load = ["--isl", 128, "--osl", 16, "--concurrency", 64, "--requests", requests]
+            label = f"`servemake load`, {requests} requests"
+            yield label, timed(study, "load", url, *load, program="servemake")
+
+
+def main(sizes):
+    with tempfile.TemporaryDirectory() as name:
+        columns = [dict(by_size(Path(name, str(count), "study"), count)) for count in sizes]
+        print("| Task |", " | ".join(f"{count:,} recipes" for count in sizes), "|")
+        for task in columns[0]:
+            print(f"| {task} |", " | ".join(column[task] for column in columns), "|")
+        for task, figures in once(Path(name, "once", "study")):
+            print(f"| {task} | {figures} |")
+
+
+if __name__ == "__main__":
+    main([int(size) for size in sys.argv[1:]] or SIZES)
