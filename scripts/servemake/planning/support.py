@@ -32,7 +32,7 @@ def check_support(recipe: Recipe) -> None:
         raise recipe.error(cause, "frontend", "type")
     for keys in _unsupported(recipe):
         raise recipe.error(f"`{'.'.join(map(str, keys))}` is not supported.", *keys)
-    _check_numbers(recipe)
+    check_numbers(recipe)
     _check_slurm_options(recipe)
 
 
@@ -66,7 +66,7 @@ def _check_slurm_options(recipe: Recipe) -> None:
                 raise recipe.error(cause, block, name)
 
 
-def _check_numbers(recipe: Recipe) -> None:
+def check_numbers(recipe: Recipe) -> None:
     for name, role in recipe.roles.items():
         for flag in ENGINES[recipe.engine.type].numeric_flags:
             key = find_key(role.args, flag)

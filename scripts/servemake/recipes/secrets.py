@@ -33,6 +33,11 @@ def is_secret_name(key: object) -> bool:
     return bool(_SECRET_NAME.fullmatch(name)) and not _ABOUT_MODEL_TOKENS.search(name)
 
 
+def known_tokens(text: str) -> list[int]:
+    """Where credentials of well-known shapes start."""
+    return [m.start() for m in _SECRET_TEXT.finditer(text) if m.lastgroup in ("known", "password")]
+
+
 def take_secrets(data: Any, secrets: dict[str, str]) -> None:
     """Replace each secret in place by {secret:NAME}, and add it to `secrets`."""
     previous = None

@@ -4,6 +4,7 @@ import glob
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 from servemake.errors import InputError, suggestion
 from servemake.recipes import variants
@@ -71,6 +72,28 @@ def load_recipes(
             yield error if error.path else InputError(error.cause, path)
 
 
+def layout_of(data: object) -> Literal["recipe", "master", "mad", "changelog", "other"]:
+    """What is none of the others counts as a recipe, so that its mistakes are told."""
+    if not data or (isinstance(data, Block) and data.keys() & _RECIPE_KEYS):
+        return "recipe"
+    from servemake.recipes.catalogs import mad, master
+
+    if _companion(data):
+        return "changelog" if isinstance(data, list) else "other"
+    if isinstance(data, Block) and master.is_master(data):
+        return "master"
+    return "mad" if isinstance(data, Block) and mad.is_mad(data) else "recipe"
+
+
+def load_document(
+    document: Document, selector: str | None, site: Site
+) -> Iterator[Recipe | InputError]:
+    try:
+        yield from _load_file(document, selector, site, _NO_FILTERS, in_folder=False)
+    except InputError as error:
+        yield error if error.path else InputError(error.cause, document.path)
+
+
 def _yaml_files(path: Path) -> Iterator[Path]:
     for file in path.rglob("*") if path.is_dir() else [path]:
         is_hidden = any(part.startswith(".") for part in file.relative_to(path).parts)
@@ -106,7 +129,7 @@ def _load_file(
 def _companion(data: object) -> str | None:
     """Names the other files that lie among recipes in a checkout."""
     if isinstance(data, list):
-        return "a changelog" if find_value(data[0], "config-keys") else None
+        return "a changelog" if any(find_value(e, "config-keys") for e in data) else None
     if not isinstance(data, dict):
         return None
     if data.keys() & Site.__struct_fields__:

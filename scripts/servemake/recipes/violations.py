@@ -6,8 +6,11 @@ from typing import Any
 import msgspec
 from jsonschema import Draft202012Validator, ValidationError
 
-from servemake.errors import InputError, suggestion
+from servemake.errors import InputError, nearest, suggestion
 from servemake.recipes.blocks import Key, error_at, find_place
+from servemake.recipes.invalid import Invalid, UnknownKey
+
+MOST_TOLD = 50
 
 _KINDS = {
     "integer": "a whole number",
@@ -25,11 +28,21 @@ def explain(data: Any, kind: type, source: object) -> InputError | None:
     errors = [cause for error in validator.iter_errors(data) for cause in _causes(error)]
     if not errors:
         return None
-    # A misspelt key also makes a required one go missing; the misspelling is the cause.
-    error = min(errors, key=lambda error: error.validator == "required")
-    keys, cause = _describe(error)
     first = min(getattr(data, "places", {}).values(), key=lambda place: place.line, default=None)
-    return error_at(cause, find_place(data, *keys) or first, source)
+    unknown = [key for error in errors for key in _unknown_keys(error)][:MOST_TOLD]
+    # A misspelt key also makes a required one go missing; the misspelling is the cause.
+    told = [error for error in errors if error.validator != "required"] or errors
+    described = (_describe(error) for error in told[:MOST_TOLD])
+    found = [error_at(why, find_place(data, *keys) or first, source) for keys, why in described]
+    return Invalid(found, unknown)
+
+
+def _unknown_keys(error: Any) -> Iterator[UnknownKey]:
+    if error.validator == "additionalProperties":
+        known, block = error.schema["properties"], error.instance
+        key = next(key for key in block if key not in known)
+        meant = nearest(str(key), known.keys() - block.keys(), cutoff=0.7)
+        yield UnknownKey(key, find_place(block, key), meant[0] if meant else None)
 
 
 def _causes(error: ValidationError) -> Iterator[ValidationError]:

@@ -24,6 +24,10 @@ _STANDARD = _TYPED | {_TAG + name for name in ("str", "map", "seq", "merge")}
 _SCALARS: Any = yaml.SafeLoader("")
 
 
+class Unreadable(InputError):
+    """A file that cannot be opened, is no text, or is past a limit."""
+
+
 class Duplicate(NamedTuple):
     key: str
     first: Place
@@ -38,17 +42,20 @@ class Document(NamedTuple):
 
 
 def read_document(path: Path) -> Document:
+    return parse_document(read_content(path), path)
+
+
+def read_content(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"cannot be read: {error.strerror}.", path) from None
-    return parse_document(content, path)
+        raise Unreadable(f"cannot be read: {error.strerror}.", path) from None
 
 
 def parse_document(content: bytes, path: Path) -> Document:
     if len(content) > MAX_BYTES:
-        raise InputError(f"is larger than the limit of {MAX_BYTES // 2**20} MiB.", path)
+        raise Unreadable(f"is larger than the limit of {MAX_BYTES // 2**20} MiB.", path)
     builder = _Builder(content, str(path))
     try:
         return Document(path, builder.document(), tuple(builder.duplicates))
@@ -56,13 +63,13 @@ def parse_document(content: bytes, path: Path) -> Document:
         raise _syntax_error(error, content, path) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
-        raise InputError(f"is not UTF-8 text ({error.reason}).", path, line) from None
+        raise Unreadable(f"is not UTF-8 text ({error.reason}).", path, line) from None
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, content: bytes, path: Path) -> InputError:
     index = error.problem_mark.line if error.problem_mark else 0
     if "nesting" in str(error.problem):  # libyaml reads ahead, and meets its own limit first
-        return InputError(_TOO_DEEP, path, index + 1)
+        return Unreadable(_TOO_DEEP, path, index + 1)
     cause = f"is not valid YAML: {error.problem}"
     if error.context and error.context_mark:
         cause += f", {error.context} from line {error.context_mark.line + 1}"
@@ -173,10 +180,10 @@ class _Builder:
     def grow(self, size: int, depth: int, event: Any) -> None:
         self.size += size
         if depth > MAX_DEPTH:
-            raise self.error(_TOO_DEEP, event)
+            raise Unreadable(_TOO_DEEP, self.path, event.start_mark.line + 1)
         if self.size > MAX_VALUES:
             cause = f"holds more than the limit of {MAX_VALUES:,} values, with aliases expanded."
-            raise self.error(cause, event)
+            raise Unreadable(cause, self.path, event.start_mark.line + 1)
 
     def error(self, cause: str, event: Any) -> InputError:
         return InputError(cause, self.path, event.start_mark.line + 1)

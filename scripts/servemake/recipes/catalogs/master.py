@@ -36,7 +36,7 @@ def is_master(data: Block) -> bool:
 def load_master(
     document: Document, selector: str | None, site: Site, filters: MasterFilters
 ) -> Iterator[Recipe | InputError]:
-    reader = _Reader(document, site, filters)
+    reader = MasterReader(document, site, filters)
     results = list(reader.load(selector))
     if all(isinstance(result, Skipped) for result in results):
         yield from results
@@ -45,15 +45,15 @@ def load_master(
     yield from results
 
 
-class _Reader:
+class MasterReader:
     def __init__(self, document: Document, site: Site, filters: MasterFilters) -> None:
         self.document, self.site, self.filters = document, site, filters
         self.read: Callable[[Path], Document] = functools.cache(read_document)
 
     def load(self, selector: str | None) -> Iterator[Recipe | InputError]:
         data = self.document.data
-        keys = [key for key in data if self._is_selected(str(key), data[key], selector)]
-        single = [key for key in keys if _is_single_node(data[key])]
+        keys = [key for key in data if self.is_selected(str(key), data[key], selector)]
+        single = [key for key in keys if is_single_node(data[key])]
         for key in (key for key in keys if key not in single):
             try:
                 yield from self._load_entry(key, selector)
@@ -63,7 +63,7 @@ class _Reader:
             cause = f"{len(single)} single-node entries are left out: each is a shell script."
             yield Skipped(cause, self.document.path, data.places[single[0]].line)
 
-    def _is_selected(self, key: str, entry: object, selector: str | None) -> bool:
+    def is_selected(self, key: str, entry: object, selector: str | None) -> bool:
         filters = self.filters
         wanted = {"precision": filters.precision, "framework": filters.framework}
         return (
@@ -79,12 +79,11 @@ class _Reader:
     def _load_entry(self, key: str, selector: str | None) -> Iterator[Recipe | InputError]:
         written = self.document.data[key]
         place, entry = self.document.data.places[key], convert_struct(written, Entry, None)
-        is_linking = any(fnmatch.fnmatch(entry.framework, name) for name in _LINKING_FRAMEWORKS)
-        if not is_linking and entry.framework not in amd.FRAMEWORKS:
+        if not is_supported(entry):
             cause = f"{key}: the framework {entry.framework} is not supported."
             raise Skipped(cause, place.path, place.line)
         seen = Counter[str]()
-        for run in _runs(str(key), entry, written):
+        for run in runs_of(str(key), entry, written):
             name = f"{key}_{run.lengths}_{_label(run)}"
             seen[name] += 1
             name += f"_{seen[name]}" if seen[name] > 1 else ""
@@ -92,7 +91,7 @@ class _Reader:
             if not is_named or not self._has_lengths(run):
                 continue
             try:
-                for recipe in self._load_run(run, name):
+                for recipe in self.load_run(run, name):
                     if selector in (None, name, recipe.variant) or _matches(key, selector):
                         yield recipe
             except InputError as error:
@@ -104,18 +103,17 @@ class _Reader:
         exact = f"{scenario.isl}_{scenario.osl}" if isinstance(scenario, FixedLengths) else ""
         return not self.filters.seq_lens or bool({run.lengths, exact} & set(self.filters.seq_lens))
 
-    def _load_run(self, run: Run, name: str) -> Iterator[Recipe]:
+    def load_run(self, run: Run, name: str) -> Iterator[Recipe]:
         if link := run.settings.get("CONFIG_FILE"):
             file, _, selector = link.partition(":")
-            source = self.read(self._find(file, self._recipe_paths(file)))
+            source = self.read(self.find_recipe(file))
             if not isinstance(source.data, Block) or not source.data:
                 raise InputError("is no recipe.", source.path)
             found = variants.expand(source.data, selector or None)
             drafts = [(variant.name, variant.data) for variant in found]
             unused = _unused_settings(run)
         elif run.entry.framework in amd.FRAMEWORKS:
-            file = amd.models_file(run)
-            source = self.read(self._find(file, self._models_paths(file)))
+            source = self.read(self.find_models(amd.models_file(run)))
             drafts, unused = [(None, amd.build(run, source, self.site))], []
         else:
             raise InputError("there is no CONFIG_FILE among its `additional-settings`.")
@@ -145,6 +143,10 @@ class _Reader:
             model["container"] = run.entry.image
         return True
 
+    def find_recipe(self, link: str) -> Path:
+        return self._find(link, self.recipe_paths(link))
+
+    @functools.cached_property
     def _roots(self) -> list[Path]:
         """The config's folder and those of the checkouts that it may be part of."""
         folder = self.document.path.parent
@@ -152,20 +154,21 @@ class _Reader:
         named = (self.site.workspace_folder, self.site.srtctl_root, *self.site.recipe_folders)
         return [folder, *around, *(Path(name).expanduser() for name in named if name)]
 
-    def _recipe_paths(self, link: str) -> Iterator[Path]:
+    def recipe_paths(self, link: str) -> Iterator[Path]:
         inner = link.removeprefix(f"{RECIPES_FOLDER}/").removeprefix("recipes/")
-        for root in self._roots():
+        for root in self._roots:
             yield from (root / RECIPES_FOLDER / inner, root / link, root / "recipes" / inner)
             yield root / inner
 
-    def _models_paths(self, name: str) -> Iterator[Path]:
-        return (root / inner / name for root in self._roots() for inner in ("", MODELS_FOLDER))
+    def find_models(self, name: str) -> Path:
+        paths = (root / inner / name for root in self._roots for inner in ("", MODELS_FOLDER))
+        return self._find(name, paths)
 
     def _find(self, name: str, candidates: Iterator[Path]) -> Path:
         if found := next((path for path in candidates if path.is_file()), None):
             return found
         raise InputError(
-            f"{name} is in none of {', '.join(map(str, self._roots()))}. "
+            f"{name} is in none of {', '.join(map(str, self._roots))}. "
             "Name the folder that holds it in the site's `recipe_folders`."
         )
 
@@ -174,11 +177,15 @@ def _matches(key: object, selector: str) -> bool:
     return fnmatch.fnmatchcase(str(key), selector)
 
 
-def _is_single_node(entry: object) -> bool:
+def is_supported(entry: Entry) -> bool:
+    return any(fnmatch.fnmatch(entry.framework, n) for n in (*_LINKING_FRAMEWORKS, *amd.FRAMEWORKS))
+
+
+def is_single_node(entry: object) -> bool:
     return isinstance(entry, dict) and str(entry.get("multinode")).lower() == "false"
 
 
-def _runs(key: str, entry: Entry, written: Block) -> Iterator[Run]:
+def runs_of(key: str, entry: Entry, written: Block) -> Iterator[Run]:
     groups: dict[tuple[str, ...], list[FixedLengths] | list[Scenario]] = {
         ("seq-len-configs",): entry.seq_len_configs,
         ("scenarios", "fixed-seq-len"): entry.scenarios.fixed_seq_len,
@@ -189,7 +196,8 @@ def _runs(key: str, entry: Entry, written: Block) -> Iterator[Run]:
             scenario = scenarios[outer]
             for inner, item in enumerate(scenario.search_space):
                 place = find_place(written, *keys, outer, "search-space", inner)
-                yield Run(key, entry, scenario, item, place)
+                block = find_value(written, *keys)[outer]
+                yield Run(key, entry, scenario, item, place, block, inner)
 
 
 def _label(run: Run) -> str:

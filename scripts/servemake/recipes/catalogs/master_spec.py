@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from servemake.recipes.blocks import Place, error_at
+from servemake.recipes.blocks import Block, Key, Place, error_at, find_place
 from servemake.recipes.spec import Count, GpuCount, Positive
 
 Concurrency = Annotated[int, Meta(ge=1, le=1_000_000)]
@@ -81,6 +81,12 @@ class Run:
     scenario: FixedLengths | Scenario
     item: Item
     place: Place | None
+    written_scenario: Block
+    index: int
+
+    def place_of(self, *keys: Key) -> Place | None:
+        """Where a key of the item was written."""
+        return find_place(self.written_scenario, "search-space", self.index, *keys)
 
     @property
     def lengths(self) -> str:

@@ -1,0 +1,125 @@
+"""Tries the rules on subjects, and turns their problems into findings."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from servemake.checks import table
+from servemake.checks.finding import Finding, Problem, problem_of
+from servemake.checks.reading import read_text
+from servemake.checks.settings import CheckSettings
+from servemake.checks.silencing import Mark, faulty_marks, find_marks, reason_for_silence
+from servemake.checks.subjects import File, Subject
+from servemake.checks.table import RULES, SILENCEABLE, Kind, Rule
+from servemake.errors import InputError, suggestion
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.site import Site
+
+_SAID_BY_PLANNER_TOO = {"too-few-gpus", "too-few-nodes", "idle-gpus"}
+_ABOUT_SIZES = re.compile(r"too few|its parallel sizes|GPU")
+
+
+def check_before_submission(
+    recipes: Sequence[Recipe], site: Site, settings: CheckSettings
+) -> dict[str, list[Finding]]:
+    """The findings of each recipe, by its selector. Rules about whole files never block."""
+    found = {}
+    for recipe in recipes:
+        engine = Engine(settings)
+        engine.check_recipe(Subject(recipe, site, settings))
+        found[recipe.selector] = engine.findings()
+    return found
+
+
+class Engine:
+    def __init__(self, settings: CheckSettings) -> None:
+        for silence in settings.silence:
+            if silence.rule not in SILENCEABLE:
+                hint = suggestion(silence.rule, SILENCEABLE)
+                raise InputError(f"`checks.silence` has no rule `{silence.rule}`. {hint}")
+        self.settings = settings
+        self.tried: set[str] = set()
+        self.silenced: dict[Finding, str] = {}
+        self._variants: dict[Finding, dict[str, None]] = defaultdict(dict)
+        self._marks = cache(_read_marks)
+
+    def findings(self) -> list[Finding]:
+        """What several variants share is told once."""
+        return sorted(_naming(found, list(names)) for found, names in self._variants.items())
+
+    def check(
+        self, kind: Kind, subject: object, path: Path, variant: str | None = None
+    ) -> set[str]:
+        """The names of the rules that found something."""
+        failed = set()
+        for rule, applies, find in _rules_for(kind):
+            if applies(subject):
+                self.tried.add(rule.name)
+                if self.report(rule, find(subject), path, variant):
+                    failed.add(rule.name)
+        return failed
+
+    def check_recipe(self, subject: Subject) -> None:
+        path, variant = subject.recipe.path, subject.recipe.variant
+        failed = self.check("recipe", subject, path, variant)
+        self.tried.add(table.UNPLANNABLE.name)
+        if (error := subject.error) and not (
+            failed & _SAID_BY_PLANNER_TOO and _ABOUT_SIZES.search(error.cause)
+        ):
+            self.report(table.UNPLANNABLE, [problem_of(error)], path, variant)
+
+    def check_file(self, file: File) -> None:
+        self.tried |= {table.UNREADABLE.name, table.INVALID.name, table.BAD_SILENCE.name}
+        self.check("file", file, file.path)
+        marks = find_marks(str(file.path), file.text)
+        self.report(table.BAD_SILENCE, faulty_marks(marks, SILENCEABLE), file.path)
+
+    def report(
+        self, rule: Rule, problems: Iterable[Problem], path: Path, variant: str | None = None
+    ) -> bool:
+        is_reported = False
+        for place, message, is_certain in problems:
+            weight = rule.weight if is_certain else "warning"
+            finding = Finding(
+                path=place.path if place else str(path),
+                line=place.line if place else 1,
+                rule=rule.name,
+                severity="warning" if weight == "warning" else "error",
+                message=message.removeprefix(f"variant {variant}: "),
+                blocks=weight == "blocks",
+            )
+            marks = self._marks(finding.path) if rule.finds else []
+            if reason := reason_for_silence(finding, marks, self.settings.silence):
+                self.silenced[finding] = reason
+            else:
+                self._variants[finding].update({variant: None} if variant else {})
+                is_reported = True
+        return is_reported
+
+
+@cache
+def _rules_for(kind: Kind) -> list[tuple[Rule, table.Test, table.Search]]:
+    return [
+        (rule, scope.applies, find)
+        for rule in RULES.values()
+        for scope, find in rule.finds.items()
+        if scope.kind == kind
+    ]
+
+
+def _read_marks(path: str) -> list[Mark]:
+    with suppress(InputError):
+        return find_marks(path, read_text(Path(path)))
+    return []
+
+
+def _naming(finding: Finding, variants: list[str]) -> Finding:
+    if not variants:
+        return finding
+    more = f" and {len(variants) - 1} more" if len(variants) > 1 else ""
+    return replace(finding, message=f"variant {variants[0]}{more}: {finding.message}")

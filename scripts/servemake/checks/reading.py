@@ -1,0 +1,94 @@
+"""The checks' access to files. Rules only get what is read here."""
+
+import codecs
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from servemake.checks.subjects import File
+from servemake.errors import InputError
+from servemake.recipes.blocks import Block, Items, entries
+from servemake.recipes.invalid import Invalid, UnknownKey
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.site import Site
+from servemake.recipes.sources import load_document
+from servemake.recipes.yaml_reader import Document, parse_document, read_content
+
+MOST_REPAIRS = 10
+
+
+def read_file(path: Path) -> File:
+    content = read_content(path)
+    return File(parse_document(content, path), _decoded(content), _exists)
+
+
+def read_text(path: Path) -> str:
+    return _decoded(read_content(path))
+
+
+def read_recipes(
+    document: Document, selector: str | None, site: Site
+) -> tuple[list[Recipe], list[InputError]]:
+    """Goes on past an unknown key by reading it as it was meant, or without it."""
+    mistakes: dict[tuple[int | None, str], InputError] = {}
+    for _ in range(MOST_REPAIRS):
+        results = list(load_document(document, selector, site))
+        errors = [result for result in results if isinstance(result, InputError)]
+        # What goes missing with a dropped key is no mistake of its own.
+        told = [
+            m for e in errors for m in each_mistake(e) if not mistakes or "needs" not in m.cause
+        ]
+        mistakes |= {(mistake.line, mistake.cause): mistake for mistake in told}
+        unknown = [key for e in errors if isinstance(e, Invalid) for key in e.unknown_keys]
+        if not unknown:
+            break
+        document = document._replace(data=_repaired(document.data, unknown))
+    return [result for result in results if isinstance(result, Recipe)], list(mistakes.values())
+
+
+def each_mistake(error: InputError) -> list[InputError]:
+    return error.mistakes if isinstance(error, Invalid) else [error]
+
+
+def yaml_files_in(folder: Path, most: int) -> Iterator[Path]:
+    try:
+        found = (path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))
+        files = list(itertools.islice(filter(Path.is_file, found), most + 1))
+    except OSError:
+        return
+    yield from sorted(files) if len(files) <= most else ()
+
+
+def _repaired(data: Any, unknown: list[UnknownKey]) -> Any:
+    if isinstance(data, Items):
+        items = Items()
+        for _, value, place in entries(data):
+            items.add(_repaired(value, unknown), place)
+        return items
+    if not isinstance(data, Block):
+        return data
+    block = Block()
+    for key, value, place in entries(data):
+        slips = (u for u in unknown if u.key == str(key) and u.place and place)
+        slip = next((u for u in slips if u.place and place and u.place.line == place.line), None)
+        if slip is None or slip.meant:
+            block.put(slip.meant if slip and slip.meant else key, _repaired(value, unknown), place)
+    return block
+
+
+def _decoded(content: bytes) -> str:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _exists(folder: Path, target: str) -> bool:
+    try:
+        return (
+            any(folder.glob(target.replace("**", "*")))
+            if "*" in target
+            else (folder / target).exists()
+        )
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,116 @@
+"""Single flags and variables."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from servemake.checks.finding import Problem
+from servemake.checks.spelling import meant
+from servemake.checks.subjects import Setting, Subject
+from servemake.planning.flags import dashed
+from servemake.planning.unused_keys import unused_keys
+from servemake.recipes.blocks import Place, entries
+
+_JSON_FLAG = re.compile(r".*-config|hf-overrides|.*-override-args|.*-kwargs")
+_PLACEHOLDER = re.compile(r"(?<![$%q])\{([a-z_]+)\}")
+_EVERYWHERE = {"interface", "rdma_devices"}
+_IN_VARIABLES = _EVERYWHERE | {"node", "node_ip", "node_id"}
+_FRACTIONS = (
+    "mem-fraction-static",
+    "gpu-memory-utilization",
+    "kv-cache-config.free_gpu_memory_fraction",
+)
+
+
+def malformed_json(subject: Subject) -> Iterator[Problem]:
+    for key, value, place in subject.flags:
+        if not isinstance(value, str) or re.match(r"\{[\w:]+\}", value):
+            continue
+        if value.lstrip().startswith("{") or ('":' in value and _JSON_FLAG.fullmatch(dashed(key))):
+            try:
+                json.loads(value)
+            except (ValueError, RecursionError) as error:
+                fix = "Correct it, or write it as a YAML mapping."
+                yield Problem(place, f"`{key}` is not valid JSON: {error}. {fix}")
+
+
+def misspelt_flag(subject: Subject) -> Iterator[Problem]:
+    written = [(subject.engine, s) for role in subject.recipe.roles for s in _keys(subject, role)]
+    written += [("variables", variable) for variable in subject.variables]
+    if subject.spec.frontend.args:
+        keys, kind = subject.spec.frontend.args, "frontends"
+        written += [(kind, Setting(k, None, subject.place("frontend", "args", k))) for k in keys]
+    for vocabulary, (key, _, place) in written:
+        if (known := meant(vocabulary, key)) and key not in subject.settings.known_flags:
+            yield Problem(place, f"`{key}` looks misspelt. Did you mean `{known}`?")
+
+
+def two_spellings(subject: Subject) -> Iterator[Problem]:
+    for name, role in subject.recipe.roles.items():
+        seen: dict[str, str] = {}
+        for key, value in role.args.items():
+            first = key if value is None else seen.setdefault(dashed(key), key)
+            if first != key and str(role.args[first]) != str(value):
+                yield Problem(
+                    subject.place("roles", name, "args", key),
+                    f"`{key}` and `{first}` are one flag with two values. Remove one.",
+                )
+
+
+def flag_range(subject: Subject) -> Iterator[Problem]:
+    for role in subject.recipe.roles:
+        key, value, place = subject.flag(role, *_FRACTIONS)
+        if re.fullmatch(r"-?\d+\.?\d*", str(value)) and not 0 < float(value) <= 1:
+            yield Problem(place, f"`{key}` is a share of memory. Use 0 to 1, not {value}.")
+    for setting in subject.flags:
+        if setting.key.endswith(("-port", "_port")) and (setting.number or 0) > 65535:
+            yield Problem(setting.place, f"`{setting.key}` is no port. Use one up to 65535.")
+
+
+def bootstrap_port(subject: Subject) -> Iterator[Problem]:
+    assert subject.job
+    own = subject.flag("prefill", "disaggregation-bootstrap-port")
+    if subject.engine != "sglang" or not own.number:
+        return
+    leaders, fix = subject.job.serving("prefill"), "Remove it: the planner gives each its own."
+    told = [rank.bootstrap_port for rank in leaders if rank.bootstrap_port != own.number]
+    if subject.spec.frontend.type == "sglang-router" and told:
+        cause = f"prefill would listen on port {own.number}, but the router is told {told[0]}."
+        yield Problem(own.place, f"{cause} {fix}")
+    elif max(Counter(rank.node for rank in leaders).values()) > 1:
+        cause = f"prefill workers that share a node would all listen on port {own.number}."
+        yield Problem(own.place, f"{cause} {fix}")
+
+
+def unfilled_placeholder(subject: Subject) -> Iterator[Problem]:
+    flags = [] if subject.engine == "command" else subject.flags
+    for settings, known in ((flags, _EVERYWHERE), (subject.variables, _IN_VARIABLES)):
+        for key, value, place in settings:
+            if isinstance(value, str) and "{" in value:
+                for name in set(_PLACEHOLDER.findall(value)) - known:
+                    yield Problem(
+                        place,
+                        f"nothing fills `{{{name}}}` in `{key}`, so every run gets it as written. "
+                        f"Remove it, or use one of {', '.join(sorted(known))}.",
+                    )
+
+
+def no_effect(subject: Subject) -> Iterator[Problem]:
+    assert subject.job
+    for key, reason, place in unused_keys(subject.job):
+        # A record of versions, or the path that the planner passes anyway, misleads nobody.
+        is_own_mount = place is not None and place.text in ("/model", "/model/")
+        if not key.startswith("identity.") and not is_own_mount:
+            yield Problem(place, f"`{key}` has no effect: {reason}. Do not rely on it.")
+
+
+def _keys(subject: Subject, role: str) -> Iterator[Setting]:
+    """TensorRT-LLM's are nested."""
+    pending: list[tuple[object, Place | None]]
+    pending = [(subject.recipe.written["roles"][role].get("args") or {}, None)]
+    for block, around in pending:
+        for key, value, place in entries(block):
+            yield Setting(str(key), value, place or around)
+            if subject.engine == "trtllm" and isinstance(value, dict):
+                pending.append((value, place))

@@ -1,0 +1,91 @@
+"""The load against what the deployment can take."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from servemake.checks.finding import Problem
+from servemake.checks.subjects import Subject
+from servemake.planning.flags import is_on
+
+_CONTEXT = {"sglang": "context-length", "vllm": "max-model-len", "trtllm": "max-seq-len"}
+_BATCH = {"sglang": "max-running-requests", "vllm": "max-num-seqs", "trtllm": "max-batch-size"}
+# Requests in prefill hold no decode slot, so sweeps go somewhat past decode's capacity on purpose.
+OVERBOOKING = 1.5
+
+
+def context_length(subject: Subject) -> Iterator[Problem]:
+    if not subject.lengths or subject.engine not in _CONTEXT:
+        return
+    isl, osl = subject.lengths
+    for name, role in subject.recipe.roles.items():
+        needed, told = (isl, "isl") if name == "prefill" else (isl + osl, "isl + osl")
+        limits = [(subject.flag(name, _CONTEXT[subject.engine]), needed, told)]
+        is_chunked = is_on(role.args, "enable-chunked-prefill")
+        if subject.engine == "trtllm" and name != "decode" and not is_chunked:
+            limits.append((subject.flag(name, "max-num-tokens"), isl, "isl, in one piece"))
+        for limit, length, why in limits:
+            if limit.number and limit.number < length:
+                message = (
+                    f"{name} `{limit.key}` is {limit.number}, but requests reach {length} tokens "
+                    f"({why}), and those would be refused or cut. Raise it, or shorten them."
+                )
+                yield Problem(limit.place, message)
+                if length >= 1.4 * limit.number:  # too far apart for a forgotten margin
+                    key = "isl" if isl > limit.number or isl >= osl else "osl"
+                    yield Problem(subject.place("benchmark", key), message)
+
+
+def decode_capacity(subject: Subject) -> Iterator[Problem]:
+    shape = subject.shapes.get("decode") or subject.shapes.get("agg")
+    if not shape or subject.engine not in _BATCH or not subject.recipe.concurrencies:
+        return
+    batch = subject.flag(shape.name, _BATCH[subject.engine])
+    is_shared = subject.engine == "sglang" and shape.dp_attention  # SGLang divides it among ranks
+    capacity = (batch.number or 0) * shape.workers * (1 if is_shared else shape.data_parallel)
+    highest = max(subject.recipe.concurrencies)
+    if capacity and highest > OVERBOOKING * capacity:
+        yield Problem(
+            subject.place("benchmark", "concurrencies"),
+            f"concurrency {highest} is far above the {capacity} requests that {shape.name} runs "
+            f"at once (`{batch.key}: {batch.number}`), so that point mostly measures a queue. "
+            "Lower it, or raise the limit.",
+        )
+
+
+def repeated_concurrency(subject: Subject) -> Iterator[Problem]:
+    for level, count in Counter(subject.recipe.concurrencies).items():
+        if count > 1:
+            yield Problem(
+                subject.place("benchmark", "concurrencies"),
+                f"concurrency {level} is listed {count} times and measured once. Correct the "
+                "list, or set `benchmark.repeats`.",
+            )
+
+
+def chat_template(subject: Subject) -> Iterator[Problem]:
+    load = subject.spec.benchmark
+    if subject.is_load and not (load.use_chat_template or load.chat_endpoint):
+        yield Problem(
+            subject.place("benchmark", "use_chat_template"),
+            "speculative decoding is measured without the chat template, where acceptance is not "
+            "realistic. Set `use_chat_template: true`.",
+        )
+
+
+def unknown_benchmark(subject: Subject) -> Iterator[Problem]:
+    if subject.spec.benchmark.type == "gsm8k-bench":
+        yield Problem(
+            subject.place("benchmark", "type"),
+            "there is no benchmark `gsm8k-bench`. servemake runs `gsm8k` for it; srt-slurm fails "
+            "after the model has loaded. Write `gsm8k`.",
+        )
+
+
+def eager_decode(subject: Subject) -> Iterator[Problem]:
+    switch = subject.flag("decode", "disable-cuda-graph", "enforce-eager")
+    if subject.is_load and str(switch.value).lower() == "true":
+        yield Problem(
+            switch.place,
+            f"`{switch.key}` makes decode launch every kernel of every token from Python. Remove "
+            "it, unless eager decoding is what is to be measured.",
+        )

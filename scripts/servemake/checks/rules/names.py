@@ -1,0 +1,148 @@
+"""What a recipe's name, file name and folders claim, against its content."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from servemake.checks.finding import Problem
+from servemake.checks.subjects import Subject
+from servemake.recipes.blocks import Place
+from servemake.recipes.spec import RoleName
+
+GPU = r"(?<![a-z0-9])(gb[23]00|gh200|b[123]00|h[12]00|a100|mi3\d\d)x?(?![a-z0-9])"
+
+_PRECISION = r"(?<![a-z0-9])(?:nv|mx)?(fp4|fp8|bf16|fp16|int4|int8)(?![a-z0-9]|[-_]?kv)"
+_SIZE = r"[-_]?(dep|tep|tp)(\d{1,3})"
+_COUNTS = r"(?<![a-z0-9.])(\d{1,3})p(\d{1,3})d(?![a-z0-9])"
+_ROLE_SIZES = (
+    (rf"{_COUNTS}{_SIZE}[-_]?(?:to-)?(?:dep|tep|tp)\d+(?![a-z0-9])", "prefill"),
+    (rf"{_COUNTS}-(?:dep|tep|tp)\d+(?:-to)?{_SIZE}(?![a-z0-9])", "decode"),
+    (rf"ctx\d+{_SIZE}(?![a-z0-9])", "prefill"),
+    (rf"gen\d+{_SIZE}(?![a-z0-9])", "decode"),
+    (rf"(?<![a-z])agg(?:-[a-z]+\d00)?{_SIZE}(?![a-z0-9])", "agg"),
+)
+_LABEL_FOLDER = re.compile(rf"(?:[-_]|{GPU}|{_PRECISION}|mtp|stp|\d+k\d+k)+")
+
+
+class Claim(NamedTuple):
+    words: str
+    holds: bool
+    fact: str
+    place: Place | None  # of the content
+
+
+_Claims = Callable[[str, Subject], Iterator[Claim]]
+
+
+def topology(subject: Subject) -> Iterator[Problem]:
+    yield from _contradicted(subject, _workers)
+    yield from _contradicted(subject, _sizes)
+
+
+def precision(subject: Subject) -> Iterator[Problem]:
+    return _contradicted(subject, _precision)
+
+
+def gpu_type(subject: Subject) -> Iterator[Problem]:
+    return _contradicted(subject, _gpu)
+
+
+def speculative(subject: Subject) -> Iterator[Problem]:
+    return _contradicted(subject, _speculative)
+
+
+def lengths(subject: Subject) -> Iterator[Problem]:
+    return _contradicted(subject, _lengths)
+
+
+def _contradicted(subject: Subject, claims_of: _Claims) -> Iterator[Problem]:
+    """A name is blamed unless the path sides with it; the content, unless the path does."""
+    if subject.is_generated:
+        return
+    named = list(claims_of(subject.recipe.name.lower(), subject))
+    by_path = ((text, list(claims_of(text.lower(), subject))) for text in _path_labels(subject))
+    label, claims = next((found for found in by_path if found[1]), ("", []))
+    for claim in claims:
+        if not claim.holds:
+            yield _problem(f"the path (`{label}`)", claim, claim.place)
+    for claim in named:
+        if not claim.holds and claim not in claims:
+            yield _problem("the name", claim, subject.place("name"))
+            if not claims:
+                yield _problem("the name", claim, claim.place)
+
+
+def _problem(source: str, claim: Claim, place: Place | None) -> Problem:
+    return Problem(place, f"{source} says {claim.words}, but {claim.fact}. Correct one of them.")
+
+
+def _path_labels(subject: Subject) -> list[str]:
+    """Nearest first. Of folders, only those that are nothing but labels, such as b300-fp8."""
+    path = Path(subject.recipe.path).absolute()
+    folders = [name for name in path.parts[-2:-7:-1] if _LABEL_FOLDER.fullmatch(name.lower())]
+    return folders if subject.recipe.variant else [path.stem, *folders]
+
+
+def _workers(text: str, subject: Subject) -> Iterator[Claim]:
+    match = re.search(_COUNTS, text) or re.search(r"ctx(\d{1,3})(?!\d).*gen(\d{1,3})(?!\d)", text)
+    if not match:
+        return
+    roles, said = subject.recipe.roles, [int(match[1]), int(match[2])]
+    if "prefill" not in roles or "decode" not in roles:
+        yield Claim(f"{said[0]}p{said[1]}d", False, "it is aggregated", subject.place("roles"))
+        return
+    counts_nodes = said == [roles["prefill"].nodes, roles["decode"].nodes]
+    for (name, role), count in zip(roles.items(), said, strict=True):
+        holds, place = (
+            counts_nodes or count == role.workers,
+            subject.place("roles", name, "workers"),
+        )
+        yield Claim(f"{count} {name} worker(s)", holds, f"there are {role.workers}", place)
+
+
+def _sizes(text: str, subject: Subject) -> Iterator[Claim]:
+    for pattern, role in _ROLE_SIZES:
+        name: RoleName = role  # type: ignore[assignment]
+        if (shape := subject.shapes.get(name)) and (match := re.search(pattern, text)):
+            kind, size = match.groups()[-2], int(match.groups()[-1])
+            sizes = (shape.gpus_per_worker, shape.tensor_parallel, shape.data_parallel)
+            holds = size in sizes and (kind != "dep" or shape.data_parallel > 1 or size == 1)
+            fact = f"it has tensor-parallel size {sizes[1]} and data-parallel size {sizes[2]}"
+            keys = ("enable-attention-dp", "data-parallel-size", "dp-size") if size in sizes else ()
+            place = subject.flag(name, *keys, "tensor-parallel-size", "tp-size").place
+            yield Claim(f"{kind}{size} for {name}", holds, fact, place)
+
+
+def _label(pattern: str, text: str, actual: str, key: str, place: Place | None) -> Iterator[Claim]:
+    said, own = re.findall(pattern, text), re.findall(pattern, actual.lower())
+    if said and own:
+        yield Claim(said[0], own[0] in said, f"`{key}` is {actual}", place)
+
+
+def _precision(text: str, subject: Subject) -> Iterator[Claim]:
+    actual, place = subject.spec.model.precision, subject.place("model", "precision")
+    return _label(_PRECISION, text, actual, "precision", place)
+
+
+def _gpu(text: str, subject: Subject) -> Iterator[Claim]:
+    actual, place = subject.spec.resources.gpu_type, subject.place("resources", "gpu_type")
+    return _label(GPU, text, actual, "gpu_type", place)
+
+
+def _speculative(text: str, subject: Subject) -> Iterator[Claim]:
+    methods, place = list(subject.speculative.values()), subject.speculative_place
+    fact = f"it speculates ({methods[-1]})" if methods else "no flag turns on speculative decoding"
+    if match := re.search(r"(?<![a-z])(stp|no[-_]?(mtp|spec)|non-mtp|mtp0)(?![a-z0-9])", text):
+        yield Claim(match[0], not methods, fact, place)
+    elif match := re.search(r"(?<![a-z])(mtp(\d?)|eagle3?|nextn)(?![a-z0-9])", text):
+        steps = re.findall(r" x(\d+)", methods[-1]) if methods and match[2] else []
+        yield Claim(match[0], bool(methods) and steps in ([], [match[2]]), fact, place)
+
+
+def _lengths(text: str, subject: Subject) -> Iterator[Claim]:
+    match = re.search(r"(?<![a-z0-9])(\d{1,4})k(\d{1,4})k(?![a-z0-9])", text)
+    if match and subject.lengths:
+        for key, said, actual in zip(("isl", "osl"), match.groups(), subject.lengths, strict=True):
+            holds = abs(actual - 1024 * int(said)) <= 0.1 * actual
+            yield Claim(match[0], holds, f"`{key}` is {actual}", subject.place("benchmark", key))

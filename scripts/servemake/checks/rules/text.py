@@ -1,0 +1,122 @@
+"""A file as written: repeated keys, addresses, and comments that can be checked."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from servemake.checks.finding import Problem
+from servemake.checks.rules.names import GPU
+from servemake.checks.subjects import File, Paragraph, Subject
+from servemake.recipes.blocks import Place
+from servemake.recipes.secrets import known_tokens
+
+_PRIVATE = re.compile(
+    r"(?<![\w.-])(?<!==)(?:10\.\d{1,3}|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d{1,3}\.\d{1,3}"
+    r"(?![\w-]|\.\d)|\.(?:corp|internal|intranet|lan)(?=:\d|/|\.[a-z]+\.com\b)"
+)
+_RELATIVE_POINTER = re.compile(
+    r"(?<![\w/.:$}-])\.\./[\w./*+-]*[\w/*]|(?<![\w/.])\./[\w./*+-]+\.ya?ml"
+)
+_NAMED_POINTER = re.compile(r"(?i)\bsee\s+(?:also\s+)?`?(\w[\w./*+-]*\.ya?ml)")
+_ELSEWHERE = re.compile(r"(?i)upstream|srt-slurm|branch|\bPR\b|https?:|repo")
+_COMPARES = re.compile(
+    r"\b(?:from|match\w*|mirror\w*|like|unlike|than|as|vs|adapt\w*|ported|copi\w+|based|derived|"
+    r"for|to|of|not|beats)\W+(?:[\w#'.-]+\W+){0,2}$"
+)
+_NOT_A_NUMBER = r"(?<![\w.=/x~+-])"
+_ROLE_COUNT = re.compile(
+    _NOT_A_NUMBER + r"(\d{1,3})\s(?:wide\s)?(prefill|decode)(?:\s(nodes?|workers?)\b|(?=\s[(+]))"
+)
+_WORKERS = re.compile(r"(?<![\w.*/-])(\d{1,3})p[:+]?(\d{1,3})d(?![\w/])")
+_TOTAL = re.compile(
+    _NOT_A_NUMBER + r"(\d{1,3})\snodes?\s(?:in\s)?total|(?:\.\s|total:?\s)(\d{1,3})\snodes?[.,]"
+)
+
+
+def duplicate_key(file: File) -> Iterator[Problem]:
+    for key, first, second, differs in file.document.duplicates:
+        if differs:
+            cause = f"`{key}` is already set on line {first.line}, to another value that is lost."
+            yield Problem(second, f"{cause} Remove one of them.")
+
+
+def private_address(file: File) -> Iterator[Problem]:
+    if not any(mark in file.text for mark in ("10.", "192.", "172.", ".corp", ".int", ".lan")):
+        return
+    for number, line in enumerate(file.text.split("\n"), 1):
+        if "." in line and _PRIVATE.search(line):
+            yield Problem(
+                Place(str(file.path), number),
+                "this private address fits one cluster and should not be published. Use a "
+                "placeholder such as {node_ip}, or move it to the site file.",
+            )
+
+
+def secret_in_comment(file: File) -> Iterator[Problem]:
+    for paragraph in file.paragraphs:
+        for offset in known_tokens(paragraph.text):
+            message = "this comment holds a credential. Remove it, and revoke it if it was shared."
+            yield Problem(paragraph.place_of(offset), message)
+
+
+def dead_pointer(file: File) -> Iterator[Problem]:
+    folders = file.path.absolute().parents
+    for paragraph in file.paragraphs:
+        pointers = [(m.start(), m[0], 1) for m in _RELATIVE_POINTER.finditer(paragraph.text)]
+        if not _ELSEWHERE.search(paragraph.text):
+            named = _NAMED_POINTER.finditer(paragraph.text)
+            pointers += [(match.start(1), match[1], len(folders)) for match in named]
+        for offset, target, reach in pointers:
+            if not any(file.exists(folder, target) for folder in folders[:reach]):
+                message = f"the comment points to `{target}`, which does not exist. Correct it."
+                yield Problem(paragraph.place_of(offset), message)
+
+
+def comment_gpu(file: File) -> Iterator[Problem]:
+    types = " ".join(sorted({subject.spec.resources.gpu_type for subject in file.subjects}))
+    own = set(re.findall(GPU, types.lower()))
+    for paragraph in file.paragraphs if own else ():
+        text = _RELATIVE_POINTER.sub(lambda path: " " * len(path[0]), paragraph.text).lower()
+        named = list(re.finditer(GPU, text))
+        if own & {match[1] for match in named}:  # it compares the two
+            continue
+        for match in named:
+            if not _COMPARES.search(text[max(0, match.start() - 60) : match.start()]):
+                yield Problem(
+                    paragraph.place_of(match.start()),
+                    f"the comment speaks of {match[0]}, but this recipe is for {types}. If it was "
+                    "copied along, correct or remove it.",
+                )
+
+
+def comment_topology(file: File) -> Iterator[Problem]:
+    for paragraph in file.paragraphs:
+        yield from wrong_counts(paragraph, file.subjects)
+
+
+def wrong_counts(paragraph: Paragraph, subjects: Sequence[Subject]) -> Iterator[Problem]:
+    """A statement holds if it is true of any variant."""
+    jobs = [subject.job for subject in subjects if subject.job]
+    if not jobs or len(jobs) < len(subjects):
+        return
+    text, wrong = paragraph.text.lower(), []
+    counts: dict[str, set[int]] = {"prefill": set(), "decode": set(), "total": set()}
+    for job in jobs:
+        counts["total"] |= {job.placement.nodes, len(job.placement.worker_nodes)}
+        for name, role in job.recipe.roles.items():
+            nodes = {node for w in job.placement.workers if w.role == name for node in w.nodes}
+            counts.setdefault(name, set()).update((role.workers, len(nodes)))
+    for match in _ROLE_COUNT.finditer(text):
+        wrong += [match] * (int(match[1]) not in counts[match[2]])
+    pairs = list(_WORKERS.finditer(text))
+    if not any(int(m[1]) in counts["prefill"] and int(m[2]) in counts["decode"] for m in pairs):
+        wrong += pairs[:1]
+    wrong += [m for m in _TOTAL.finditer(text) if int(m[1] or m[2]) not in counts["total"]]
+    roles = " + ".join(f"{role.workers} {name}" for name, role in jobs[0].recipe.roles.items())
+    for match in wrong:
+        if not _COMPARES.search(text[max(0, match.start() - 60) : match.start()]):
+            said = " ".join(match[0].strip(".,").split())
+            yield Problem(
+                paragraph.place_of(match.start(match.lastindex or 0)),
+                f'the comment says "{said}", but the recipe has {roles} on '
+                f"{jobs[0].placement.nodes} node(s). Correct it.",
+            )

@@ -1,0 +1,58 @@
+"""Findings that the user has chosen not to hear of, on a line or in the config."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from servemake.checks.finding import Finding, Problem
+from servemake.checks.settings import Silence
+from servemake.errors import suggestion
+from servemake.recipes.blocks import Place
+
+_MARK = re.compile(r"#\s*servemake:\s*ignore\b(?:\[([^\]]*)\])?[\s:-]*(.*)")
+
+
+class Mark(NamedTuple):
+    place: Place
+    line: int  # the one that it silences
+    rules: list[str]
+    reason: str
+
+
+def find_marks(path: str, text: str) -> list[Mark]:
+    """A mark that has a line to itself is meant for the next."""
+    marks = []
+    for number, line in enumerate(text.split("\n") if "servemake:" in text else (), 1):
+        if match := _MARK.search(line):
+            target = number + (not line[: match.start()].strip())
+            rules = re.findall(r"[\w-]+", match[1] or "")
+            marks.append(Mark(Place(path, number), target, rules, match[2].strip()))
+    return marks
+
+
+def faulty_marks(marks: list[Mark], rules: Collection[str]) -> Iterator[Problem]:
+    for mark in marks:
+        if not mark.rules or not mark.reason:
+            form = "`# servemake: ignore[RULE] REASON`"
+            yield Problem(mark.place, f"this silences nothing. Write {form}, with both.")
+        for name in mark.rules:
+            if name not in rules:
+                cause = f"`{name}` is no rule that can be silenced."
+                yield Problem(mark.place, f"{cause} {suggestion(name, rules)}")
+
+
+def reason_for_silence(
+    finding: Finding, marks: list[Mark], silences: tuple[Silence, ...]
+) -> str | None:
+    for mark in marks:
+        if mark.line == finding.line and finding.rule in mark.rules and mark.reason:
+            return mark.reason
+    for silence in silences:
+        if silence.rule == finding.rule:
+            paths = (finding.path, os.path.relpath(finding.path))
+            globs = (glob + end for glob in silence.paths for end in ("", "/*"))
+            if any(fnmatch.filter(paths, glob.replace("//", "/")) for glob in globs):
+                return silence.reason
+    return None

@@ -1,0 +1,170 @@
+"""Checks files of any layout, with what they point to and what lies beside them."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from servemake.checks import table
+from servemake.checks.engine import Engine
+from servemake.checks.finding import problem_of
+from servemake.checks.masters import changed_keys, read_entries
+from servemake.checks.reading import read_file, read_recipes, yaml_files_in
+from servemake.checks.settings import CheckSettings
+from servemake.checks.subjects import Changelog, File, Folder, MasterEntry, Subject
+from servemake.errors import InputError, suggestion
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.site import Site
+from servemake.recipes.sources import find_recipe_files, layout_of, load_document, split_selector
+from servemake.recipes.yaml_reader import Unreadable
+
+MOST_SIBLINGS = 60  # a fuller folder is not read for the sake of one recipe
+CHANGELOG = "perf-changelog.yaml"
+_MASTER_FOLDERS = (".", "configs", ".github/configs")
+
+Earlier = Callable[[Path], Path | None]
+
+
+class Survey:
+    def __init__(self, site: Site, settings: CheckSettings, earlier: Earlier | None = None) -> None:
+        """`earlier` finds the base's version of a file."""
+        self.site, self.settings, self.earlier = site, settings, earlier
+        self.engine = Engine(settings)
+        self.subjects: list[Subject] = []
+        self.entries: list[MasterEntry] = []
+        self.unreadable: list[InputError] = []
+        self._files: dict[Path, File | None] = {}
+        self._checked: set[tuple[str, str | None]] = set()
+        self._changelogs: dict[str, File] = {}
+
+    def run(self, specs: Iterable[str]) -> "Survey":
+        for spec in specs:
+            try:
+                for path in find_recipe_files(spec):
+                    self._check(path, split_selector(spec)[1])
+            except InputError as error:
+                self.unreadable.append(error)
+        self._check_folders()
+        self._check_changelogs()
+        return self
+
+    def _check(self, path: Path, selector: str | None) -> None:
+        if (file := self._open(path)) is None:
+            return
+        match layout_of(file.document.data):
+            case "changelog":
+                self._changelogs[os.path.realpath(path)] = file
+            case "master":
+                self._check_master(file, selector)
+            case "recipe" | "mad":
+                try:
+                    self._check_recipes(path, selector)
+                except InputError as error:
+                    self.unreadable.append(error)
+
+    def _open(self, path: Path) -> File | None:
+        """Each file is read once, however it is named."""
+        identity = Path(os.path.realpath(path))
+        if identity not in self._files:
+            self._files[identity] = None
+            try:
+                self._files[identity] = file = read_file(path)
+                if layout_of(file.document.data) in ("recipe", "mad"):
+                    recipes, mistakes = read_recipes(file.document, None, self.site)
+                    file.subjects = [Subject(one, self.site, self.settings) for one in recipes]
+                    self._refuse(mistakes, path)
+                self.engine.check_file(file)
+            except InputError as error:
+                self._refuse([error], path)
+        return self._files[identity]
+
+    def _refuse(self, errors: Iterable[InputError], path: Path) -> None:
+        for error in errors:
+            rule = table.UNREADABLE if isinstance(error, Unreadable) else table.INVALID
+            self.unreadable += [error] if rule is table.UNREADABLE else []
+            self.engine.report(rule, [problem_of(error)], path)
+
+    def _check_recipes(self, path: Path, selector: str | None) -> list[Subject]:
+        if (file := self._open(path)) is None:
+            return []
+        subjects = file.subjects
+        if selector and subjects:
+            recipes, mistakes = read_recipes(file.document, selector, self.site)
+            if not recipes and mistakes and mistakes[0].line is None:
+                raise mistakes[0]
+            known = {subject.recipe.variant: subject for subject in subjects}
+            subjects = [
+                known.get(r.variant) or Subject(r, self.site, self.settings) for r in recipes
+            ]
+        for subject in subjects:
+            self._check_subject(subject)
+        return subjects
+
+    def _check_subject(self, subject: Subject) -> None:
+        if (key := (str(subject.recipe.path), subject.recipe.variant)) not in self._checked:
+            self._checked.add(key)
+            self.subjects.append(subject)
+            self.engine.check_recipe(subject)
+
+    def _check_master(self, file: File, selector: str | None) -> None:
+        results = list(read_entries(file, selector, self.site, self.settings, self._check_recipes))
+        if not results:
+            hint = suggestion(str(selector), map(str, file.document.data))
+            self.unreadable.append(InputError(f"has no entry `{selector}`. {hint}", file.path))
+        for result in results:
+            if isinstance(result, InputError):
+                self._refuse([result], file.path)
+                continue
+            self.entries.append(result)
+            self.engine.check("entry", result, file.path)
+            for item in result.items:
+                for subject in () if item.is_linked else item.subjects:
+                    self.subjects.append(subject)
+                    self.engine.check_recipe(subject)
+
+    def _check_folders(self) -> None:
+        checked: dict[Path, list[Recipe]] = {}
+        for subject in self.subjects:
+            if not subject.is_generated:
+                checked.setdefault(subject.recipe.path.parent, []).append(subject.recipe)
+        for folder, recipes in checked.items():
+            own = {str(recipe.path) for recipe in recipes}
+            for path in yaml_files_in(folder, MOST_SIBLINGS):
+                if str(path) not in own:
+                    recipes += self._unchecked_recipes(path)
+            self.engine.check("folder", Folder(recipes, own), folder)
+
+    def _unchecked_recipes(self, path: Path) -> list[Recipe]:
+        with suppress(InputError):
+            document = read_file(path).document
+            if layout_of(document.data) == "recipe":
+                return [
+                    r for r in load_document(document, None, self.site) if isinstance(r, Recipe)
+                ]
+        return []
+
+    def _check_changelogs(self) -> None:
+        for master in {entry.file.path for entry in self.entries} if self.earlier else ():
+            for folder in (master.parent, *master.absolute().parents[1:3]):
+                if (folder / CHANGELOG).is_file() and (file := self._open(folder / CHANGELOG)):
+                    self._changelogs[os.path.realpath(file.path)] = file
+                    break
+        for file in self._changelogs.values():
+            base = self.earlier and self.earlier(file.path)
+            log = Changelog(file, read_file(base) if base else None, keys=set())
+            for master_file in _masters_near(file.path.parent):
+                log.keys |= set(map(str, master_file.document.data))
+                if base and self.earlier and (old := self.earlier(master_file.path)):
+                    log.changed |= changed_keys(master_file, read_file(old), self.site)
+            self.engine.check("changelog", log, file.path)
+
+
+def _masters_near(folder: Path) -> Iterable[File]:
+    for name in _MASTER_FOLDERS:
+        for path in yaml_files_in(folder / name, MOST_SIBLINGS):
+            with suppress(InputError):
+                if (
+                    path.name != CHANGELOG
+                    and layout_of((file := read_file(path)).document.data) == "master"
+                ):
+                    yield file
