@@ -16,3 +16,10 @@ rule all:
 rule report:
     input:
         report_files,
+
+
+# Takes traces into results/profiles/. They never count as measurements.
+rule profile:
+    input:
+        job_markers,
+        report_files,

@@ -9,7 +9,7 @@ controller = open_controller(workflow, config)
 
 
 wildcard_constraints:
-    results="results|results/rehearsal",
+    results="results(?:/rehearsal)?(?:/profiles)?",
     job="[A-Za-z0-9-]+",
 
 

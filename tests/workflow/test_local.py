@@ -96,6 +96,15 @@ def test_one_failure_does_not_stop_the_others(study):
     assert "It needs 2 nodes" in study.report()
 
 
+def test_a_finding_blocks_only_its_recipe_and_only_if_it_spoils_the_run(study):
+    study.recipe("a.yaml", name="claims-4p4d")
+    study.recipe("b.yaml", name="b", roles={"decode": {"args": {"max-model-len": 70}}})
+    output = study.run(status=1)
+    assert re.search(r"b was not submitted: recipes/mine/b.yaml:\d+", output)
+    assert "note: recipes/mine/a.yaml" in output
+    assert {point["recipe"] for point in study.points()} == {"claims-4p4d"}
+
+
 def test_recipes_that_differ_only_in_workload_share_a_launch(study):
     study.recipe()
     study.recipe("other/small.yaml", benchmark={"isl": 32})

@@ -17,7 +17,14 @@ from servemake.store import history
 from servemake.store.files import load, save
 from servemake.store.formats import Diagnosis, JobRecord, Measurement, Phase, PhaseKind
 from servemake.store.layout import Layout
-from servemake.store.records import LoadRecords, Records
+from servemake.store.records import (
+    EvalRecords,
+    LoadRecords,
+    NeedleRecords,
+    ProfileRecords,
+    Records,
+    Telemetry,
+)
 
 BALLAST_BYTES = 16 << 20
 
@@ -60,20 +67,26 @@ class Journal:
     def observe(self, **provenance: Any) -> None:
         self.record.provenance = replace(self.record.provenance, **provenance)
 
-    def store(self, point: Point, records: Records, faults: list[str]) -> Measurement:
+    def measurement(
+        self, point: Point, records: Records, faults: list[str], telemetry: Telemetry | None = None
+    ) -> Measurement:
         if isinstance(records, LoadRecords):
             public = {error: error and self._public(error) for error in set(records.errors)}
             records.errors = [public[error] for error in records.errors]
-        measurement = Measurement(
+        elif isinstance(records, NeedleRecords | EvalRecords | ProfileRecords):
+            records.error = records.error and self._public(records.error)
+        return Measurement(
             deployment_key=self._order.key,
             point=point,
             job=self._order.id,
             measured_at=now(),
             records=records,
             faults=[self._public(fault) for fault in faults],
+            telemetry=telemetry,
         )
+
+    def store(self, measurement: Measurement) -> None:
         self._write(lambda: history.append(self._layout, measurement))
-        return measurement
 
     def fail(self, diagnosis: Diagnosis) -> None:
         log = diagnosis.process and self._folder.process_log(diagnosis.process)

@@ -55,7 +55,9 @@ def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | N
 
 class Controller:
     def __init__(self, invocation: Invocation) -> None:
-        self.study = study = Study(read_settings(invocation.overrides), invocation.launcher)
+        self.study = study = Study(
+            read_settings(invocation.overrides), invocation.launcher, profile=invocation.profiles
+        )
         self.stages = Stages(study)
         self.launches: dict[str, launches.Launch] = {}
         self.adopted: dict[str, OpenJob] = {}
@@ -195,8 +197,9 @@ class Controller:
         self._agenda = make_agenda(study, selection, reruns, jobs)
         self.adopted = {job.order.id: job for item in self._agenda for job in item.live}
         planned = launches.plan_launches(study, self._agenda)
-        for launch in planned if not invocation.draws_graph else ():
-            launches.check_before_queue(launch)
+        for launch in planned:
+            if not launch.refusal and not invocation.draws_graph:
+                launches.check_before_queue(launch)
         self.launches = {launch.order.id: launch for launch in planned if not launch.refusal}
         self._refused = [launch for launch in planned if launch.refusal]
         if not invocation.draws_graph:

@@ -17,6 +17,7 @@ from servemake.recipes.site_file import read_site
 from servemake.store.formats import Provenance, RecipeRecord
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
+from servemake.study.additions import Additions
 from servemake.study.catalog import Catalog, Variant
 from servemake.study.ledger import Ledger
 from servemake.study.settings import Settings, read_settings
@@ -26,17 +27,25 @@ SITE_FILES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
 
 
 class Study:
-    def __init__(self, settings: Settings, launcher: Launcher | None = None) -> None:
+    def __init__(
+        self, settings: Settings, launcher: Launcher | None = None, *, profile: bool = False
+    ) -> None:
         self.settings = settings
         self.launcher = launcher
-        self.layout = Layout(Path("results/rehearsal" if settings.rehearse else "results"))
+        root = Path("results/rehearsal" if settings.rehearse else "results")
+        self.layout = Layout(root / "profiles" if profile else root)
         self.site_file = next(filter(Path.exists, SITE_FILES), None)
         if settings.site:
             self.site_file = Path(settings.site).expanduser()
         self.site, self.unused_site_keys = (
             read_site(self.site_file) if self.site_file else (Site(), [])
         )
-        self.catalog = Catalog(self.layout.work, self.site, rehearse=settings.rehearse)
+        self.catalog = Catalog(
+            self.layout.work,
+            self.site,
+            rehearse=settings.rehearse,
+            additions=Additions.of(settings, profile=profile),
+        )
         self._inspect = cache(self._inspected)
 
     @property

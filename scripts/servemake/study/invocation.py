@@ -25,6 +25,7 @@ class Invocation:
     measures: bool  # else it asks only for what follows the measurements
     acts: bool  # else it must change nothing
     draws_graph: bool
+    profiles: bool = False
 
 
 def read_invocation(argv: Sequence[str], config: Mapping[str, Any]) -> Invocation:
@@ -43,13 +44,17 @@ def read_invocation(argv: Sequence[str], config: Mapping[str, Any]) -> Invocatio
     def any_of(options: Sequence[str]) -> bool:
         return any(getattr(arguments, option, None) for option in options)
 
+    targets = set(arguments.targets or ["all"])
+    if "profile" in targets and len(targets) > 1:
+        raise InputError("`profile` starts its deployments in another way. Ask for it alone.")
     launcher: Launcher = "srun" if arguments.executor == "slurm" else "local"
     if "over_ssh" in arguments.set_resources.get("cluster_job", ()):
         launcher = "ssh"
     return Invocation(
         launcher=launcher,
         overrides={**config, **texts},
-        measures=not any_of(NO_JOBS) and "all" in (arguments.targets or ["all"]),
+        measures=not any_of(NO_JOBS) and bool(targets & {"all", "profile"}),
+        profiles="profile" in targets,
         acts=not any_of((*LOOKS, *NO_JOBS)),
         draws_graph=any_of(GRAPHS),
     )

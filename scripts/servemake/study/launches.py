@@ -4,13 +4,16 @@ import os
 import re
 import sys
 from collections import defaultdict
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from servemake.checks.engine import check_before_submission
 from servemake.errors import InputError, LaunchError, ServemakeError
 from servemake.launch import slurm
 from servemake.launch.assets import provide, resolve_assets
@@ -23,9 +26,10 @@ from servemake.launch.launchers import run_program
 from servemake.launch.order import Order, Task
 from servemake.launch.privacy import publishable
 from servemake.launch.scripts import render_scripts, write_scripts
+from servemake.measure.evals import check_files
 from servemake.planning.deployment import content_key, point_key
 from servemake.planning.plan import Plan
-from servemake.planning.points import Command, Load
+from servemake.planning.points import Command, Eval, Load, Search
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
 from servemake.store.files import save, write_atomically
@@ -33,6 +37,7 @@ from servemake.store.formats import Diagnosis, JobRecord, RecipeRecord
 from servemake.study.agenda import Item
 from servemake.study.catalog import Catalog, Variant
 from servemake.study.current import Study
+from servemake.study.evaluation import with_lm_eval
 
 PYTHON = sys.executable
 REHEARSED_KEEP_ALIVE_S = 60
@@ -51,18 +56,31 @@ class Launch:
 
 
 def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
-    """Recipes that differ only in workload share a launch."""
+    """Recipes that differ only in workload share a launch, unless a finding blocks one."""
+    settings = study.settings
+    due = [
+        (i, study.catalog.recipe(i.standing.variant, settings.filters))
+        for i in agenda
+        if i.launches
+    ]
+    findings = check_before_submission([recipe for _, recipe in due], study.site, settings.checks)
     groups = defaultdict(list)
-    for item in agenda:
-        if item.launches:
-            groups[item.key].append(item)
-    return [_launch(study, items) for items in groups.values()]
+    for item, recipe in due:
+        blocking = " ".join(str(found) for found in findings[recipe.selector] if found.blocks)
+        groups[item.key, blocking].append((item, recipe))
+    launches: dict[str, Launch] = {}
+    for (_, blocking), members in groups.items():
+        items, recipes = [item for item, _ in members], [recipe for _, recipe in members]
+        job_id = _job_id(study, items[0].standing.variant, taken=launches)
+        notes = {str(f): None for r in recipes for f in findings[r.selector] if not f.blocks}
+        order = _order(study, job_id, items, recipes)
+        launches[job_id] = Launch(order, items, recipes, blocking or None, list(notes))
+    return list(launches.values())
 
 
-def _launch(study: Study, items: list[Item]) -> Launch:
+def _order(study: Study, job_id: str, items: list[Item], recipes: list[Recipe]) -> Order:
     assert study.launcher
     variants = [item.standing.variant for item in items]
-    recipes = [study.catalog.recipe(variant, study.settings.filters) for variant in variants]
     plans = [study.catalog.plan(recipe) for recipe in recipes]
     minutes = max(plan.allocation.time_limit_minutes for plan in plans)
     plan = replace(
@@ -71,8 +89,8 @@ def _launch(study: Study, items: list[Item]) -> Launch:
         mounts=tuple(dict.fromkeys(mount for plan in plans for mount in plan.mounts)),
     )
     keep_alive_s = REHEARSED_KEEP_ALIVE_S if study.settings.rehearse else minutes * 60
-    order = Order(
-        id=_job_id(study, variants[0]),
+    return Order(
+        id=job_id,
         name=variants[0].name,
         plan=plan,
         tasks=_tasks(study, items, plans),
@@ -85,21 +103,24 @@ def _launch(study: Study, items: list[Item]) -> Launch:
         max_failed_fraction=study.settings.max_failed_fraction,
         known_durations=tuple(durations_of(study.ledger.histories[plan.deployment.key].jobs)),
         slurm_environment={k: v for k, v in os.environ.items() if k.startswith("SLURM_CONF")},
+        probes_coherence=study.settings.accuracy.coherence
+        and all(recipe.spec.benchmark.accuracy.coherence for recipe in recipes),
+        telemetry=max((recipe.spec.telemetry for recipe in recipes), key=lambda t: t.required),
         keep_alive_s=keep_alive_s * any(plan.keep_alive for plan in plans),
     )
-    return Launch(order, items, recipes)
 
 
-def _job_id(study: Study, variant: Variant) -> str:
-    key = variant.deployment.key
+def _job_id(study: Study, variant: Variant, taken: Container[str]) -> str:
+    key, layout = variant.deployment.key, study.layout
     stem = f"{re.sub('[^A-Za-z0-9]+', '-', variant.name)[:48].strip('-') or 'job'}-{key[:6]}"
-    number = len(study.ledger.histories[key].jobs) + 1
-    layout = study.layout
-    while (
-        layout.job(job := f"{stem}-{number}").root.exists() or layout.job_record(key, job).exists()
-    ):
-        number += 1
-    return job
+    names = (f"{stem}-{n}" for n in count(len(study.ledger.histories[key].jobs) + 1))
+    return next(
+        name
+        for name in names
+        if not (
+            name in taken or layout.job(name).root.exists() or layout.job_record(key, name).exists()
+        )
+    )
 
 
 def _tasks(study: Study, items: list[Item], plans: list[Plan]) -> tuple[Task, ...]:
@@ -115,6 +136,9 @@ def _tasks(study: Study, items: list[Item], plans: list[Plan]) -> tuple[Task, ..
                 may_retry=not tried or tried[-1].valid,
                 client=client and replace(client, name=f"client-{key[:6]}"),
             )
+            if isinstance(point, Search):
+                stored, fatal = item.standing.head_start(point)
+                tasks[key] = replace(tasks[key], stored=stored, fatal=fatal)
     # Light loads first: a crash under a heavy one then costs no other point.
     return tuple(sorted(tasks.values(), key=lambda t: getattr(t.point, "concurrency", sys.maxsize)))
 
@@ -172,6 +196,9 @@ def _check_size(order: Order) -> None:
 
 def _check_workload(order: Order) -> None:
     for point in (task.point for task in order.tasks):
+        if isinstance(point, Eval) and not point.rehearsed:
+            check_files(point)
+        point = point.load if isinstance(point, Search) else point
         if (
             isinstance(point, Load)
             and (file := point.dataset or point.trace)
@@ -183,7 +210,7 @@ def _check_workload(order: Order) -> None:
 def render(study: Study, launch: Launch) -> None:
     """From here on the job no longer depends on the recipes."""
     layout, folder = study.layout, study.layout.job(launch.order.id)
-    order = provide(launch.order, folder, launch.disk)
+    order = provide(with_lm_eval(launch.order), folder, launch.disk)
     write_scripts(order, folder)
     save(folder.order, order)
     write_atomically(layout.open_jobs / order.id, b"")

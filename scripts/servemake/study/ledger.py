@@ -9,6 +9,7 @@ from servemake.store.files import DamagedFile, load
 from servemake.store.formats import Measurement, Provenance
 from servemake.store.history import read_histories
 from servemake.store.layout import Layout
+from servemake.store.records import LoadRecords
 from servemake.study.cache import Cache
 
 IDENTITIES = {"image_digest": "image", "model_revision": "model", "observed_gpu": "GPU"}
@@ -37,6 +38,7 @@ def latest_known(provenances: Iterable[Provenance]) -> Provenance:
 
 class Ledger:
     def __init__(self, layout: Layout, max_failed_fraction: float) -> None:
+        self._root = layout.root
         self.histories = read_histories(layout)
         self._max_failed_fraction = max_failed_fraction
         self._cache = Cache(layout.work, "verdicts", Attempt, max_failed_fraction)
@@ -48,6 +50,10 @@ class Ledger:
             paths = self.histories[deployment_key].attempts.get(key, {})
             self._checked[deployment_key, key] = [self._read(paths[n]) for n in sorted(paths)]
         return self._checked[deployment_key, key]
+
+    def records(self, attempt: Attempt) -> LoadRecords | None:
+        records = load(self._root / attempt.file, Measurement).records
+        return records if isinstance(records, LoadRecords) else None
 
     def save(self) -> None:
         self._cache.save()
