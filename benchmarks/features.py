@@ -16,8 +16,8 @@ from servemake.planning.deployment import point_key
 from servemake.store import files
 from servemake.store.formats import JobRecord, Measurement
 from servemake.study.current import open_study
-from servemake.study.launches import record_recipe
 from servemake.study.selection import select
+from servemake.study.submission import record_recipe
 from tests.studies import StudyFolder, until
 
 SIZES = (3, 100, 1000)

@@ -37,11 +37,12 @@ class Supervisor:
     def __init__(self, layout: Layout, job_id: str) -> None:
         self._layout = layout
         self._folder = layout.job(job_id)
-        self._lock = try_lock(self._folder.lock)
         self._order = load(self._folder.order, Order)
         adopt_environment(self._order)
         self._watch = Watch()
         self._slurm = OwnJob() if self._order.launcher == "srun" else None
+        # Without a scheduler, this is how others tell that the job lives.
+        self._lock = None if self._slurm else try_lock(self._folder.lock)
         self._deadline = time.monotonic() + (self._slurm.seconds_left() if self._slurm else 1e9)
         self._journal = Journal(self._order, layout, self._watch)
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from servemake.planning.labels import label
 from servemake.study.agenda import Item, cost_of
 from servemake.study.current import Study
-from servemake.study.launches import NOT_SUBMITTED, Launch
+from servemake.study.launches import Launch
+from servemake.study.submission import NOT_SUBMITTED
 
 
 def say(text: str) -> None:

@@ -18,19 +18,17 @@ from servemake.errors import InputError, LaunchError, ServemakeError
 from servemake.launch import slurm
 from servemake.launch.launchers import run_program
 from servemake.launch.supervisor import CONTROLLER_VARIABLE
-from servemake.store.files import load
-from servemake.store.formats import JobRecord
 from servemake.store.locks import try_lock
-from servemake.study import launches
-from servemake.study.agenda import Item, make_agenda
-from servemake.study.console import Relay, agenda_lines, outcome_lines, say
+from servemake.study.console import Relay, outcome_lines, say
 from servemake.study.current import Study
+from servemake.study.decision import Decision, decide
 from servemake.study.invocation import Invocation, read_invocation
-from servemake.study.open_jobs import OpenJob, open_jobs, settle, wait_for_endings
+from servemake.study.launches import PYTHON
+from servemake.study.open_jobs import OpenJob, open_jobs, record_of, settle_ended
 from servemake.study.reruns import Reruns
-from servemake.study.selection import Selection, select
 from servemake.study.settings import read_settings
 from servemake.study.stages import Stages
+from servemake.study.submission import render
 
 SIMULATED_NODES_AT_ONCE = 8
 ADOPTED_POLL_S = 5
@@ -39,7 +37,7 @@ ADOPTED_POLL_S = 5
 def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | None":
     """A compute node reads the Snakefile too, hours later. There it needs only its order."""
     # The executor puts this path on a shell's command line as it is.
-    sys.executable = shlex.quote(launches.PYTHON)
+    sys.executable = shlex.quote(PYTHON)
     if not workflow.is_main_process:
         return None
     try:
@@ -59,19 +57,22 @@ class Controller:
             read_settings(invocation.overrides), invocation.launcher, profile=invocation.profiles
         )
         self.stages = Stages(study)
-        self.launches: dict[str, launches.Launch] = {}
-        self.adopted: dict[str, OpenJob] = {}
         self._invocation = invocation
-        self._agenda: list[Item] = []
-        self._refused: list[launches.Launch] = []
+        self._decision = Decision()
         self._interrupted = threading.Event()
         self._relay: Relay | None = None
         if invocation.launcher == "ssh" and not study.site.hosts:
             raise InputError("--profile ssh needs hosts in the site file.", study.site_file)
+        if invocation.measures and invocation.acts:
+            self._lock = try_lock(study.layout.jobs / ".controller")
+            if not self._lock:
+                raise InputError("Another Snakemake is measuring here. Wait for it, or end it.")
         if invocation.measures:
-            self._decide()
+            self._decision = decide(study, invocation)
+        self.launches, self.adopted = self._decision.launches, self._decision.adopted
         if invocation.acts:
-            if self._left_undone() or not self.stages.is_current():
+            # Snakemake runs its closing hooks only if it has something to do.
+            if self._decision.leaves_undone or not self.stages.is_current():
                 self.stages.inventory.unlink(missing_ok=True)
             elif all(path.exists() for path in self.stages.outputs) and not self.markers():
                 say(f"Report: {study.layout.report.absolute()}")
@@ -124,7 +125,7 @@ class Controller:
 
     def render(self, job: str, log: str) -> None:
         with _logged(log):
-            launches.render(self.study, self.launches[job])
+            render(self.study, self.launches[job])
 
     def adopt(self, job: str, log: str) -> None:
         layout, adopted = self.study.layout, self.adopted[job]
@@ -132,7 +133,7 @@ class Controller:
             while any(other.is_live and other.order.id == job for other in self._open_jobs()):
                 if self._interrupted.wait(ADOPTED_POLL_S):
                     raise LaunchError(f"{adopted.order.name} was cancelled.")
-            if load(layout.job_record(adopted.order.key, job), JobRecord).state != "finished":
+            if record_of(layout, adopted.order).state != "finished":
                 raise LaunchError(f"{adopted.order.name} failed.")
 
     def collect(self, log: str) -> None:
@@ -147,95 +148,24 @@ class Controller:
     def finish(self) -> None:
         if self._relay:
             self._relay.stop()
-        for launch in self._refused:
+        for launch in self._decision.refused:
             say(f"{launch.order.name} was not submitted: {launch.refusal}")
-        for line in outcome_lines(self.study, self._agenda):
+        for line in outcome_lines(self.study, self._decision.agenda):
             say(line)
         say(f"Report: {self.study.layout.report.absolute()}")
-        if self._left_undone():
+        if self._decision.leaves_undone:
             sys.exit(1)
 
     def finish_after_error(self) -> None:
         """Snakemake skips what follows a failed job, but the report must show the failure."""
         try:
             self._settle()
-            for stage in (
-                self.stages.collect,
-                self.stages.metrics,
-                self.stages.draw,
-                self.stages.page,
-            ):
-                stage()
+            self.stages.run_all()
         except (ServemakeError, OSError) as error:
             say(f"error: The report could not be written: {error}")
             sys.exit(1)
         self.finish()
         sys.exit(1)
-
-    def _decide(self) -> None:
-        study, invocation = self.study, self._invocation
-        if invocation.acts:
-            self._lock = try_lock(study.layout.jobs / ".controller")
-            if not self._lock:
-                raise InputError("Another Snakemake is measuring here. Wait for it, or end it.")
-        for key in study.unused_site_keys:
-            say(f"note: {study.site_file}: `{key}` has no effect here.")
-        selection = select(study)
-        for error in selection.skipped:
-            say(f"skipped: {error}")
-        if selection.errors:
-            raise InputError("\nerror: ".join(map(str, selection.errors)))
-        if invocation.draws_graph:  # of a study that is fresh, too
-            selection = Selection(
-                selection.variants, {v.selector for v in selection.variants}, [], []
-            )
-        jobs = wait_for_endings(study.layout) if invocation.acts else open_jobs(study.layout)
-        for job in jobs:
-            if invocation.acts and not job.is_live:
-                settle(study.layout, job)
-        reruns = Reruns(study)
-        self._agenda = make_agenda(study, selection, reruns, jobs)
-        self.adopted = {job.order.id: job for item in self._agenda for job in item.live}
-        planned = launches.plan_launches(study, self._agenda)
-        for launch in planned:
-            if not launch.refusal and not invocation.draws_graph:
-                launches.check_before_queue(launch)
-        self.launches = {launch.order.id: launch for launch in planned if not launch.refusal}
-        self._refused = [launch for launch in planned if launch.refusal]
-        if not invocation.draws_graph:
-            print("\n".join(agenda_lines(study, self._agenda, planned)), flush=True)
-        if invocation.acts:
-            self._record(reruns)
-
-    def _record(self, reruns: Reruns) -> None:
-        study = self.study
-        if self.launches or self.adopted:
-            reruns.save()
-        else:
-            reruns.forget_finished()
-        for launch in self._refused:
-            launches.record_launch(study, launch)
-        # A renamed recipe, or one whose twin was measured, has points but has never been launched.
-        unrecorded = [
-            item.standing.variant
-            for item in self._agenda
-            if item.standing.counted
-            and not any(
-                (record.deployment.key, record.points) == (item.key, item.standing.variant.points)
-                for record in study.records.get(item.standing.variant.selector, ())
-            )
-        ]
-        for variant in unrecorded:
-            launches.record_recipe(study, variant)
-        if unrecorded or self._refused:
-            study.save_caches()
-            study.read_store_again()
-
-    def _left_undone(self) -> bool:
-        """Whether a recipe has no result, and no job of this call is to give it one."""
-        idle = (item for item in self._agenda if not item.launches and not item.live)
-        given_up = (i for i in idle if i.standing.failure and not i.standing.has_valid_point)
-        return bool(self._refused) or any(given_up)
 
     def _open_jobs(self) -> list[OpenJob]:
         try:
@@ -246,9 +176,7 @@ class Controller:
     def _settle(self) -> None:
         """Only the call that measures may close a job: another's may not be submitted yet."""
         if self._invocation.measures:
-            for job in wait_for_endings(self.study.layout):
-                if not job.is_live:
-                    settle(self.study.layout, job)
+            settle_ended(self.study.layout)
             self.study.read_store_again()
             Reruns(self.study).forget_finished()
 

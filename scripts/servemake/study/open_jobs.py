@@ -69,7 +69,22 @@ def _open_orders(layout: Layout) -> Iterator[Order]:
             yield load(layout.job(marker.name).order, Order)
 
 
-def wait_for_endings(layout: Layout) -> list[OpenJob]:
+def settle_ended(layout: Layout) -> list[OpenJob]:
+    """Closes the jobs that have ended, and gives the others."""
+    jobs = _wait_for_endings(layout)
+    for job in jobs:
+        if not job.is_live:
+            _settle(layout, job.order)
+    return [job for job in jobs if job.is_live]
+
+
+def record_of(layout: Layout, order: Order) -> JobRecord:
+    path = layout.job_record(order.key, order.id)
+    any(path.parent.iterdir())  # makes NFS notice that another node has replaced the file
+    return load(path, JobRecord)
+
+
+def _wait_for_endings(layout: Layout) -> list[OpenJob]:
     """Gives a job that was cancelled, or that has lost its controller, time to leave."""
     deadline = time.monotonic() + LONGEST_ENDING_S
     while True:
@@ -80,12 +95,10 @@ def wait_for_endings(layout: Layout) -> list[OpenJob]:
         time.sleep(0.5)
 
 
-def settle(layout: Layout, job: OpenJob) -> None:
+def _settle(layout: Layout, order: Order) -> None:
     """Closes the record of a job that has ended, if the job could not."""
-    order = job.order
-    path = layout.job_record(order.key, order.id)
     with suppress(FileNotFoundError, InputError):
-        record = load(path, JobRecord)
+        record = record_of(layout, order)
         if record.state in ("queued", "running"):
             cause = "The job was cancelled or refused before it started."
             if record.state == "running":
@@ -93,5 +106,5 @@ def settle(layout: Layout, job: OpenJob) -> None:
             lines = _last_words(layout, order)
             record.state = "failed"
             record.diagnosis = Diagnosis(cause=cause, log_lines=lines, advice=RESUME)
-            save(path, record)
+            save(layout.job_record(order.key, order.id), record)
     (layout.open_jobs / order.id).unlink(missing_ok=True)

@@ -50,6 +50,10 @@ class Stages:
 
         write_report(self._layout, self._study.settings)
 
+    def run_all(self) -> None:
+        for stage in (self.collect, self.metrics, self.draw, self.page):
+            stage()
+
     def _stamp_of(self, inventory: Inventory) -> str:
         settings = [getattr(self._study.settings, n) for n in ReportSettings.__struct_fields__]
         imports = [(self._layout.root / name).stat().st_mtime_ns for name in inventory.imports]

@@ -1,0 +1,87 @@
+"""The jobs that one call launches, adopts or refuses."""
+
+from dataclasses import dataclass, field
+
+from servemake.errors import InputError
+from servemake.study.agenda import Item, make_agenda
+from servemake.study.console import agenda_lines, say
+from servemake.study.current import Study
+from servemake.study.invocation import Invocation
+from servemake.study.launches import Launch, plan_launches
+from servemake.study.open_jobs import OpenJob, open_jobs, settle_ended
+from servemake.study.preflight import check_before_queue
+from servemake.study.reruns import Reruns
+from servemake.study.selection import Selection, select
+from servemake.study.submission import record_launch, record_recipe
+
+
+@dataclass(frozen=True)
+class Decision:
+    agenda: list[Item] = field(default_factory=list)
+    launches: dict[str, Launch] = field(default_factory=dict)
+    adopted: dict[str, OpenJob] = field(default_factory=dict)
+    refused: list[Launch] = field(default_factory=list)
+
+    @property
+    def leaves_undone(self) -> bool:
+        """Whether a recipe has no result, and no job of this call is to give it one."""
+        idle = (item.standing for item in self.agenda if not item.launches and not item.live)
+        return bool(self.refused) or any(s.failure and not s.has_valid_point for s in idle)
+
+
+def decide(study: Study, invocation: Invocation) -> Decision:
+    selection, reruns = _selection(study), Reruns(study)
+    if invocation.draws_graph:  # of a study that is fresh, too
+        selection.rerun.update(variant.selector for variant in selection.variants)
+    jobs = settle_ended(study.layout) if invocation.acts else open_jobs(study.layout)
+    study.read_store_again()
+    agenda = make_agenda(study, selection, reruns, jobs)
+    planned = plan_launches(study, agenda)
+    if not invocation.draws_graph:
+        for launch in planned:
+            check_before_queue(launch)
+        print("\n".join(agenda_lines(study, agenda, planned)), flush=True)
+    decision = Decision(
+        agenda=agenda,
+        launches={launch.order.id: launch for launch in planned if not launch.refusal},
+        adopted={job.order.id: job for item in agenda for job in item.live},
+        refused=[launch for launch in planned if launch.refusal],
+    )
+    if invocation.acts:
+        _record(study, decision, reruns)
+    return decision
+
+
+def _selection(study: Study) -> Selection:
+    for key in study.unused_site_keys:
+        say(f"note: {study.site_file}: `{key}` has no effect here.")
+    selection = select(study)
+    for error in selection.skipped:
+        say(f"skipped: {error}")
+    if selection.errors:
+        raise InputError("\nerror: ".join(map(str, selection.errors)))
+    return selection
+
+
+def _record(study: Study, decision: Decision, reruns: Reruns) -> None:
+    if decision.launches or decision.adopted:
+        reruns.save()
+    else:
+        reruns.forget_finished()
+    for launch in decision.refused:
+        record_launch(study, launch)
+    # A renamed recipe, or one whose twin was measured, has points but has never been launched.
+    measured = (item.standing.variant for item in decision.agenda if item.standing.counted)
+    unrecorded = [
+        variant
+        for variant in measured
+        if not any(
+            (record.deployment.key, record.points) == (variant.deployment.key, variant.points)
+            for record in study.records.get(variant.selector, ())
+        )
+    ]
+    for variant in unrecorded:
+        record_recipe(study, variant)
+    if unrecorded or decision.refused:
+        study.save_caches()
+        study.read_store_again()
