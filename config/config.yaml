@@ -11,6 +11,11 @@ slos:
     ttft_p95_ms: 10000
     tpot_p95_ms: 50
 
+# Added to every recipe, in the same launch. docs/accuracy.md has the details.
+# accuracy: {needle: true, gsm8k: true}
+# search: true  # the highest concurrency within each SLO, in place of the recipe's list
+# repeats: 3
+
 # The price of a GPU-hour, by GPU type or glob.
 prices:
   simulated: 2.00

@@ -7,6 +7,7 @@ base:
   model:
     path: DeepSeek-V4-Flash-FP8
     # Assumed: the source calls its last image only "pr2". Graphs need MoRI 7c51d18f or later.
+    # servemake: ignore[floating-image, upstream-image] the source names no other build
     container: rocmshared/sglang-disagg-dsv4:mori-mi308-pr2
     precision: fp8
   resources: {gpu_type: mi308x, gpus_per_node: 8}
@@ -86,9 +87,15 @@ base:
 
   benchmark:
     type: sa-bench
-    isl: 8192
-    osl: 1024
-    concurrencies: [16, 32]
+    isl: 100000
+    osl: 1100
+    concurrencies: [12, 24, 36]
+    random_range_ratio: 1.0
+    # Assumed: a 100K prompt takes over a minute, so ten rounds would outlast the time limit.
+    num_prompts_mult: 2
+    num_warmups: 2
+    accuracy:
+      needle: {pause_s: 5}  # 18 cells. EP8 needs pacing; its length is assumed.
     # Assumed: the source used a client of its own. MTP needs the template, so all variants get it.
     use_chat_template: true
 
@@ -103,6 +110,7 @@ zip_override_eager:
         ep-size: [8, 16]
     decode:
       nodes: [1, 2]
+      # servemake: ignore[eager-decode] the baseline for the graph variants
       args: {<<: *sizes, disable-cuda-graph: true}
 
 zip_override_graph:

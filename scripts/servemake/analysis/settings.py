@@ -7,6 +7,7 @@ from msgspec import Struct, structs
 from servemake.recipes.site import doc
 
 Limit = Annotated[float, doc("An upper limit in milliseconds.", gt=0)] | None
+Share = Annotated[float, doc("From 0 to 1.", ge=0, le=1)]
 LATENCY_NAMES = {"ttft": "TTFT", "tpot": "TPOT", "e2e": "E2E"}
 
 
@@ -76,6 +77,10 @@ class ReportSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     comparisons: Annotated[
         tuple[Ladder, ...], doc("Before and after, or ladders such as eager, CUDA graph, MTP.")
     ] = ()
+    thresholds: Annotated[
+        dict[str, Share | dict[str, Share]],
+        doc("The least score for `needle` or a task: one number, or one for each model glob."),
+    ] = {}
     noise_percent: Annotated[
         float, doc("Without repeats, a change up to this is called noise.", ge=0)
     ] = 3.0

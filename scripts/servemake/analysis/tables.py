@@ -67,13 +67,43 @@ class Row(_Data, frozen=True, kw_only=True):
         return " and ".join(concurrency + rate) or "unlimited load"
 
 
+class Cell(_Data, frozen=True, kw_only=True):
+    """Of the needle grid."""
+
+    length: int
+    depth: int
+    state: Literal["found", "missed", "failed"]
+    detail: str = ""
+
+
+class Grade(_Data, frozen=True, kw_only=True):
+    task: str
+    metric: str = ""
+    setting: str = ""  # runs that differ in it are no repeats of each other
+    value: float | None = None  # None: the run failed
+    stderr: float | None = None
+    samples: int = 0
+    repeats: int = 1
+    margin: float | None = None  # half the 95% confidence interval across repeats
+    threshold: float | None = None
+    remark: str = ""
+
+    @property
+    def passes(self) -> bool | None:
+        return (
+            None if self.value is None or self.threshold is None else self.value >= self.threshold
+        )
+
+
 class Outcome(_Data, frozen=True, kw_only=True):
     """What one stored file adds to its deployment."""
 
     rows: list[Row] = []
     scores: list[Score] = []
     remarks: list[str] = []
-    disqualified: str = ""  # why none of the deployment's points may be ranked
+    cells: list[Cell] = []
+    grades: list[Grade] = []
+    findings: list[str] = []  # of searches
 
 
 class Series(_Data, frozen=True, kw_only=True):
@@ -84,7 +114,10 @@ class Series(_Data, frozen=True, kw_only=True):
     rows: list[Row] = []
     scores: list[Score] = []
     remarks: list[str] = []
-    disqualified: str = ""
+    cells: list[Cell] = []
+    grades: list[Grade] = []
+    findings: list[str] = []
+    disqualified: str = ""  # why none of its points may be ranked
     imported_from: str = ""  # the tool
     selector: str = ""
     deployment: Deployment | None = None

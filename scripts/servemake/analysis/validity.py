@@ -1,9 +1,17 @@
 """The verdict on a stored attempt, whatever its kind."""
 
 from servemake.analysis.verdict import judge
-from servemake.planning.points import Load
+from servemake.planning.points import Load, Needle
 from servemake.store.formats import Measurement
-from servemake.store.records import CommandRecords, LoadRecords
+from servemake.store.records import (
+    CommandRecords,
+    EvalRecords,
+    LoadRecords,
+    NeedleRecords,
+    ProfileRecords,
+)
+
+_SLACK_TOKENS, _SLACK = 2, 0.01
 
 
 def reasons_against(measurement: Measurement, max_failed_fraction: float) -> list[str]:
@@ -13,4 +21,18 @@ def reasons_against(measurement: Measurement, max_failed_fraction: float) -> lis
         own = judge(point, records, max_failed_fraction=max_failed_fraction)
     elif isinstance(records, CommandRecords) and records.exit_status:
         own = [f"the command exited with status {records.exit_status}"]
+    elif isinstance(point, Needle) and isinstance(records, NeedleRecords):
+        own = needle_faults(point, records)
+    elif isinstance(records, EvalRecords | ProfileRecords) and records.error:
+        own = [records.error]
     return [*measurement.faults, *own]
+
+
+def needle_faults(point: Needle, records: NeedleRecords) -> list[str]:
+    """A wrong answer is a valid measurement. A request that failed or was cut is none."""
+    if records.error:
+        return [records.error]
+    counted = records.prompt_tokens or point.length
+    if abs(counted - point.length) > max(_SLACK_TOKENS, _SLACK * point.length):
+        return [f"the server counted {counted} tokens, not {point.length}"]
+    return []

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from servemake.cli.accuracy import gsm8k, needle
 from servemake.cli.check import check
 from servemake.cli.compare import compare
 from servemake.cli.export import export
@@ -12,6 +13,7 @@ from servemake.cli.init import init
 from servemake.cli.load import load
 from servemake.cli.plan import plan
 from servemake.cli.schema import schema
+from servemake.cli.search import search
 from servemake.cli.simulate import simulate
 from servemake.cli.status import status
 from servemake.errors import ServemakeError
@@ -27,6 +29,9 @@ app.command()(plan)
 app.command()(check)
 app.command()(schema)
 app.command()(load)
+app.command()(search)
+app.command()(needle)
+app.command()(gsm8k)
 app.command()(status)
 app.command("import")(import_)
 app.command()(compare)

@@ -57,7 +57,7 @@ class Sweep:
         """Whether every point is valid."""
         for point in points:
             check_point(point)
-        endpoint, simulated = _discover(url, model, tokenizer)
+        endpoint, simulated = discover(url, model, tokenizer)
         prepare(endpoint, points, processes=self.processes)
         rows = []
         try:
@@ -78,7 +78,7 @@ class Sweep:
         return "open loop" if self.uncapped else f"concurrency {point.concurrency}"
 
     def _measure(self, endpoint: Endpoint, point: Load, simulated: bool) -> dict[str, object]:
-        with _progress(self._label(point)) as progress:
+        with progress_line(self._label(point)) as progress:
             records = run_load(
                 endpoint,
                 point,
@@ -109,7 +109,7 @@ class Sweep:
         }
 
 
-def _discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpoint, bool]:
+def discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpoint, bool]:
     """The endpoint, and whether it is the simulator."""
     target = Target(url)
     served = target.models()
@@ -139,7 +139,7 @@ def _rounded(value: object) -> object:
 
 
 @contextmanager
-def _progress(label: str) -> Iterator[Callable[[int, int], None]]:
+def progress_line(label: str) -> Iterator[Callable[[int, int], None]]:
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import Progress

@@ -3,24 +3,29 @@
 It takes one request a line on stdin and answers on stdout, so it works through srun too.
 """
 
+import os
 import select
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
 from servemake.errors import LaunchError, ServemakeError
 from servemake.measure.endpoint import Endpoint
-from servemake.planning.points import Load, Point
-from servemake.store.records import Records
+from servemake.measure.evals import Evaluator
+from servemake.planning.points import Eval, Load, Needle, Point
+from servemake.store.records import EvalRecords, Records
 
 
 class Prepare(Struct, tag=True):
     endpoint: Endpoint
     points: list[Point]
+    lm_eval: str | None = None
+    eval_log: str = os.devnull
 
 
 class Take(Struct, tag=True):
@@ -77,28 +82,63 @@ def _report_progress(done: int, total: int) -> None:
     _answer(Answer(progress=(done, total)))
 
 
-def _serve(request: Prepare | Take) -> Records | None:
-    from servemake.measure.load import prepare, run_load
+class _Service:
+    def __init__(self) -> None:
+        self._evaluators: dict[str, Evaluator] = {}
 
-    if isinstance(request, Prepare):
-        prepare(request.endpoint, [point for point in request.points if isinstance(point, Load)])
-        return None
-    assert isinstance(request.point, Load)
-    return run_load(
-        request.endpoint,
-        request.point,
-        salt=request.salt,
-        progress=_report_progress,
-        stall_timeout_s=request.stall_timeout_s,
-        give_up_above=request.give_up_above,
-    )
+    def serve(self, request: Prepare | Take) -> Records | None:
+        from servemake.measure.load import prepare, run_load
+
+        if isinstance(request, Prepare):
+            self._setup = request
+            prepare(request.endpoint, [one for one in request.points if isinstance(one, Load)])
+            # While the model loads, so that lm-eval's start disturbs no point and delays none.
+            for point in request.points:
+                if isinstance(point, Eval) and not point.rehearsed:
+                    self._evaluator(point).wait_until_loaded()
+            return None
+        if isinstance(request.point, Needle):
+            from servemake.measure.needle import run_needle
+
+            return run_needle(request.endpoint, request.point, request.stall_timeout_s)
+        if isinstance(request.point, Eval):
+            return self._evaluate(request, request.point)
+        assert isinstance(request.point, Load)
+        return run_load(
+            request.endpoint,
+            request.point,
+            salt=request.salt,
+            progress=_report_progress,
+            stall_timeout_s=request.stall_timeout_s,
+            give_up_above=request.give_up_above,
+        )
+
+    def _evaluate(self, request: Take, point: Eval) -> EvalRecords:
+        if point.rehearsed:
+            from servemake.measure.asking import ask
+
+            reply = ask(request.endpoint, "What is 2 + 2?", 16, request.stall_timeout_s, chat=True)
+            return EvalRecords(error=reply.error)
+        records = self._evaluator(point).run(request.endpoint, point, _report_progress)
+        if records.error:
+            self._evaluators.pop(point.task).close()
+        return records
+
+    def _evaluator(self, point: Eval) -> Evaluator:
+        if point.task not in self._evaluators:
+            assert self._setup.lm_eval
+            with Path(self._setup.eval_log).open("ab") as log:
+                evaluator = Evaluator(self._setup.lm_eval, point, log, offline=True)
+            self._evaluators[point.task] = evaluator
+        return self._evaluators[point.task]
 
 
 def main() -> None:
     decoder: msgspec.json.Decoder[Prepare | Take] = msgspec.json.Decoder(Prepare | Take)
+    service = _Service()
     for line in sys.stdin.buffer:
         try:
-            _answer(Answer(records=_serve(decoder.decode(line))))
+            _answer(Answer(records=service.serve(decoder.decode(line))))
         except ServemakeError as error:
             _answer(Answer(error=str(error)))
 

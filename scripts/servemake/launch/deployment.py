@@ -16,11 +16,17 @@ from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order, Task
 from servemake.launch.processes import Running, stop_all
 from servemake.launch.readiness import Readiness
-from servemake.launch.scripts import SECRET_PREFIX
+from servemake.launch.scripts import SECRET_PREFIX, places
+from servemake.launch.telemetry import Sampler
 from servemake.launch.watch import Failure, Watch
+from servemake.measure.coherence import garbage
 from servemake.measure.endpoint import Endpoint
-from servemake.measure.target import API_KEY_VARIABLES
+from servemake.measure.engine_metrics import read_version
+from servemake.measure.target import API_KEY_VARIABLES, Target
+from servemake.planning import symbols
 from servemake.planning.plan import Process
+from servemake.planning.points import Point, Profile, Search
+from servemake.store.formats import Diagnosis
 from servemake.store.layout import Layout
 from servemake.store.records import CommandRecords, Records
 
@@ -50,7 +56,8 @@ class LiveDeployment:
     def __init__(self, order: Order, layout: Layout, nodes: Nodes, watch: Watch) -> None:
         self.order, self.nodes, self.watch = order, nodes, watch
         self.readiness = Readiness(order, nodes, watch, os.environ.get(API_KEY_VARIABLES[0]))
-        self._layout = layout
+        self.sampler = Sampler(order, nodes, watch)
+        self.layout = layout
         self._folder = layout.job(order.id)
         self._running: list[Running] = []
         self._client: Client | None = None
@@ -73,13 +80,30 @@ class LiveDeployment:
         for process in plan.processes:
             self._start(process)
         journal.begin("load")
+        self.sampler.start()
         if self.order.launcher != "local":
             threading.Thread(target=self._check_peers, daemon=True).start()
         self._client = client = Client(self._client_command(), os.environ)
-        points = [task.point for task in self.order.tasks]
-        watch.during(lambda: client.ask(Prepare(self.endpoint, points), lambda *_: None))
+        asked = (task.point for task in self.order.tasks)
+        points: list[Point] = [
+            point.load if isinstance(point, Search | Profile) else point for point in asked
+        ]
+        log = str(self._folder.process_log("lm-eval").absolute())
+        setup = Prepare(self.endpoint, points, self.order.lm_eval, log)
+        watch.during(lambda: client.ask(setup, lambda *_: None))
+        self.sampler.wait_for_power()
         watch.during(self.readiness.wait_until_registered)
+        threading.Thread(target=self._note_version, args=[journal], daemon=True).start()
         watch.during(self.readiness.wait_until_serving)
+        if self.order.probes_coherence and self.order.tasks and not plan.deployment.faked_work:
+            self._check_coherence()
+
+    def log_dir(self, role: str) -> str:
+        """As that role's workers see it."""
+        process = next(one for one in self.order.plan.processes if one.role == role)
+        return symbols.substitute(
+            places(self.order, process)["LOG_DIR"], self.nodes.values.__getitem__
+        )
 
     def take(self, task: Task, salt: str, progress: Callable[[int, int], None]) -> Records:
         self.watch.forget_hints()
@@ -104,6 +128,7 @@ class LiveDeployment:
         return failure
 
     def stop(self) -> None:
+        self.sampler.stop()
         if self._client:
             self._client.close()
         stop_all(self._running)
@@ -111,6 +136,23 @@ class LiveDeployment:
     def _start(self, process: Process) -> Running:
         self._running.append(Running(process, self._folder, os.environ, self.watch))
         return self._running[-1]
+
+    def _check_coherence(self) -> None:
+        workers = max(role.workers for role in self.order.plan.deployment.roles)
+        patience_s = self.order.patience.token_s
+        if sample := self.watch.during(lambda: garbage(self.endpoint, workers, patience_s)):
+            cause = f"The model answers with garbage, such as {sample[:60]!r}."
+            advice = (
+                "Check the weights, the precision and the KV transfer. If the model is not meant "
+                "to make sense, set accuracy.coherence to false in the config."
+            )
+            raise self.watch.explain(Diagnosis(cause=cause, advice=advice))
+
+    def _note_version(self, journal: Journal) -> None:
+        plan = self.order.plan
+        url = self.nodes.url(plan.workers[0].control or plan.endpoint)
+        if version := read_version(url, Target(url).headers):
+            journal.observe(engine_versions={plan.deployment.engine: version})
 
     def _check_peers(self) -> None:
         with suppress(LaunchError):  # a node that is gone shows as a process that has ended
@@ -134,5 +176,5 @@ class LiveDeployment:
         return CommandRecords(
             exit_status=status,
             duration_s=duration_s,
-            files=[str(path.relative_to(self._layout.root)) for path in files],
+            files=[str(path.relative_to(self.layout.root)) for path in files],
         )

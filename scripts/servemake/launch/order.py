@@ -5,8 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Struct
 
 from servemake.planning.plan import Mount, Plan, Process
-from servemake.planning.points import Point
+from servemake.planning.points import Load, Point
 from servemake.recipes.site import Runtime, Site, doc
+from servemake.recipes.workload import Telemetry
 from servemake.store.formats import Provenance
 
 Launcher = Literal["local", "srun", "ssh"]
@@ -27,6 +28,8 @@ class Task(Struct, frozen=True, kw_only=True):
     last_attempt: int  # a later one means that this job, before a requeue, has done the task
     may_retry: bool = True
     client: Process | None = None  # of a Command point
+    stored: tuple[Load, ...] = ()  # what a search need not measure again
+    fatal: int | None = None  # the concurrency at which its load is known to crash
 
 
 class Assets(Struct, frozen=True, kw_only=True):
@@ -56,6 +59,9 @@ class Order(Struct, frozen=True, kw_only=True):
     max_failed_fraction: float = 0.001
     known_durations: tuple[tuple[Point, float], ...] = ()
     keep_alive_s: float = 0
+    probes_coherence: bool = True
+    telemetry: Telemetry = Telemetry()
+    lm_eval: str | None = None  # its Python
     slurm_environment: dict[str, str] = {}  # finds the cluster; the executor drops it
 
     @property

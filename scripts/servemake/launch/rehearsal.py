@@ -5,11 +5,12 @@ from msgspec.structs import replace
 from servemake.planning import symbols
 from servemake.planning.deployment import content_key
 from servemake.planning.plan import Plan, Process
-from servemake.planning.points import Command, Load, Point
+from servemake.planning.points import Command, Eval, Load, Needle, Point, Profile, Search
 from servemake.recipes.site import Site
 
 PYTHON = symbols.symbol("SERVEMAKE_PYTHON")
 MOST_ISL, MOST_OSL, MOST_CONCURRENCY = 256, 16, 128
+MOST_SEARCHED = 32
 
 
 def simulate(plan: Plan, site: Site) -> Plan:
@@ -38,8 +39,21 @@ def _shorten(point: Point) -> Point:
     seed = int(content_key(point), 16) % 2**31
     if isinstance(point, Command):
         return Load(isl=MOST_ISL, osl=MOST_OSL, concurrency=4, requests=8, seed=seed)
-    if not isinstance(point, Load):
-        return point
+    if isinstance(point, Needle):
+        return replace(point, pause_s=0)
+    if isinstance(point, Eval):
+        return replace(point, rehearsed=True, repeat=0)
+    if isinstance(point, Search):
+        load = replace(_short_load(point.load, int(content_key(point.load), 16) % 2**31), warmup=0)
+        bounds = {"lowest": 1, "highest": min(point.highest, MOST_SEARCHED)}
+        return replace(point, load=load, min_requests=0, fixed_warmup=0, **bounds)
+    if isinstance(point, Profile):
+        window_s = point.ends_after_s and 1
+        return replace(point, load=_short_load(point.load, seed), ends_after_s=window_s)
+    return _short_load(point, seed) if isinstance(point, Load) else point
+
+
+def _short_load(point: Load, seed: int) -> Load:
     concurrency = min(point.concurrency, MOST_CONCURRENCY)
     return Load(
         isl=min(point.isl or MOST_ISL, MOST_ISL),

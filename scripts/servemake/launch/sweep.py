@@ -6,17 +6,21 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from servemake.analysis.search import Seen, observe, run_search
 from servemake.analysis.validity import reasons_against
 from servemake.launch import proof
 from servemake.launch.deployment import LiveDeployment
 from servemake.launch.estimates import durations_of, expected_seconds
 from servemake.launch.journal import Journal
 from servemake.launch.order import Task
+from servemake.launch.profiler import take_profile
 from servemake.launch.watch import HEARING_S, Failure
+from servemake.planning.deployment import point_key
 from servemake.planning.labels import label
-from servemake.planning.points import Load, Point
-from servemake.store.formats import Diagnosis
-from servemake.store.records import LoadRecords, Records
+from servemake.planning.points import Load, Point, Profile, Search
+from servemake.store import history
+from servemake.store.formats import Diagnosis, Measurement
+from servemake.store.records import CommandRecords, EvalRecords, LoadRecords, NeedleRecords, Records
 
 TEARDOWN_S = 5
 PROGRESS_EVERY_S = 60
@@ -36,19 +40,17 @@ class Sweep:
             task = waiting.popleft()
             if not self._can_finish(task.point):
                 late.append(label(task.point))
-            elif self._measure(task):
+            elif isinstance(task.point, Search):
+                valid += self._search(task, task.point)
+            elif isinstance(task.point, Profile):
+                valid += self._profile(task.point)
+            elif not self._judge(self._measure(task)):
                 valid += 1
             elif task.may_retry:
                 # The deployment is up now; in a later job it would have to queue and load again.
                 waiting.append(replace(task, may_retry=False))
         if late:
-            raise Failure(
-                Diagnosis(
-                    cause=f"The time limit left no room for {'; '.join(late)}.",
-                    advice="The next call measures what is missing. Raise the time limit if one "
-                    "point alone does not fit.",
-                )
-            )
+            raise _too_late(late)
         if tasks and not valid:
             advice = "The report gives the reason for each point."
             raise self._watch.explain(Diagnosis(cause="No point was valid.", advice=advice))
@@ -58,28 +60,81 @@ class Sweep:
         needed_s = (expected_seconds(point, known) or 0) + TEARDOWN_S
         return time.monotonic() + needed_s < self._deadline
 
-    def _measure(self, task: Task) -> bool:
+    def _judge(self, measurement: Measurement) -> list[str]:
+        return reasons_against(measurement, self._order.max_failed_fraction)
+
+    def _search(self, task: Task, search: Search) -> bool:
+        def seen(measurement: Measurement) -> Seen:
+            point, records = measurement.point, measurement.records
+            assert isinstance(point, Load) and isinstance(records, LoadRecords)
+            return observe(search, point, None if self._judge(measurement) else records)
+
+        def take(point: Load) -> Seen:
+            if not self._can_finish(point):
+                raise _too_late([f"the rest of the {label(search)}"])
+            step, is_probe = replace(task, point=point), not search.covers(point)
+            first = seen(self._measure(step, is_probe=is_probe))
+            return first if first.throughput else seen(self._measure(step, is_probe=is_probe))
+
+        # Another task, or this job before a requeue, may have measured some since it was ordered.
+        done = [point for point, _ in durations_of([self._journal.record]) if search.covers(point)]
+        stored = dict.fromkeys(point for point in (*task.stored, *done) if isinstance(point, Load))
+        key, layout = self._order.key, self._live.layout
+        latest = (history.latest(layout, key, point_key(key, p)) for p in stored if not p.repeat)
+        known = [seen(measurement) for measurement in latest if measurement]
+        records = run_search(search, [*known, Seen(task.fatal or 0, True)], take)
+        for repeat in range(1, search.repeats):
+            for point in (search.at(level, repeat) for level in records.found):
+                if point not in stored:
+                    take(point)
+        self._journal.store(self._journal.measurement(search, records, []))
+        found = ", ".join(map(str, records.found)) or "none"
+        self._journal.say(f"{label(search)}: concurrency {found}")
+        return bool(records.found) or records.ended_by != "invalid"
+
+    def _profile(self, point: Profile) -> bool:
+        self._journal.begin("point", label(point))
+        records = take_profile(self._live, point, self._live.nodes.values["RANDOM_HEX"])
+        self._journal.begin("idle", ended=point)
+        if records.error:
+            raise self._watch.explain(Diagnosis(cause=f"No profile was taken: {records.error}."))
+        self._journal.store(self._journal.measurement(point, records, []))
+        for file in records.files:
+            self._journal.say(f"trace: {self._live.layout.root / file}")
+        return True
+
+    def _measure(self, task: Task, *, is_probe: bool = False) -> Measurement:
+        """A probe only steers a search, and is not stored."""
         live, journal, point = self._live, self._journal, task.point
+        name = f"probe of {label(point)}" if is_probe else label(point)
         workers, during = self._order.plan.workers, self._watch.during
         before = during(lambda: proof.wait_until_drained(workers, live.nodes, self._watch))
         during(live.readiness.wait_until_registered)
 
         self.current = point
-        journal.begin("point", label(point))
+        journal.begin("point", name)
         salt = f"{live.nodes.values['RANDOM_HEX']}-{len(journal.record.timeline)}"
-        records = live.take(task, salt, self._progress(point))
+        with live.sampler.watching():
+            records = live.take(task, salt, self._progress(point))
         journal.begin("idle", ended=None if _was_cut_short(records) else point)
         if _had_failures(records):
             self._watch.pause(HEARING_S)  # what a death cut short is no measurement
 
         missing = live.readiness.missing()
         faults = [f"after the point, {missing.cause}"] if missing else []
-        if isinstance(point, Load) and not _had_failures(records):
+        telemetry = None
+        if isinstance(point, Load) and isinstance(records, LoadRecords) and not records.stopped:
             after = proof.read_workers(workers, live.nodes)
-            faults += proof.faults(workers, point.concurrency, before, after)
-        measurement = journal.store(point, records, faults)
-        reasons = reasons_against(measurement, self._order.max_failed_fraction)
-        journal.say(f"{label(point)}: {'INVALID: ' + '; '.join(reasons) if reasons else 'done'}")
+            if not _had_failures(records):
+                faults += proof.faults(workers, point.concurrency, before, after)
+            telemetry = live.sampler.result(records, before, after)
+            if live.sampler.needs_power and not telemetry.watts and not is_probe:
+                faults.append("GPU power is required, but was not sampled throughout")
+        measurement = journal.measurement(point, records, faults, telemetry)
+        if not is_probe:
+            journal.store(measurement)
+        reasons = self._judge(measurement)
+        journal.say(f"{name}: {'INVALID: ' + '; '.join(reasons) if reasons else _result(records)}")
         self._watch.pause()
         if missing:
             cause = f"After {label(point)}, {missing.cause}."
@@ -87,7 +142,7 @@ class Sweep:
         if reasons:
             self._check_still_serving(records)
         self.current = None
-        return not reasons
+        return measurement
 
     def _check_still_serving(self, records: Records) -> None:
         told = [records.stopped, *records.errors] if isinstance(records, LoadRecords) else []
@@ -112,10 +167,30 @@ class Sweep:
         return report
 
 
+def _too_late(labels: list[str]) -> Failure:
+    return Failure(
+        Diagnosis(
+            cause=f"The time limit left no room for {'; '.join(labels)}.",
+            advice="The next call measures what is missing. Raise the time limit if one "
+            "point alone does not fit.",
+        )
+    )
+
+
+def _result(records: Records) -> str:
+    if isinstance(records, NeedleRecords):
+        return "found" if records.found else "MISSED"
+    if isinstance(records, EvalRecords) and records.scores:
+        return "; ".join(f"{name} {value:.3f}" for name, (value, _) in records.scores.items())
+    return "done"
+
+
 def _had_failures(records: Records) -> bool:
     if isinstance(records, LoadRecords):
         return any(records.errors) or bool(records.stopped)
-    return bool(records.exit_status)
+    if isinstance(records, CommandRecords):
+        return bool(records.exit_status)
+    return isinstance(records, NeedleRecords | EvalRecords) and bool(records.error)
 
 
 def _was_cut_short(records: Records) -> bool:

@@ -19,6 +19,7 @@ class ServedModel(msgspec.Struct, frozen=True):
     id: str
     owned_by: str | None = None
     root: str | None = None  # vLLM: what the served name stands for
+    max_model_len: int | None = None
 
 
 class _ModelList(msgspec.Struct):
@@ -72,6 +73,9 @@ class Target:
                     return family, address
         return found[0][0], found[0][4]
 
+    def url(self, route: str) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.name}{self._base}{route}{self._query}"
+
     def post(self, route: str, body: bytes, *, keep_alive: bool) -> bytes:
         headers = {
             "Host": self.name,
@@ -83,6 +87,9 @@ class Target:
         }
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         return f"POST {self._base}{route}{self._query} HTTP/1.1\r\n{lines}\r\n".encode() + body
+
+    def context_length(self, model: str) -> int | None:
+        return next((served.max_model_len for served in self.models() if served.id == model), None)
 
     def models(self) -> list[ServedModel]:
         """What the server says that it serves. Empty if it does not say."""

@@ -67,6 +67,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
 def point_key(deployment_key: str, point: Point) -> str:
     """A default that is spelt out, or a file that has moved, is the same point."""
     values = without_defaults(point)
+    values.pop("pause_s", None)
     if "data_digest" in values:
         values |= {name: True for name in ("dataset", "trace") if name in values}
     return content_key((deployment_key, point.__struct_config__.tag, values, METHOD_VERSION))

@@ -3,12 +3,13 @@
 import msgspec
 
 from servemake.planning import symbols
+from servemake.planning.accuracy import EVAL_TYPES
 from servemake.planning.environment import global_env
 from servemake.planning.flags import frontend_arguments, joined
 from servemake.planning.job import Job
 from servemake.planning.plan import Listener, Mount, Process, Worker
 from servemake.planning.points import Command
-from servemake.planning.profiling import step_env
+from servemake.recipes.workload import Benchmark
 
 SCRIPTS = "/srtctl-benchmarks"
 REQUIRED = None
@@ -51,6 +52,10 @@ _VLLM_GSM8K: dict[str, object] = {
     **{"num_shots": 5, "temperature": 0.0, "repeat": 1},
 }
 AIPERF_TYPES = ("mooncake-router", "trace-replay")
+
+
+def is_external(benchmark: Benchmark) -> bool:
+    return benchmark.type in HARNESSES and (benchmark.external or benchmark.type not in EVAL_TYPES)
 
 
 def parameters(job: Job) -> dict[str, object]:
@@ -133,11 +138,6 @@ def _environment(job: Job, endpoint: Listener, workers: list[Worker]) -> dict[st
         "SRT_FRONTEND_PORT": str(endpoint.port),
         **global_env(job),
     }
-    if job.spec.profiling.type != "none":
-        env |= {"PROFILE_TYPE": job.spec.profiling.type, **_role_addresses("PROFILE", workers)}
-        env["PROFILE_OUTPUT_DIR"] = f"{symbols.LOG_DIR}/profiles"
-        for role in job.recipe.roles:
-            env |= step_env(job, role)
     if benchmark.type == "custom":
         env |= _role_addresses("SRT", workers)
         sources = [worker.control for worker in workers if worker.control]

@@ -7,6 +7,7 @@ default, or how a point is measured, needs a new METHOD_VERSION.
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 METHOD_VERSION = 1
 
@@ -53,4 +54,71 @@ class Command(_Point, frozen=True, kw_only=True, tag="command"):
         return hash((self.benchmark_type, frozenset(self.settings.items())))
 
 
-Point = Load | Command
+class Needle(_Point, frozen=True, kw_only=True, tag="needle"):
+    """One cell of the grid."""
+
+    length: int  # of the prompt, in tokens
+    depth: int  # percent
+    chat: bool = False
+    pause_s: float = 0
+
+    @property
+    def answer_tokens(self) -> int:
+        return 1024 if self.chat else 24  # in a chat, a model may think first
+
+
+class Eval(_Point, frozen=True, kw_only=True, tag="eval"):
+    """One run of an lm-eval task."""
+
+    task: str  # a name, or a YAML file
+    max_tokens: int
+    threads: int = 64
+    limit: int | None = None
+    shots: int | None = None
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int | None = None
+    repeat: int = 0
+    dataset: str | None = None  # GSM8K's folder; None is the hub
+    data_digest: str | None = None  # of that, or of the task's file
+    rehearsed: bool = False  # one chat request stands in for lm-eval
+
+
+class Search(_Point, frozen=True, kw_only=True, tag="search"):
+    """Chooses concurrencies as it goes. Its full-length points are stored as any Load is."""
+
+    load: Load  # at a concurrency of 1; `requests` and `warmup` count per slot
+    goal: Literal["slo", "frontier"] = "slo"
+    limits: tuple[tuple[str, int, float], ...] = ()  # latency, percentile, milliseconds
+    tolerance: float = 0.05
+    lowest: int = 1
+    highest: int = 8192
+    min_requests: int = 0
+    fixed_warmup: int | None = None
+    repeats: int = 1  # of what it finds
+
+    def at(self, concurrency: int, repeat: int = 0) -> Load:
+        warmup = concurrency * self.load.warmup if self.fixed_warmup is None else self.fixed_warmup
+        return replace(
+            self.load,
+            concurrency=concurrency,
+            requests=max(concurrency * self.load.requests, self.min_requests),
+            warmup=warmup,
+            repeat=repeat,
+        )
+
+    def covers(self, point: "Point | None") -> bool:
+        return isinstance(point, Load) and point == self.at(point.concurrency, point.repeat)
+
+
+class Profile(_Point, frozen=True, kw_only=True, tag="profile"):
+    """Load under a profiler. It leaves traces, and no numbers."""
+
+    load: Load
+    profiler: str
+    # The role, index, first step and last step of each worker that is told to start.
+    workers: tuple[tuple[str, int, int, int], ...] = ()
+    ends_after_s: int | None = None  # a time window's end, counted from the workers' start
+
+
+Point = Load | Command | Needle | Eval | Search | Profile

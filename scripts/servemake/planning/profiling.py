@@ -1,24 +1,70 @@
-"""What `profiling` adds to workers and to an external client."""
+"""What `profiling` adds to workers, and the point that takes the traces."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
 
 from servemake.planning import symbols
-from servemake.planning.flags import joined
+from servemake.planning.flags import joined, size
 from servemake.planning.job import Job
+from servemake.planning.plan import Worker
+from servemake.planning.points import Load, Profile
 from servemake.planning.ranks import Rank
+from servemake.recipes.recipe import Recipe
 from servemake.recipes.spec import RoleName
+from servemake.recipes.workload import ProfileWindow, Profiling
+
+BY_STEP = ("torch", "nsys")
+BY_TIME = ("nsys-time", "rocprofv3")
+DEFAULT_STEPS = ProfileWindow(start_step=10, stop_step=20)
+DEFAULT_LOAD = Load(isl=1024, osl=128, concurrency=4, requests=16, warmup=4)
+
+
+def default_profiling(recipe: Recipe, asked: Profiling) -> Profiling:
+    """For a recipe that says nothing about it."""
+    default = "nsys" if recipe.engine.type == "trtllm" else "torch"
+    kind = default if asked.type == "none" else asked.type
+    steps = DEFAULT_STEPS if kind in BY_STEP else None
+    return replace(
+        asked,
+        type=kind,
+        prefill=asked.prefill or (steps and ProfileWindow(start_step=0, stop_step=4)),
+        decode=asked.decode or steps,
+        aggregated=asked.aggregated or steps,
+    )
+
+
+def profile_point(job: Job, workers: Sequence[Worker], loads: Sequence[Load]) -> Profile:
+    """The profiler is started once, so only the first load is traced."""
+    profiling = job.spec.profiling
+    load = loads[0] if loads else DEFAULT_LOAD
+    if profiling.type in BY_TIME:
+        end_s = (profiling.delay_secs or 0) + (profiling.duration_secs or 0)
+        return Profile(load=load, profiler=profiling.type, ends_after_s=end_s)
+    told = []
+    for worker in workers:
+        window = profiling.window(worker.role) or DEFAULT_STEPS
+        start = window.start_step or 0
+        if window.capture_scope == "all" or worker.index == window.worker_index:
+            told.append((worker.role, worker.index, start, window.stop_step or start + 10))
+    # TensorRT-LLM takes its steps from the environment.
+    is_told = job.recipe.engine.type != "trtllm"
+    return Profile(load=load, profiler=profiling.type, workers=tuple(told) if is_told else ())
 
 
 def check_profiling(job: Job) -> None:
     profiling, error = job.spec.profiling, job.recipe.error
     if profiling.type == "torch" and job.recipe.engine.type == "trtllm":
         raise error("TensorRT-LLM cannot be profiled with torch. Use nsys.", "profiling", "type")
-    if profiling.type == "nsys-time" and None in (profiling.delay_secs, profiling.duration_secs):
-        raise error("nsys-time needs `delay_secs` and `duration_secs`.", "profiling", "type")
-    for role in job.recipe.roles if profiling.type in ("torch", "nsys") else ():
+    if profiling.type in BY_TIME and None in (profiling.delay_secs, profiling.duration_secs):
+        cause = f"{profiling.type} needs `delay_secs` and `duration_secs`."
+        raise error(cause, "profiling", "type")
+    for role in job.recipe.roles if profiling.type in BY_STEP else ():
         if profiling.window(role) is None:
             raise error(f"{profiling.type} needs steps for the {role} role.", "profiling", "type")
 
 
-def step_env(job: Job, role: RoleName) -> dict[str, str]:
+def _step_env(job: Job, role: RoleName) -> dict[str, str]:
     window = job.spec.profiling.window(role)
     steps = {"START": window.start_step, "STOP": window.stop_step} if window else {}
     prefix = f"PROFILE_{role.upper()}"
@@ -29,11 +75,13 @@ def profiling_env(job: Job, rank: Rank) -> dict[str, str]:
     profiling, role = job.spec.profiling, rank.worker.role
     if profiling.type == "none":
         return {}
-    env = {"PROFILING_MODE": role, "PROFILE_TYPE": profiling.type, **step_env(job, role)}
+    env = {"PROFILING_MODE": role, "PROFILE_TYPE": profiling.type, **_step_env(job, role)}
     if profiling.type == "torch":
         env["SGLANG_TORCH_PROFILER_DIR"] = f"{symbols.HOST_LOG_DIR}/profiles/{role}"
     elif profiling.type == "nsys-time":
         env["PROFILE_BENCHMARK_DURATION_SECS"] = str(profiling.benchmark_duration_secs)
+    elif profiling.type == "rocprofv3":
+        env |= {"MORI_ROCTX": "1", "MORI_ROCTX_TRANSFER": "1"}
     elif window := profiling.window(role):
         env["TLLM_PROFILE_START_STOP"] = f"{window.start_step}-{window.stop_step}"
         env["TLLM_LLMAPI_ENABLE_NVTX"] = "1"
@@ -44,6 +92,8 @@ def profiler_prefix(job: Job, rank: Rank) -> list[str]:
     profiling, worker = job.spec.profiling, rank.worker
     if not _is_traced(job, rank):
         return []
+    if profiling.type == "rocprofv3":
+        return _rocprof(job, rank)
     by_step = ["-c", "cudaProfilerApi", "--capture-range-end", profiling.capture_range_end]
     by_time = ["--delay", str(profiling.delay_secs), "--duration", str(profiling.duration_secs)]
     by_step, by_time = (by_step, []) if profiling.type == "nsys" else ([], by_time)
@@ -70,14 +120,26 @@ def profiler_preamble(job: Job, rank: Rank) -> str:
     return f'mkdir -p "{_folder(rank)}"' if _is_traced(job, rank) else ""
 
 
+def _rocprof(job: Job, rank: Rank) -> list[str]:
+    """It follows forks, and tracing the kernels of every DP rank stalls their collective."""
+    profiling, args = job.spec.profiling, job.recipe.roles[rank.worker.role].args
+    is_alone = len(rank.gpus) == 1 or size(args, "dp-size", "data-parallel-size", "dp") == 1
+    kernels = is_alone if profiling.kernel_trace is None else profiling.kernel_trace
+    return [
+        *("rocprofv3", "-P", f"{profiling.delay_secs}:{profiling.duration_secs}:1"),
+        *("--marker-trace", *(["--kernel-trace"] if kernels else [])),
+        *("-f", "pftrace", "-d", _folder(rank), "--"),
+    ]
+
+
 def _folder(rank: Rank) -> str:
     return f"{symbols.LOG_DIR}/profiles/{rank.worker.role}"
 
 
 def _is_traced(job: Job, rank: Rank) -> bool:
-    window = job.spec.profiling.window(rank.worker.role)
-    if not job.spec.profiling.type.startswith("nsys"):
+    window = job.spec.profiling.window(rank.worker.role) or ProfileWindow()
+    if job.spec.profiling.type in ("none", "torch"):
         return False
-    if window and window.capture_scope == "selected":
+    if window.capture_scope == "selected":
         return (rank.worker.index, rank.node_rank) == (window.worker_index, window.worker_rank)
     return True

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from servemake.planning import harnesses, workloads
+from servemake.planning import accuracy, harnesses, workloads
 from servemake.planning.engines import ENGINES
 from servemake.planning.entrance import endpoint, frontend_listeners
 from servemake.planning.flags import dashed
@@ -26,7 +26,16 @@ _NEVER_USED = {
     "identity.container": "the image is recorded as found",
     "identity.frameworks": "versions are not compared",
     "profiling.nsys_library_paths": "set LD_LIBRARY_PATH in `environment`",
-    "telemetry": "no power exporter is started",
+    **dict.fromkeys(
+        (
+            f"telemetry.{key}"
+            for key in (
+                *("dcgm_exporter", "storage_subdir", "clock_sync_check", "cpu_power_exporter"),
+                *("cpu_power", "request_timeout_seconds", "collector_join_timeout_seconds"),
+            )
+        ),
+        "GPU power is read from nvidia-smi or amd-smi, and stored with each point",
+    ),
     **dict.fromkeys(
         (
             f"observability.{key}"
@@ -38,7 +47,7 @@ _NEVER_USED = {
         "srt-slurm's collectors are not started",
     ),
 }
-_ALWAYS_READ = ("type", "keep_alive", "placement", "colocate_with_frontend")
+_ALWAYS_READ = ("type", "keep_alive", "placement", "colocate_with_frontend", "accuracy", "external")
 _FRONTEND_PROCESS = ("args", "env", "container_image", "numa_bind", "placement")
 
 
@@ -83,7 +92,7 @@ def _roles(job: Job) -> _Found:
             yield ("roles", name, "restart"), "a restarted worker would spoil the measurement"
         if kind not in ("sglang", "vllm") or (kind == "vllm" and job.access == "direct"):
             yield ("roles", name, "kv_events"), "nothing publishes them here"
-    if ENGINES[kind].uses_mpi and job.spec.benchmark.type not in harnesses.HARNESSES:
+    if ENGINES[kind].uses_mpi and not harnesses.is_external(job.spec.benchmark):
         yield ("srun_options",), "TensorRT-LLM's steps take only their role's srun_options"
 
 
@@ -107,10 +116,12 @@ def _benchmark(job: Job) -> _Found:
     read = list(_ALWAYS_READ)
     if kind in workloads.LOAD_TYPES:
         read += workloads.LOAD_KEYS
-    elif kind in harnesses.HARNESSES:
+    elif harnesses.is_external(job.spec.benchmark):
         read += [*harnesses.parameters(job), "env", "container_image"]
         read += ["concurrencies"] if "CONC_LIST" in job.spec.benchmark.env else []
         read += ["aiperf_args", "aiperf_package"] if kind in harnesses.AIPERF_TYPES else []
+    elif kind in accuracy.EVAL_TYPES:
+        read += accuracy.EVAL_KEYS
     yield from _others(job, ("benchmark",), read, f"{kind} does not read it here")
     if job.spec.profiling.type == "none":
         yield from _others(job, ("profiling",), ["type"], "`profiling.type` is none")

@@ -3,11 +3,16 @@
 import math
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from servemake.errors import suggestion
-from servemake.planning import harnesses
+from servemake.planning import accuracy, harnesses
 from servemake.planning.job import Job
 from servemake.planning.plan import Listener, Mount, Process, Worker
-from servemake.planning.points import Load, Point
+from servemake.planning.points import Load, Point, Search
+from servemake.planning.profiling import profile_point
+from servemake.recipes.goals import SearchGoal
+from servemake.recipes.workload import Benchmark
 
 LOAD_TYPES = ("sa-bench", "sglang-bench")
 WARMUP_RATE = 250.0  # requests/s, as in sa-bench
@@ -27,6 +32,7 @@ _PASSED_ON = (
 LOAD_KEYS = (
     *_PASSED_ON,
     "repeats",
+    "search",
     "trace_file",
     "isl",
     "osl",
@@ -53,23 +59,55 @@ class Workload(NamedTuple):
 
 
 def plan_workload(job: Job, endpoint: Listener, workers: list[Worker]) -> Workload:
-    kind = job.spec.benchmark.type
-    if kind == "manual":
-        return Workload()
-    if kind in LOAD_TYPES:
-        return Workload(load_points(job))
-    if kind in harnesses.HARNESSES:
+    benchmark, checks = job.spec.benchmark, accuracy.own_points(job.recipe)
+    known = (*LOAD_TYPES, "manual", "needle", *harnesses.HARNESSES)
+    if benchmark.type not in known:
+        cause = (
+            f"the benchmark `{benchmark.type}` is not known. {suggestion(benchmark.type, known)}"
+        )
+        raise job.recipe.error(cause, "benchmark", "type")
+    is_load = benchmark.type in LOAD_TYPES
+    if job.spec.profiling.type != "none" and benchmark.type != "manual":
+        loads = load_points(job, job.recipe.concurrencies or (1,)) if is_load else ()
+        return Workload((profile_point(job, workers, loads),))
+    if is_load:
+        loads = () if benchmark.search else load_points(job, job.recipe.concurrencies)
+        return Workload((*(loads or [search_point(job)]), *checks))
+    if harnesses.is_external(benchmark):
         point, client = harnesses.plan_harness(job, endpoint, workers)
-        return Workload((point,), client, harnesses.script_mounts(job))
-    hint = suggestion(kind, (*LOAD_TYPES, "manual", *harnesses.HARNESSES))
-    raise job.recipe.error(f"the benchmark `{kind}` is not known. {hint}", "benchmark", "type")
+        return Workload((point, *checks), client, harnesses.script_mounts(job))
+    return Workload(checks)
 
 
-def load_points(job: Job) -> tuple[Load, ...]:
+def is_closed_loop(benchmark: Benchmark) -> bool:
+    return math.isinf(float(benchmark.req_rate)) and not benchmark.trace_speed
+
+
+def search_point(job: Job) -> Search:
+    """Its SLO comes from the config, which the planner does not see."""
+    benchmark = job.spec.benchmark
+    asked = benchmark.search if isinstance(benchmark.search, SearchGoal) else SearchGoal()
+    if not is_closed_loop(benchmark):
+        cause = "a search varies the concurrency, so it takes no `req_rate` or `trace_speed`."
+        raise job.recipe.error(cause, "benchmark", "search")
+    per_slot = {"requests": benchmark.num_prompts_mult, "warmup": benchmark.num_warmup_mult}
+    return Search(
+        load=replace(load_points(job, (1,))[0], **per_slot),
+        goal=asked.goal,
+        tolerance=asked.tolerance,
+        lowest=asked.min_concurrency,
+        highest=asked.max_concurrency,
+        min_requests=benchmark.min_prompts,
+        fixed_warmup=benchmark.num_warmups,
+        repeats=benchmark.repeats,
+    )
+
+
+def load_points(job: Job, levels: tuple[int, ...]) -> tuple[Load, ...]:
     load, dataset, rate = job.spec.benchmark, job.recipe.dataset, float(job.spec.benchmark.req_rate)
     is_custom = load.dataset_name == "custom"
     needed = ["dataset_path"] if is_custom else [] if dataset else ["isl", "osl"]
-    for key in (*needed, "concurrencies"):
+    for key in needed if levels else (*needed, "concurrencies"):
         if not getattr(load, key):
             raise job.recipe.error(f"{load.type} needs `benchmark.{key}`.", "benchmark", key)
     shared: dict[str, Any] = {key: getattr(load, key) for key in _PASSED_ON}
@@ -93,5 +131,5 @@ def load_points(job: Job) -> tuple[Load, ...]:
             **shared,
         )
         for repeat in range(load.repeats)
-        for level in dict.fromkeys(job.recipe.concurrencies)
+        for level in dict.fromkeys(levels)
     )

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from servemake.recipes.goals import Accuracy, SearchGoal
 from servemake.recipes.spec import Free, Natural, Placement, Port, Positive, Section, Text
 
 
@@ -41,7 +42,10 @@ class Benchmark(Section, frozen=True, kw_only=True):
     trace_speed: Annotated[float, Meta(gt=0)] | None = None
     slow_down_sleep_time: float | None = None
     slow_down_wait_time: float | None = None
+    search: bool | SearchGoal = False
     # Accuracy
+    accuracy: Accuracy = Accuracy()
+    external: bool = False  # gsm8k, gpqa and lm-eval run srt-slurm's script
     num_examples: Positive | None = None
     max_tokens: Positive | None = None
     num_threads: Positive | None = None
@@ -76,13 +80,13 @@ class Benchmark(Section, frozen=True, kw_only=True):
 class ProfileWindow(Section, frozen=True, kw_only=True):
     start_step: Natural | None = None
     stop_step: Natural | None = None
-    capture_scope: Literal["selected", "all"] = "all"
+    capture_scope: Literal["selected", "all"] = "selected"
     worker_index: Natural = 0
     worker_rank: Natural = 0
 
 
 class Profiling(Section, frozen=True, kw_only=True):
-    type: Literal["none", "torch", "nsys", "nsys-time"] = "none"
+    type: Literal["none", "torch", "nsys", "nsys-time", "rocprofv3"] = "none"
     prefill: ProfileWindow | None = None
     decode: ProfileWindow | None = None
     aggregated: ProfileWindow | None = None
@@ -94,6 +98,7 @@ class Profiling(Section, frozen=True, kw_only=True):
     delay_secs: Natural | None = None
     duration_secs: Positive | None = None
     benchmark_duration_secs: Positive = 300
+    kernel_trace: bool | None = None  # rocprofv3; default: unless a process holds several DP ranks
 
     def window(self, role: str) -> ProfileWindow | None:
         return {"prefill": self.prefill, "decode": self.decode, "agg": self.aggregated}[role]
@@ -107,11 +112,11 @@ class Exporter(Section, frozen=True, kw_only=True):
 
 
 class Telemetry(Section, frozen=True, kw_only=True):
-    enabled: bool = False
+    enabled: bool = True
     provider: str | None = None
     required: bool = False
     dcgm_exporter: Exporter | None = None
-    default_frequency: float = 1.0  # despite its name, seconds between samples
+    default_frequency: Annotated[float, Meta(gt=0)] | None = None  # seconds between samples
     collect_interval_ms: Positive | None = None
     storage_subdir: str = "power"
     clock_sync_check: bool = True

@@ -70,9 +70,23 @@ COLUMNS = {
         *(Column(f"{key}_mean_ms", f"Mean {name}", "ms") for key, name in LATENCY_NAMES.items()),
         Column("itl_p50_ms", "ITL p50", "ms"),
         Column("itl_p99_ms", "ITL p99", "ms"),
+        Column("gpu_power_w", "Power per GPU", "W", True, "The mean over the measured time."),
+        Column(
+            "joules_per_output_token",
+            "Energy",
+            "J/output tok",
+            True,
+            "The energy of all prefill and decode GPUs, over the output tokens.",
+        ),
+        Column("joules_per_token", "Energy", "J/tok"),
+        Column("kv_use_peak", "KV use", "", True, "The share of the fullest cache, at its peak."),
+        Column("queue_peak", "Queue", "", True, "The most requests that waited in the engines."),
+        Column("preemptions", "Preemptions", shown=True),
+        Column("cache_hit_rate", "Cache hits", "", True, "The share of prompt tokens in a cache."),
+        Column("accept_length", "Accepted", "tok/step", True, "Tokens of one speculative step."),
     )
 }
-COUNTS = ("requests", "failed")
+COUNTS = ("requests", "failed", "queue_peak", "preemptions")
 
 
 def figure(value: float | None) -> str:

@@ -9,14 +9,23 @@ from msgspec.structs import replace
 from servemake.analysis.privacy import mask
 from servemake.analysis.rows import imported_row, load_row
 from servemake.analysis.settings import ReportSettings
-from servemake.analysis.tables import Outcome, Row, Workload
+from servemake.analysis.tables import Cell, Grade, Outcome, Row, Workload
+from servemake.analysis.telemetry import telemetry_values
 from servemake.analysis.validity import reasons_against
 from servemake.errors import InputError
-from servemake.planning.points import Command, Load
+from servemake.planning.labels import label
+from servemake.planning.points import Command, Eval, Load, Needle, Profile, Search
 from servemake.report.result_files import read_result
 from servemake.store import files
 from servemake.store.formats import Measurement
-from servemake.store.records import CommandRecords, LoadRecords
+from servemake.store.records import (
+    CommandRecords,
+    EvalRecords,
+    LoadRecords,
+    NeedleRecords,
+    ProfileRecords,
+    SearchRecords,
+)
 
 
 def _load(
@@ -52,9 +61,65 @@ def _command(
     return Outcome(rows=rows, scores=scores, remarks=[] if rows or scores else [unread])
 
 
+def _needle(point: Needle, records: NeedleRecords, reasons: list[str], *_: object) -> Outcome:
+    cell = Cell(
+        length=point.length,
+        depth=point.depth,
+        state="failed" if reasons else "found" if records.found else "missed",
+        detail=mask("; ".join(reasons) or f"{records.needle}, answered {records.answer[:60]!r}"),
+    )
+    return Outcome(cells=[cell])
+
+
+def _eval(point: Eval, records: EvalRecords, reasons: list[str], *_: object) -> Outcome:
+    facts = {
+        f"{point.shots}-shot": point.shots is not None,
+        f"first {point.limit}": point.limit,
+        f"temperature {point.temperature:g}": point.temperature,
+        f"up to {point.max_tokens:,} tokens": True,
+    }
+    grade = Grade(task=Path(point.task).name, setting=", ".join(f for f in facts if facts[f]))
+    if reasons:
+        return Outcome(grades=[replace(grade, remark=mask(f"invalid: {'; '.join(reasons)}"))])
+    if point.rehearsed:
+        return Outcome(grades=[replace(grade, remark="not applicable: rehearsed without lm-eval")])
+    empty = f"{records.empty_answers} answers were empty" if records.empty_answers else ""
+    grade = replace(grade, samples=records.samples, remark=empty)
+    return Outcome(
+        grades=[
+            replace(grade, metric=metric, value=value, stderr=stderr)
+            for metric, (value, stderr) in records.scores.items()
+        ]
+    )
+
+
+def _search(point: Search, records: SearchRecords, *_: object) -> Outcome:
+    ending = {
+        "tolerance": f"to within {point.tolerance * 100:g}%",
+        "highest": "where max_concurrency ended it",
+        "lowest": f"as even concurrency {point.lowest} misses it",
+        "invalid": "as the points above were invalid or crashed",
+    }[records.ended_by]
+    found = f"concurrency {', '.join(map(str, records.found))}" if records.found else "nothing"
+    text = (
+        f"The {label(point)} found {found}, {ending}. Full-length points: {records.measured} "
+        f"measured, {records.reused} reused. Short probes: {len(records.probes)}."
+    )
+    return Outcome(findings=[text])
+
+
+def _profile(point: Profile, records: ProfileRecords, *_: object) -> Outcome:
+    folder = "/".join(Path(records.files[0]).parts[:4])
+    return Outcome(remarks=[f"The {label(point)} is no measurement. Its traces are in {folder}."])
+
+
 KINDS: dict[type, Callable[[Any, Any, list[str], Path, ReportSettings], Outcome]] = {
     Load: _load,
     Command: _command,
+    Needle: _needle,
+    Eval: _eval,
+    Search: _search,
+    Profile: _profile,
 }
 
 
@@ -67,4 +132,9 @@ def read_outcome(root: Path, settings: ReportSettings, file: str) -> Outcome:
     reasons = reasons_against(stored, settings.max_failed_fraction)
     outcome = KINDS[type(stored.point)](stored.point, stored.records, reasons, root, settings)
     moment = stored.measured_at.isoformat(timespec="seconds")
-    return replace(outcome, rows=[replace(row, measured_at=moment) for row in outcome.rows])
+    rows = [replace(row, measured_at=moment) for row in outcome.rows]
+    if told := stored.telemetry:
+        rows = [
+            replace(row, values=row.values | telemetry_values(told, row.values)) for row in rows
+        ]
+    return replace(outcome, rows=rows)

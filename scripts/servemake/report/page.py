@@ -16,7 +16,15 @@ from servemake.analysis.tables import Tables
 from servemake.report import columns
 from servemake.report.chart import PHASES, Drawing, row_id, series_id, styles_of
 from servemake.report.charts import timelines
-from servemake.report.sections import attention, best, comparisons, curves, deployments, points
+from servemake.report.sections import (
+    accuracy,
+    attention,
+    best,
+    comparisons,
+    curves,
+    deployments,
+    points,
+)
 from servemake.report.sections.context import Study
 
 
@@ -31,6 +39,8 @@ SECTIONS = (
     Section("attention", "Needs attention", attention.build),
     Section("notes", "Notes", lambda study: study.settings.notes),
     Section("curves", "Charts", curves.build),
+    Section("searches", "Searches", lambda study: [one for one in study.series if one.findings]),
+    Section("accuracy", "Accuracy", accuracy.build),
     Section("comparisons", "Comparisons", comparisons.build),
     Section("points", "Points", points.build),
     Section("deployments", "Deployments", deployments.build),

@@ -17,7 +17,7 @@ def model_list(*names: str) -> dict[str, Any]:
 
 
 class Completion:
-    def __init__(self, exchange: Exchange, model: str, garbage: bool) -> None:
+    def __init__(self, exchange: Exchange, model: str, sane_tokens: float) -> None:
         self.exchange = exchange
         self.body = exchange.json()
         prompt = prompt_words(self.body)
@@ -26,7 +26,7 @@ class Completion:
         self.length: int = 16 if asked is None else asked
         if not isinstance(self.length, int) or self.length < 1:
             raise RequestError(400, f"max_tokens must be at least 1, got {asked}.")
-        self.words = answer_words(prompt, garbage)
+        self.words = answer_words(prompt, garbage=len(prompt) > sane_tokens)
         self.chat = "chat" in exchange.path
         self.streamed = bool(self.body.get("stream"))
         chat_kind = "chat.completion.chunk" if self.streamed else "chat.completion"

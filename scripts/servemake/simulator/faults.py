@@ -22,6 +22,7 @@ FAULTS = {
     "ignore-sigterm": 0,
     "unregistered": 0,
     "garbage": 0,
+    "corrupt-kv": 32768,
 }
 OUT_OF_MEMORY = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB. GPU 0 has a total "

@@ -18,6 +18,8 @@ SERIES = {
         ("prefix_cache_queries_total", "", "prompt"),
         ("prefix_cache_hits_total", "", "cached"),
         ("num_preemptions_total", "", "preempted"),
+        ("spec_decode_num_drafts_total", "", "drafts"),
+        ("spec_decode_num_accepted_tokens_total", "", "accepted"),
     ),
     "sglang": (
         ("num_running_reqs", "", "running"),
@@ -27,6 +29,8 @@ SERIES = {
         ("prompt_tokens_total", "", "prompt"),
         ("generation_tokens_total", "", "generated"),
         ("cached_tokens_total", "", "cached"),
+        ("num_retracted_requests_total", "", "preempted"),
+        ("spec_accept_length", "", "accept_length"),
         ("num_transfer_failed_reqs_total", "", "failed_transfers"),
     ),
 }

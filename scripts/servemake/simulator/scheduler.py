@@ -56,7 +56,7 @@ class Scheduler:
         self.costs = costs
         self.waiting: deque[Sequence] = deque()
         self.running: list[Sequence] = []
-        self.generated_tokens = 0
+        self.generated_tokens = self.drafts = self.accepted_tokens = 0
         self._loop: asyncio.Task[None] | None = None
 
     @property
@@ -99,6 +99,9 @@ class Scheduler:
             count = self.costs.tokens_per_step if start else 1
             sequence.generated = min(sequence.length, start + count)
             self.generated_tokens += sequence.generated - start
+            if count > 1:
+                self.drafts += 1
+                self.accepted_tokens += sequence.generated - start - 1
             sequence.on_tokens(start, sequence.generated)
             if sequence.generated == sequence.length:
                 sequence.finished.set_result(None)

@@ -1,10 +1,12 @@
 """What the simulated model reads and writes. A token is a word."""
 
+import re
 from typing import Any
 
 from servemake.simulator.server import RequestError
 
 SENTENCE = "This answer comes from a simulator and says nothing about any real model ."
+_HIDDEN = re.compile(r"secret number is (\d+)")  # the needle is all that it can recall
 
 
 def prompt_words(body: dict[str, Any]) -> list[str]:
@@ -25,4 +27,8 @@ def _words(content: object) -> list[str]:
 
 def answer_words(prompt: list[str], garbage: bool) -> list[str]:
     """The answer, which repeats until it has the length that was asked for."""
-    return ["!!!!"] if garbage else SENTENCE.split()
+    if garbage:
+        return ["!!!!"]
+    if prompt[-1:] in (["is"], ["number?"]) and (hidden := _HIDDEN.search(" ".join(prompt))):
+        return [hidden[1], *SENTENCE.split()]
+    return SENTENCE.split()

@@ -1,6 +1,7 @@
 """A simulated engine: prefill, decode or both."""
 
 import asyncio
+import math
 from collections import Counter
 
 from servemake.simulator import kv
@@ -8,6 +9,7 @@ from servemake.simulator.command import Command, log
 from servemake.simulator.completion import COMPLETION_PATHS, Completion, model_list
 from servemake.simulator.faults import OUT_OF_MEMORY, Fault, crash
 from servemake.simulator.metrics import exposition
+from servemake.simulator.profiler import Profiler
 from servemake.simulator.scheduler import Costs, Scheduler, Sequence
 from servemake.simulator.server import Exchange, RequestError, Routes, answer
 from servemake.simulator.text import prompt_words
@@ -23,6 +25,7 @@ class Worker:
         self.role = command.role
         self.context_length = command.number("max-model-len", "context-length")
         self.scheduler = Scheduler(Costs.of(command))
+        self._profiler = Profiler(command)
         self.shelf = kv.Shelf()
         self.counts: Counter[str] = Counter()
 
@@ -44,11 +47,13 @@ class Worker:
             "/v1/models": answer(lambda: model_list(self.model)),
             "/metrics": answer(self._metrics),
             "/tokenize": _tokenize,
+            **self._profiler.routes(),
             kv.PATH: self.shelf.hand_over,
         }
 
     async def _complete(self, exchange: Exchange) -> None:
-        completion = Completion(exchange, self.model, garbage=self.fault.name == "garbage")
+        is_corrupt = self.fault.name in ("garbage", "corrupt-kv")
+        completion = Completion(exchange, self.model, self.fault.number if is_corrupt else math.inf)
         if self.role == "prefill":
             completion.length = 1
         total = completion.prompt_tokens + completion.length
@@ -105,6 +110,9 @@ class Worker:
             "kv_use": self.scheduler.kv_use,
             "prompt": self.counts["computed"] + self.counts["transferred"],
             "generated": self.scheduler.generated_tokens,
+            "drafts": self.scheduler.drafts,
+            "accepted": self.scheduler.accepted_tokens,
+            "accept_length": self.scheduler.drafts and self.scheduler.costs.tokens_per_step,
         }
         return exposition(self.engine, self.model, values)
 

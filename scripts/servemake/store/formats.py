@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from servemake.planning.deployment import Deployment
 from servemake.planning.points import Point
-from servemake.store.records import Records
+from servemake.store.records import Records, Telemetry
 
 FORMAT = 1
 
@@ -35,6 +35,7 @@ class Measurement(Struct, kw_only=True):
     measured_at: datetime
     records: Records
     faults: list[str] = []  # how the deployment differed from its recipe; any makes it invalid
+    telemetry: Telemetry | None = None
 
 
 class Phase(Struct, frozen=True, kw_only=True):

@@ -58,6 +58,14 @@ def last_attempt(layout: Layout, deployment_key: str, key: str) -> int:
     return max((int(match[2]) for match in matches if match), default=0)
 
 
+def latest(layout: Layout, deployment_key: str, key: str) -> Measurement | None:
+    path = layout.attempt(deployment_key, key, last_attempt(layout, deployment_key, key))
+    try:
+        return load(path, Measurement)
+    except (FileNotFoundError, DamagedFile):
+        return None
+
+
 def append(layout: Layout, measurement: Measurement) -> Path:
     deployment_key = measurement.deployment_key
     key = point_key(deployment_key, measurement.point)

@@ -50,4 +50,49 @@ class CommandRecords(_Records, kw_only=True, tag="command"):
     files: list[str]  # relative to results/
 
 
-Records = LoadRecords | CommandRecords
+class NeedleRecords(_Records, kw_only=True, tag="needle"):
+    needle: str
+    answer: str = ""
+    prompt_tokens: int | None = None
+    duration_s: float = 0
+    error: str | None = None  # the request failed, which is not a wrong answer
+
+    @property
+    def found(self) -> bool:
+        return self.needle in self.answer.replace(",", "")
+
+
+class EvalRecords(_Records, kw_only=True, tag="eval"):
+    scores: dict[str, tuple[float, float | None]] = {}  # metric: value and standard error
+    marks: dict[str, list[float]] = {}  # metric: each question's
+    samples: int = 0
+    empty_answers: int = 0
+    version: str = ""  # lm-eval's
+    duration_s: float = 0
+    error: str | None = None
+
+
+class SearchRecords(_Records, kw_only=True, tag="search"):
+    found: list[int]  # the concurrencies that answer it; each has a full-length point
+    ended_by: Literal["tolerance", "highest", "lowest", "invalid"] = "tolerance"
+    probes: list[tuple[int, int, float]] = []  # concurrency, requests per slot, seconds
+    measured: int = 0  # full-length points
+    reused: int = 0
+
+
+class ProfileRecords(_Records, kw_only=True, tag="profile"):
+    files: list[str]  # relative to results/
+    error: str | None = None
+
+
+Records = (
+    LoadRecords | CommandRecords | NeedleRecords | EvalRecords | SearchRecords | ProfileRecords
+)
+
+
+class Telemetry(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What engines and GPUs told during a point. What they do not tell is absent."""
+
+    engine: dict[str, float] = {}
+    watts: list[float] = []  # of all its GPUs, as means over equal parts of the measured time
+    gpus: int = 0

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 from servemake.errors import InputError
 from servemake.launch import rehearsal
 from servemake.launch.folders import find_setup_script
+from servemake.measure.evals import with_data
 from servemake.planning.deployment import Deployment, content_key
 from servemake.planning.plan import Plan
-from servemake.planning.planner import plan
-from servemake.planning.points import Point
+from servemake.planning.points import Eval, Point
 from servemake.recipes.filters import MasterFilters
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
@@ -26,9 +26,11 @@ from servemake.recipes.sources import (
     load_recipes,
     split_selector,
 )
+from servemake.study.additions import Additions
 from servemake.study.cache import Cache
 
 EVERYTHING = MasterFilters()
+NO_ADDITIONS = Additions()
 
 
 class Variant(Struct, frozen=True, kw_only=True):
@@ -65,9 +67,12 @@ def suffixed(name: str, selector: str) -> str:
 
 
 class Catalog:
-    def __init__(self, work: Path, site: Site, *, rehearse: bool) -> None:
-        self._site, self._rehearse = site, rehearse
-        self._cache = Cache(work, "plans", _File, (site, rehearse))
+    def __init__(
+        self, work: Path, site: Site, *, rehearse: bool, additions: Additions = NO_ADDITIONS
+    ) -> None:
+        self._site, self._rehearse, self._additions = site, rehearse, additions
+        self._cache = Cache(work, "plans", _File, (site, rehearse, additions))
+        self._with_data = cache(with_data)
         self._recipes: dict[tuple[str, MasterFilters], Recipe] = {}
         self._digest = cache(_digest)
 
@@ -127,7 +132,7 @@ class Catalog:
             return Unplannable(error, recipe.name)
 
     def _adapted(self, recipe: Recipe) -> Plan:
-        planned = plan(recipe, self._site)
+        planned = self._additions.plan(recipe, self._site)
         if self._rehearse or planned.deployment.simulated:
             planned = rehearsal.simulate(planned, self._site)
         return rehearsal.shorten(planned) if self._rehearse else planned
@@ -138,7 +143,9 @@ class Catalog:
         if script := variant.setup_script and find_setup_script(self._site, variant.setup_script):
             content = {"setup script content": str(self._digest(script))}
             deployment = replace(deployment, settings=deployment.settings | content)
-        return replace(variant, deployment=deployment)
+        data = self._additions.gsm8k_data
+        points = (self._with_data(p, data) if isinstance(p, Eval) else p for p in variant.points)
+        return replace(variant, deployment=deployment, points=tuple(points))
 
 
 def _summary(recipe: Recipe, planned: Plan) -> Variant:

@@ -16,7 +16,7 @@ from servemake.store.inventory import Entry, Inventory, StoredPoint, Version
 from servemake.study.catalog import EVERYTHING, Variant, suffixed
 from servemake.study.current import Study
 from servemake.study.ledger import Attempt
-from servemake.study.staleness import Standing
+from servemake.study.staleness import Standing, searched_loads
 
 
 def launched_variants(study: Study) -> dict[str, Variant]:
@@ -69,11 +69,11 @@ def _as_launched(study: Study, variant: Variant, records: list[RecipeRecord]) ->
 def _present(study: Study, variant: Variant) -> Entry:
     standing = study.standing(variant)
     versions = study.measured_versions(variant.selector)
-    outdated = bool(versions and not standing.counted)
+    outdated = bool(versions and not standing.shown)
     if outdated:
         shown = _recorded(study, versions[-1])
     else:
-        shown = _version(study, variant.deployment, variant.points, standing.counted)
+        shown = _version(study, variant.deployment, variant.points, standing.shown)
     reasons = standing.reasons
     if outdated and not reasons:
         reasons = ["the recipe has changed"]
@@ -117,9 +117,10 @@ def _history(study: Study, versions: list[RecipeRecord], shown: Version) -> list
 
 def _recorded(study: Study, record: RecipeRecord) -> Version:
     key = record.deployment.key
+    jobs = study.ledger.histories[key].jobs
     attempts = {
         point: [a for a in study.ledger.attempts(key, point_key(key, point)) if a.job]
-        for point in record.points
+        for point in (*searched_loads(record.points, jobs), *record.points)
     }
     return _version(study, record.deployment, record.points, attempts)
 

@@ -6,16 +6,17 @@ from typing import Annotated, Any
 
 import msgspec
 
-from servemake.analysis.settings import ReportSettings
+from servemake.checks.settings import CheckSettings
 from servemake.launch.order import Patience
 from servemake.recipes.documents import convert_struct, read_struct
 from servemake.recipes.filters import MasterFilters
 from servemake.recipes.site import doc
+from servemake.study.additions import AddingSettings
 
 CONFIG_FILE = Path("config/config.yaml")
 
 
-class Settings(ReportSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     recipes: Annotated[
         tuple[str, ...], doc("Files, folders, globs or master configs that may be measured.")
     ] = ("recipes/quickstart",)
@@ -32,6 +33,9 @@ class Settings(ReportSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     filters: Annotated[
         MasterFilters, doc("Which entries of master configs are taken. Each is a --config key too.")
     ] = MasterFilters()
+    checks: Annotated[CheckSettings, doc("What `check` and the workflow look for.")] = (
+        CheckSettings()
+    )
     patience: Annotated[Patience, doc("When a job is taken to have hung.")] = Patience()
 
 

@@ -1,11 +1,12 @@
 """Which of a recipe's points are missing, and why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from servemake.launch.estimates import durations_of
 from servemake.planning.deployment import point_key
 from servemake.planning.labels import label
-from servemake.planning.points import Load, Point
+from servemake.planning.points import Load, Point, Search
 from servemake.store.formats import Diagnosis, JobRecord, Provenance, RecipeRecord
 from servemake.study.catalog import Variant
 from servemake.study.ledger import Attempt, Ledger, differences, latest_known
@@ -18,6 +19,8 @@ MOST_REASONS = 8
 class Standing:
     variant: Variant
     counted: dict[Point, list[Attempt]] = field(default_factory=dict)  # measured points only
+    searched: dict[Load, list[Attempt]] = field(default_factory=dict)  # what its searches cover
+    fatal: list[Load] = field(default_factory=list)
     missing: list[Point] = field(default_factory=list)
     hopeless: list[Point] = field(default_factory=list)  # would fail as they did before
     reasons: list[str] = field(default_factory=list)
@@ -29,7 +32,20 @@ class Standing:
 
     @property
     def has_valid_point(self) -> bool:
-        return any(attempts[-1].valid for attempts in self.counted.values())
+        return any(attempts[-1].valid for attempts in self.shown.values())
+
+    @property
+    def shown(self) -> dict[Point, list[Attempt]]:
+        return dict([*self.searched.items(), *self.counted.items()])
+
+    def head_start(self, search: Search) -> tuple[tuple[Load, ...], int | None]:
+        """The points that it may reuse, and the least concurrency that is known to crash."""
+        if search in self.counted or search not in self.missing:  # a rerun
+            return (), None
+        stored = (p for p, tried in self.searched.items() if not needs_retry(tried))
+        sizes = (search.load.isl, search.load.osl)
+        fatal = [p.concurrency for p in self.fatal if p.isl <= sizes[0] and p.osl <= sizes[1]]
+        return tuple(filter(search.covers, stored)), min(fatal, default=None)
 
 
 def assess(
@@ -42,12 +58,18 @@ def assess(
     changes = {job.id: found for job in jobs if (found := differences(job.provenance, now))}
     jobs = [job for job in jobs if job.id not in changes]
     crashes = _lasting_failures(jobs)
-    standing = Standing(variant)
+    standing = Standing(variant, fatal=[c.point for c in crashes if isinstance(c.point, Load)])
+    for load in searched_loads(variant.points, jobs):
+        attempts = ledger.attempts(key, point_key(key, load))
+        if counted := [a for a in attempts if a.job and a.job not in changes]:
+            standing.searched[load] = counted
     for point in dict.fromkeys(variant.points):
         attempts = ledger.attempts(key, point_key(key, point))
         if counted := [a for a in attempts if a.job and a.job not in changes]:
             standing.counted[point] = counted
         if counted and not needs_retry(counted):
+            continue
+        if isinstance(point, Search) and not counted and _is_answered(point, standing, ledger):
             continue
         if any(_dooms(crash, point) for crash in crashes):
             standing.hopeless.append(point)
@@ -58,10 +80,33 @@ def assess(
         standing.failure = jobs[-1]
     elif standing.hopeless:
         standing.failure = next(job for job in reversed(jobs) if job.diagnosis in crashes)
-    if standing.missing and not standing.counted and not changes:
+    if standing.missing and not standing.shown and not changes:
         standing.reasons = list(_edits(variant, earlier)) or standing.reasons
     standing.reasons = _briefly(standing.reasons)
     return standing
+
+
+def searched_loads(points: Iterable[Point], jobs: list[JobRecord]) -> list[Load]:
+    """The full-length points that have run and that a search covers, whoever asked for them."""
+    searches = [point for point in points if isinstance(point, Search)]
+    ran = dict.fromkeys(point for point, _ in durations_of(jobs if searches else []))
+    return [p for p in ran if isinstance(p, Load) and any(one.covers(p) for one in searches)]
+
+
+def _is_answered(search: Search, standing: Standing, ledger: Ledger) -> bool:
+    """Whether stored points leave it nothing to measure, as after a small change of an SLO."""
+    stored = {
+        point: attempts[-1]
+        for point, attempts in standing.searched.items()
+        if search.covers(point) and attempts[-1].valid and not point.repeat
+        if search.lowest <= point.concurrency <= search.highest
+    }
+    if not stored or search.repeats > 1:
+        return False
+    from servemake.analysis.search import next_point, observe
+
+    seen = [observe(search, point, ledger.records(attempt)) for point, attempt in stored.items()]
+    return next_point(search, seen) is None
 
 
 def needs_retry(attempts: list[Attempt]) -> bool:

@@ -177,8 +177,11 @@ def _layout(job: Job, rank: Rank) -> list[str]:
 
 def _profiler_flag(job: Job, rank: Rank) -> dict[str, str]:
     window = job.spec.profiling.window(rank.worker.role)
-    if job.spec.profiling.type != "nsys" or not window or window.stop_step is None:
+    if job.spec.profiling.type not in ("nsys", "torch") or not window or window.stop_step is None:
         return {}
     start = window.start_step or 0
     steps = {"delay_iterations": start, "max_iterations": window.stop_step - start}
-    return {"profiler-config": json.dumps({"profiler": "cuda", **steps})}
+    traces = f"{symbols.LOG_DIR}/profiles/{rank.worker.role}"
+    torch = {"profiler": "torch", "torch_profiler_dir": traces}
+    profiler = torch if job.spec.profiling.type == "torch" else {"profiler": "cuda"}
+    return {"profiler-config": json.dumps({**profiler, **steps}, ensure_ascii=False)}

@@ -34,6 +34,15 @@ def _problems(series: Series) -> Iterator[tuple[str, str]]:
             f"at {row.load_label}, {row.reason}" if any(row.load) else row.reason for row in invalid
         ]
         yield "invalid", f"{len(invalid)} of {counted(len(series.rows), 'point')}: {_some(causes)}"
+    if failed := [cell for cell in series.cells if cell.state == "failed"]:
+        causes = list(dict.fromkeys(cell.detail for cell in failed))
+        yield (
+            "invalid",
+            f"{len(failed)} of {counted(len(series.cells), 'needle cell')}: {_some(causes)}",
+        )
+    for grade in series.grades:
+        if grade.remark.startswith("invalid: "):
+            yield "invalid", f"{grade.task}: {grade.remark.removeprefix('invalid: ')}"
     if series.stale:
         yield "stale", f"Its recipe changed after it was measured: {reasons or 'cause unknown'}"
     elif series.state in ("stale", "incomplete"):

@@ -56,7 +56,6 @@ def _facts(series: Series) -> dict[str, str]:
             seconds[kind] += (phase.end - phase.start).total_seconds()
     times = ", ".join(f"{duration(total)} {kind}" for kind, total in seconds.items())
     unknown = "not recorded" if deployment and not setup.simulated else ""
-    faked = setup.simulated or (deployment and deployment.faked_work)
     facts = {
         "Model": ", ".join(filter(None, (setup.model, setup.precision))),
         "Model revision": told.model_revision or unknown,
@@ -76,7 +75,7 @@ def _facts(series: Series) -> dict[str, str]:
         "Image": setup.image,
         "Image digest": told.image_digest or unknown,
         "Faked work": deployment and ", ".join(deployment.faked_work),
-        "Accuracy": "" if series.scores else "not applicable" if faked else "not measured",
+        "Accuracy": _accuracy(series),
         "Git commit": told.git_commit or unknown,
         "servemake": told.servemake_version,
         "Imported from": series.imported_from,
@@ -84,6 +83,15 @@ def _facts(series: Series) -> dict[str, str]:
         "Jobs": f"{len(series.jobs)}: {times}" if times else "",
     }
     return {name: value for name, value in facts.items() if isinstance(value, str) and value}
+
+
+def _accuracy(series: Series) -> str:
+    scored = [grade for grade in series.grades if grade.value is not None]
+    if series.deployment and series.deployment.faked_work:
+        return "not applicable"
+    if scored or series.scores:
+        return "; ".join(f"{grade.task} {grade.value:.3f} ({grade.metric})" for grade in scored)
+    return "not applicable" if series.setup.simulated else "not measured"
 
 
 def _value_counts(family: list[Deployment]) -> dict[str, Counter[str]]:

@@ -1,0 +1,134 @@
+"""`servemake needle` and `servemake gsm8k`: the accuracy of any endpoint."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from servemake.cli.output import JsonOption, print_json, print_message, print_table
+
+Url = Annotated[str, typer.Argument(help="Such as http://localhost:8000.")]
+Model = Annotated[str | None, Option(help="Default: the first that the server lists.")]
+_SIMULATED = "This endpoint is simulated: its answers say nothing about any real model."
+
+
+def needle(
+    url: Url,
+    lengths: Annotated[
+        str | None,
+        Option(metavar="N[,N...]", help="Prompt tokens, such as 1K,32K. Default: 1K to 200K."),
+    ] = None,
+    depths: Annotated[str, Option(metavar="N[,N...]", help="Percent of the prompt.")] = "10,50,90",
+    pause: Annotated[float, Option(help="Seconds of rest before each cell.")] = 0,
+    chat: Annotated[bool, Option("--chat", help="Use the chat endpoint.")] = False,
+    model: Model = None,
+    tokenizer: Annotated[str | None, Option(help="For a server that counts no tokens.")] = None,
+    timeout: Annotated[float, Option(min=0.1, help="Seconds for each 50K tokens.")] = 180,
+    json: JsonOption = False,
+) -> None:
+    """Hides a fresh number in prompts of each length, at each depth, and asks for it.
+
+    Example: servemake needle http://localhost:8000 --lengths 1K,32K
+    """
+    from servemake.analysis.validity import needle_faults
+    from servemake.cli.load_sweep import discover
+    from servemake.measure.needle import run_needle
+    from servemake.measure.target import Target
+    from servemake.planning.accuracy import needle_points
+    from servemake.recipes.documents import convert_struct
+    from servemake.recipes.goals import NeedleGrid
+
+    asked = {
+        "lengths": [n.strip().lower().replace("k", "000") for n in lengths.split(",")]
+        if lengths
+        else [],
+        "depths": [n.strip(" %") for n in depths.split(",")],
+    }
+    grid = convert_struct({**asked, "pause_s": pause, "chat": chat}, NeedleGrid, "needle")
+    endpoint, simulated = discover(url, model, tokenizer)
+    rows, results = [], []
+    for point in needle_points(grid, Target(url).context_length(endpoint.model)):
+        records = run_needle(endpoint, point, timeout)
+        reason = "; ".join(needle_faults(point, records))
+        results.append(result := "failed" if reason else "found" if records.found else "missed")
+        rows.append([point.length, point.depth, result, reason or repr(records.answer[:50])])
+        print_message(f"{point.depth}% of {point.length} tokens: {result}")
+        if json:
+            print_json(
+                {
+                    **{"length": point.length, "depth": point.depth, "result": result},
+                    **{"correct": None if reason else records.found, "reason": reason or None},
+                    **{"needle": records.needle, "answer": records.answer},
+                    **{"prompt_tokens": records.prompt_tokens, "duration_s": records.duration_s},
+                    **{"model": endpoint.model, "simulated": simulated},
+                }
+            )
+    if not json:
+        print_table(["tokens", "depth %", "result", "answer"], rows)
+    print_message(f"Found {results.count('found')} of {len(results)}. " + _SIMULATED * simulated)
+    raise typer.Exit(int(set(results) != {"found"}))
+
+
+def gsm8k(
+    url: Url,
+    data: Annotated[
+        Path | None, Option(help="Folder with test.jsonl and train.jsonl. Default: the hub.")
+    ] = None,
+    limit: Annotated[int | None, Option(min=1, help="Only the first so many questions.")] = None,
+    shots: Annotated[int | None, Option(min=0, help="Worked examples. Default: 5.")] = None,
+    max_tokens: Annotated[int | None, Option(min=1, help="Default: by the context.")] = None,
+    concurrency: Annotated[int, Option(min=1, help="Requests in flight.")] = 64,
+    threshold: Annotated[
+        float | None, Option(min=0, max=1, help="Default: InferenceX's for the model.")
+    ] = None,
+    task: Annotated[str, Option(help="Another lm-eval task: a name or a YAML file.")] = "gsm8k",
+    model: Model = None,
+    json: JsonOption = False,
+) -> None:
+    """Scores an endpoint on GSM8K through lm-eval, which is installed on first use.
+
+    Example: servemake gsm8k http://localhost:8000 --limit 100
+    """
+    import subprocess
+    from contextlib import closing
+
+    from servemake.analysis import accuracy
+    from servemake.analysis.settings import ReportSettings
+    from servemake.cli.load_sweep import discover, progress_line
+    from servemake.measure.evals import Evaluator, check_files, with_data
+    from servemake.measure.lm_eval_environment import in_cache, lm_eval_python
+    from servemake.measure.target import Target
+    from servemake.planning.accuracy import eval_point
+    from servemake.recipes.goals import EvalTask
+
+    endpoint, simulated = discover(url, model, None)
+    asked = EvalTask(limit=limit, shots=shots, max_tokens=max_tokens, concurrency=concurrency)
+    point = eval_point(task, asked, Target(url).context_length(endpoint.model))
+    check_files(point := with_data(point, str(data) if data else None))
+    evaluator = Evaluator(lm_eval_python(in_cache()), point, subprocess.DEVNULL, offline=False)
+    with closing(evaluator), progress_line(task) as progress:
+        records = evaluator.run(endpoint, point, progress)
+    if records.error:
+        print_message(f"There is no score: {records.error}")
+        raise typer.Exit(1)
+    if threshold is None:
+        threshold = accuracy.threshold(task, endpoint.model, ReportSettings())
+    scores = [
+        {
+            **{"task": task, "metric": metric, "score": score, "stderr": stderr},
+            **{"samples": records.samples, "threshold": threshold},
+            "passed": None if threshold is None else score >= threshold,
+            **{"model": endpoint.model, "simulated": simulated},
+        }
+        for metric, (score, stderr) in records.scores.items()
+    ]
+    if json:
+        for score in scores:
+            print_json(score)
+    else:
+        headings = ["task", "metric", "score", "samples", "threshold", "passed"]
+        print_table(headings, ([score[key] for key in headings] for score in scores))
+    if simulated:
+        print_message(_SIMULATED)
+    raise typer.Exit(int(any(score["passed"] is False for score in scores)))

@@ -1,0 +1,118 @@
+"""`servemake search`: the highest concurrency within an SLO, or the frontier, of any endpoint."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from servemake.cli.accuracy import Model, Url
+from servemake.cli.output import JsonOption, print_json, print_message, print_table
+from servemake.errors import InputError
+
+_TABLE = ("concurrency", "ttft_p95_ms", "tpot_p95_ms", "output_tok_s", "meets_slo", "reason")
+_ENDINGS = {"highest": " --max-concurrency ended it.", "invalid": " Higher loads were invalid."}
+
+
+def search(
+    url: Url,
+    isl: Annotated[int, Option(help="Prompt tokens, template included.")],
+    osl: Annotated[int, Option(help="Output tokens.")],
+    slo: Annotated[
+        str, Option(help="Limits such as ttft_p99_ms or e2e_p50_ms, which must all hold.")
+    ] = "ttft_p95_ms=10000,tpot_p95_ms=50",
+    frontier: Annotated[bool, Option("--frontier", help="Find the whole curve instead.")] = False,
+    tolerance: Annotated[float, Option(help="Relative to the result.")] = 0.05,
+    min_concurrency: Annotated[int, Option(help="The lowest that is tried.")] = 1,
+    max_concurrency: Annotated[int, Option(help="The highest that is tried.")] = 8192,
+    rounds: Annotated[int, Option(min=1, help="Requests per unit of concurrency.")] = 10,
+    range_ratio: Annotated[float, Option(help="Draw lengths from RATIO x length to length.")] = 1,
+    chat: Annotated[bool, Option("--chat", help="Use the chat endpoint.")] = False,
+    model: Model = None,
+    tokenizer: Annotated[str | None, Option(help="Default: the model's.")] = None,
+    stall_timeout: Annotated[float, Option(min=0.1, help="As for `load`.")] = 60,
+    json: JsonOption = False,
+) -> None:
+    """Finds the highest concurrency that meets an SLO. It prints only full-length points.
+
+    Example: servemake search http://localhost:8000 --isl 1024 --osl 128 --slo tpot_p95_ms=20
+    """
+    import secrets
+
+    from msgspec.structs import asdict
+
+    from servemake.analysis.metrics import summarize
+    from servemake.analysis.search import Seen, observe, run_search
+    from servemake.analysis.settings import Slo
+    from servemake.analysis.verdict import MAX_FAILED_FRACTION, judge
+    from servemake.cli.load_sweep import discover, progress_line
+    from servemake.measure.load import prepare, run_load
+    from servemake.planning.labels import goal
+    from servemake.planning.points import Load, Search
+    from servemake.recipes.documents import convert_struct
+    from servemake.recipes.goals import SearchGoal
+
+    if not all("=" in term for term in slo.split(",")):
+        raise InputError(f"--slo takes limits such as tpot_p95_ms=50, not {slo!r}.")
+    terms = dict(term.strip().split("=", 1) for term in slo.split(","))
+    bounds = {"min_concurrency": min_concurrency, "max_concurrency": max_concurrency}
+    convert_struct({"tolerance": tolerance, **bounds}, SearchGoal, "search")
+    load = Load(
+        isl=isl,
+        osl=osl,
+        concurrency=1,
+        requests=rounds,
+        range_ratio=range_ratio,
+        chat_endpoint=chat,
+    )
+    asked = Search(
+        load=load,
+        goal="frontier" if frontier else "slo",
+        limits=() if frontier else tuple(convert_struct(terms, Slo, "--slo").limits),
+        tolerance=tolerance,
+        lowest=min_concurrency,
+        highest=max_concurrency,
+        fixed_warmup=1,
+    )
+    endpoint, simulated = discover(url, model, tokenizer)
+    prepare(endpoint, [load])
+    rows: dict[int, dict[str, object]] = {}
+
+    def take(point: Load) -> Seen:
+        name = f"{'' if asked.covers(point) else 'probe at '}concurrency {point.concurrency}"
+        with progress_line(name) as progress:
+            records = run_load(
+                endpoint,
+                point,
+                salt=secrets.token_hex(),
+                progress=progress,
+                stall_timeout_s=stall_timeout,
+                give_up_above=MAX_FAILED_FRACTION,
+            )
+        reason = "; ".join(judge(point, records))
+        seen = observe(asked, point, None if reason else records)
+        if reason:
+            print_message(f"{name} is invalid: {reason}")
+        if seen.is_full:
+            rows[point.concurrency] = {
+                **{"model": endpoint.model, "simulated": simulated},
+                **{"valid": not reason, "reason": reason or None},
+                "meets_slo": None if frontier or reason else seen.passes,
+                **asdict(summarize(point, records)),
+            }
+        return seen
+
+    result = run_search(asked, [], take)
+    shown = [rows[level] | {"found": level in result.found} for level in sorted(rows)]
+    if json:
+        for row in shown:
+            print_json(row)
+    else:
+        print_table(_TABLE, ([_short(row[key]) for key in _TABLE] for row in shown))
+    found = f"concurrency {', '.join(map(str, result.found))}" if result.found else "nothing"
+    label = " These numbers are simulated." * simulated
+    print_message(f"For {goal(asked)}: {found}.{_ENDINGS.get(result.ended_by, '')}{label}")
+    raise typer.Exit(int(not result.found))
+
+
+def _short(value: object) -> object:
+    return f"{value:,.1f}" if isinstance(value, float) else value

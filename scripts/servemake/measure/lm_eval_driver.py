@@ -1,0 +1,105 @@
+# mypy: ignore-errors
+"""Runs in lm-eval's own environment, and so imports nothing of servemake.
+
+It loads its task at once, and then tells its size. Each line on stdin asks for
+a run, so that lm-eval's slow start costs no GPU time.
+"""
+
+import json
+import os
+import queue
+import sys
+import threading
+import traceback
+from importlib.metadata import version
+
+from lm_eval import simple_evaluate
+from lm_eval.models.openai_completions import LocalChatCompletion
+from lm_eval.tasks import TaskManager
+
+ANSWERS = os.fdopen(os.dup(1), "w", buffering=1)
+
+
+class Chat(LocalChatCompletion):
+    answered = empty = 0
+
+    def parse_generations(self, outputs, **options):
+        for output in outputs if isinstance(outputs, list) else [outputs]:
+            # An error that arrives as HTTP 200 must be tried again, and not be marked as wrong.
+            message = output["choices"][0]["message"]
+            texts = map(message.get, ("content", "reasoning_content", "reasoning"))
+            message["content"] = next(filter(None, texts), "")
+            self.answered += 1
+            self.empty += not message["content"]
+        say(answered=self.answered)
+        return super().parse_generations(outputs, **options)
+
+
+def say(**answer):
+    ANSWERS.write(json.dumps(answer, default=float) + "\n")
+
+
+def load(name, folder):
+    manager = TaskManager(include_path=folder, include_defaults=folder is None)
+    tasks = manager.load([name])["tasks"]
+    if any(task.OUTPUT_TYPE != "generate_until" for task in tasks.values()):
+        raise ValueError("it scores likelihoods, which a chat endpoint does not give")
+    return manager, [len(task.eval_docs) for task in tasks.values()]
+
+
+def run(name, manager, request):
+    os.environ["no_proxy"] = "*"  # the data is here, and no proxy reaches a node
+    model = Chat(tokenizer_backend=None, tokenized_requests=False, **request["model"])
+    found = simple_evaluate(
+        model=model,
+        tasks=[name],
+        task_manager=manager,
+        apply_chat_template=True,
+        fewshot_as_multiturn=False,
+        log_samples=True,
+        **request["evaluation"],
+    )
+    values, scores, marks = found["results"][name], {}, {}
+    for key, value in values.items():
+        metric, _, extraction = key.partition(",")
+        if extraction and not metric.endswith("_stderr"):
+            error = values.get(f"{metric}_stderr,{extraction}")
+            scores[key] = value, error if isinstance(error, float) else None
+    for sample in sorted(found["samples"].get(name, []), key=lambda one: one["doc_id"]):
+        print(json.dumps({key: sample[key] for key in ("doc_id", "filter", "resps", "target")}))
+        for metric in sample["metrics"]:
+            if isinstance(sample[metric], int | float):
+                marks.setdefault(f"{metric},{sample['filter']}", []).append(sample[metric])
+    return {
+        "scores": scores,
+        "marks": marks,
+        "samples": sum(count["effective"] for count in found["n-samples"].values()),
+        "empty_answers": model.empty,
+        "version": version("lm-eval"),
+    }
+
+
+def listen(requests):
+    for line in sys.stdin:
+        requests.put(json.loads(line))
+    os._exit(0)  # whoever asked is gone
+
+
+def main():
+    os.dup2(2, 1)  # lm-eval prints
+    requests = queue.Queue()
+    threading.Thread(target=listen, args=[requests], daemon=True).start()
+    name, *folder = sys.argv[1:]
+    try:
+        manager, sizes = load(name, folder[0] if folder else None)
+        say(sizes=sizes)
+        while True:
+            say(records=run(name, manager, requests.get()))
+    except Exception as error:
+        traceback.print_exc()
+        say(error=f"{type(error).__name__}: {error}"[:500])
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,58 @@
+"""One cell of the needle grid: a fresh number, hidden in a prompt of an exact length."""
+
+import secrets
+import time
+
+from servemake.errors import EndpointError
+from servemake.measure.asking import ask
+from servemake.measure.endpoint import Endpoint
+from servemake.measure.tokenizer import read_vocabulary
+from servemake.planning.points import Needle
+from servemake.store.records import NeedleRecords
+
+HAY = " The river runs past the old mill. Birds sing in the trees. The day is warm."
+PAD = " so"
+_SAMPLE = 4  # pieces of hay or padding that are counted; even the shortest cell has room for them
+_TOKENS_PER_TIMEOUT = 50_000
+
+
+def run_needle(endpoint: Endpoint, point: Needle, timeout_s: float) -> NeedleRecords:
+    time.sleep(point.pause_s)
+    records = NeedleRecords(needle=str(100_000 + secrets.randbelow(900_000)))
+    # The opening differs between cells, so that no prefix cache stands in for a prefill.
+    opening = f"Report {secrets.token_hex(4)}."
+
+    def write(hay: int, pad: int) -> str:
+        before = round(hay * point.depth / 100)
+        ending = "" if point.chat else "\nAnswer: The secret number is"
+        return (
+            f"{opening} A secret number is hidden in it{PAD * pad}.{HAY * before}"
+            f" The secret number is {records.needle}. Remember it.{HAY * (hay - before)}"
+            f"\nQuestion: What is the secret number?{ending}"
+        )
+
+    def count(text: str) -> int:
+        reply = ask(endpoint, text, 1, timeout_s, chat=point.chat)
+        if reply.error:
+            raise EndpointError(reply.error)
+        if reply.prompt_tokens:
+            return reply.prompt_tokens
+        if vocabulary := read_vocabulary(endpoint.tokenizer):
+            return vocabulary.count(text)
+        raise EndpointError("the server counts no tokens, and there is no tokenizer")
+
+    try:
+        least = count(write(1, 0))
+        per_hay = max(1, (count(write(1 + _SAMPLE, 0)) - least) / _SAMPLE)
+        per_pad = max(1, (count(write(1, _SAMPLE)) - least) / _SAMPLE)
+    except EndpointError as error:
+        records.error = str(error)
+        return records
+    hay, rest = divmod(max(point.length - least, 0), per_hay)
+    prompt = write(1 + int(hay), round(rest / per_pad))
+    patience_s = timeout_s * (1 + point.length // _TOKENS_PER_TIMEOUT)
+    started = time.monotonic()
+    reply = ask(endpoint, prompt, point.answer_tokens, patience_s, chat=point.chat)
+    records.duration_s = round(time.monotonic() - started, 3)
+    records.answer, records.prompt_tokens, records.error = reply
+    return records

@@ -1,0 +1,89 @@
+"""GPU power, as nvidia-smi, amd-smi and rocm-smi print it."""
+
+import re
+import subprocess
+import threading
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+PARTS = 50  # of a point's time; each keeps its mean power
+FEWEST_SAMPLES = 3
+LONGEST_GAP_S = 5.0
+_MOST_SAMPLES = 100_000
+_GPU_COLUMNS = ("index", "gpu", "device")
+_POWER_COLUMN = re.compile(r"power\.draw.*|(\w+_)?socket_power|.*package power \(w\)")
+_NUMBER = re.compile(r"(?:card)?(\d+(?:\.\d+)?)(?: w)?")
+
+
+def power_command(vendor: str, interval_s: float) -> list[str]:
+    script = Path(__file__).with_name("power.sh").read_text()
+    return ["bash", "-c", script, "power.sh", vendor, str(max(50, round(interval_s * 1000)))]
+
+
+def readings(lines: Iterable[str]) -> Iterator[tuple[int, float]]:
+    """Each GPU's index and watts. A card that says N/A gives none."""
+    header: list[str] = []
+    for line in lines:
+        cells = [cell.strip() for cell in line.lower().split(",")]
+        if any(map(_POWER_COLUMN.fullmatch, cells)):
+            header = cells
+            continue
+        pairs = zip(header, map(_NUMBER.fullmatch, cells), strict=False)
+        numbers = {name: float(match[1]) for name, match in pairs if match}
+        gpus = [int(numbers[name]) for name in _GPU_COLUMNS if name in numbers]
+        watts = [value for name, value in numbers.items() if _POWER_COLUMN.fullmatch(name)]
+        if gpus and watts:
+            yield gpus[0], watts[0]
+
+
+class PowerLog:
+    """Samples one node from now until `close`. Each is timed here, so no other clock matters."""
+
+    def __init__(self, command: Sequence[str], interval_s: float) -> None:
+        self._gap_s = max(LONGEST_GAP_S, 3 * interval_s)
+        self._samples: dict[int, deque[tuple[float, float]]] = defaultdict(
+            lambda: deque(maxlen=_MOST_SAMPLES)
+        )
+        self._child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        threading.Thread(target=self._read, daemon=True).start()
+
+    @property
+    def gpus(self) -> set[int]:
+        return set(self._samples)
+
+    def watts(self, gpus: Iterable[int], start: float, end: float) -> NDArray[np.float64] | None:
+        """Their sum in each of PARTS, or None unless all of them were sampled throughout."""
+        moments = start + (np.arange(PARTS * 200) + 0.5) * (end - start) / (PARTS * 200)
+        total = np.zeros(PARTS)
+        for gpu in gpus:
+            samples = np.array(self._samples.get(gpu, deque()).copy(), float).reshape(-1, 2)
+            times, watts = samples.T
+            inside = times[(times >= start) & (times <= end)]
+            if len(inside) < FEWEST_SAMPLES or np.diff([start, *inside, end]).max() > self._gap_s:
+                return None
+            total += np.interp(moments, times, watts).reshape(PARTS, -1).mean(axis=1)
+        return total
+
+    def close(self) -> None:
+        assert self._child.stdin
+        self._child.stdin.close()
+
+    def _read(self) -> None:
+        assert self._child.stdout
+        with self._child.stdout as output:
+            for gpu, watts in readings(output):
+                self._samples[gpu].append((time.time(), watts))
+        self._child.wait()

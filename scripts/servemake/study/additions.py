@@ -1,0 +1,97 @@
+"""What the config adds to recipes that stay as they are: accuracy, search, repeats, profiling."""
+
+from collections.abc import Iterator
+from dataclasses import replace as replace_recipe
+from typing import Annotated
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from servemake.analysis.settings import ReportSettings, Slo
+from servemake.errors import suggestion
+from servemake.planning import accuracy, workloads
+from servemake.planning.plan import Plan
+from servemake.planning.planner import plan
+from servemake.planning.points import Eval, Needle, Point, Search
+from servemake.planning.profiling import default_profiling
+from servemake.recipes.goals import Accuracy, SearchGoal
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.site import Site, doc
+from servemake.recipes.workload import Profiling
+
+
+class AddingSettings(ReportSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    accuracy: Annotated[
+        Accuracy, doc("Accuracy checks for every recipe that does not set its own.")
+    ] = Accuracy()
+    gsm8k_data: Annotated[
+        str | None, doc("A folder with GSM8K's test.jsonl and train.jsonl. Default: the hub.")
+    ] = None
+    search: Annotated[
+        bool | SearchGoal, doc("Searches in place of the recipes' lists of concurrencies.")
+    ] = False
+    repeats: Annotated[
+        int, doc("Measurements of each point, where a recipe asks for fewer.", ge=1, le=100)
+    ] = 1
+    profiling: Annotated[
+        Profiling, doc("What `snakemake profile` does with a recipe that has no `profiling`.")
+    ] = Profiling()
+
+
+class Additions(Struct, frozen=True, kw_only=True):
+    accuracy: Accuracy = Accuracy()
+    gsm8k_data: str | None = None
+    search: bool | SearchGoal = False
+    repeats: int = 1
+    slos: tuple[Slo, ...] = ReportSettings().slos
+    profiling: Profiling | None = None  # set when the call is for profiles
+
+    @classmethod
+    def of(cls, settings: AddingSettings, *, profile: bool) -> "Additions":
+        return cls(
+            accuracy=settings.accuracy,
+            gsm8k_data=settings.gsm8k_data,
+            search=settings.search,
+            repeats=settings.repeats,
+            slos=settings.slos,
+            profiling=settings.profiling if profile else None,
+        )
+
+    def plan(self, recipe: Recipe, site: Site) -> Plan:
+        recipe = self._amended(recipe)
+        planned = plan(recipe, site)
+        points = [new for point in planned.points for new in self._for_each_slo(point, recipe)]
+        is_profiled = recipe.spec.profiling.type != "none"
+        if points and not is_profiled and not planned.deployment.faked_work:
+            own = set(map(_check, points))
+            added = accuracy.accuracy_points(self.accuracy, accuracy.context_length(recipe))
+            points += [point for point in added if _check(point) not in own]
+        return replace(planned, points=tuple(points))
+
+    def _amended(self, recipe: Recipe) -> Recipe:
+        spec, benchmark = recipe.spec, recipe.spec.benchmark
+        benchmark = replace(benchmark, repeats=max(benchmark.repeats, self.repeats))
+        if not benchmark.search and workloads.is_closed_loop(benchmark):
+            benchmark = replace(benchmark, search=self.search)
+        if self.profiling and spec.profiling.type == "none":
+            spec = replace(spec, profiling=default_profiling(recipe, self.profiling))
+        return replace_recipe(recipe, spec=replace(spec, benchmark=benchmark))
+
+    def _for_each_slo(self, point: Point, recipe: Recipe) -> Iterator[Point]:
+        if not isinstance(point, Search) or point.goal != "slo":
+            yield point
+            return
+        asked = recipe.spec.benchmark.search
+        name = asked.slo if isinstance(asked, SearchGoal) else ""
+        slos = [slo for slo in self.slos if name in ("", slo.name)]
+        if not slos:
+            hint = suggestion(name, (slo.name for slo in self.slos))
+            cause = f"the search needs the SLO `{name}` among the config's `slos`. {hint}"
+            raise recipe.error(cause, "benchmark", "search")
+        yield from (replace(point, limits=tuple(slo.limits)) for slo in slos)
+
+
+def _check(point: Point) -> str | None:
+    return (
+        "needle" if isinstance(point, Needle) else point.task if isinstance(point, Eval) else None
+    )
