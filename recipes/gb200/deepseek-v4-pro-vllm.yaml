@@ -7,6 +7,7 @@ base:
   name: dsv4-gb200-vllm
   model:
     path: deepseek-ai/DeepSeek-V4-Pro
+    # servemake: ignore[floating-image] the source names no other build
     container: vllm/vllm-openai:deepseekv4-cu130
     precision: fp4
   resources: {gpu_type: gb200, gpus_per_node: 4}

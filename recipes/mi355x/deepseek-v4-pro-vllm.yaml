@@ -47,7 +47,7 @@ roles:
       moe-backend: triton_unfused  # the default cannot load the FP4 experts
       tokenizer-mode: deepseek_v4
       reasoning-parser: deepseek_v4
-      enforce-eager: true
+      enforce-eager: true  # servemake: ignore[eager-decode] as in the source
   prefill: *worker
 
 benchmark:

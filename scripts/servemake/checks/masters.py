@@ -63,7 +63,8 @@ def _item(run: Run, reader: MasterReader, settings: CheckSettings, linked: Linke
             item.is_folder_there = any(path.parent.is_dir() for path in reader.recipe_paths(name))
         return item
     if run.entry.framework not in amd.FRAMEWORKS:
-        raise InputError("there is no CONFIG_FILE among its `additional-settings`.")
+        item.missing = InputError("the item has no CONFIG_FILE, so servemake cannot run it.")
+        return item
     try:
         reader.find_models(amd.models_file(run))
     except InputError as error:

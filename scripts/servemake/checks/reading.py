@@ -9,7 +9,7 @@ from typing import Any
 from servemake.checks.subjects import File
 from servemake.errors import InputError
 from servemake.recipes.blocks import Block, Items, entries
-from servemake.recipes.invalid import Invalid, UnknownKey
+from servemake.recipes.invalid import Invalid
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
 from servemake.recipes.sources import load_document
@@ -30,7 +30,7 @@ def read_text(path: Path) -> str:
 def read_recipes(
     document: Document, selector: str | None, site: Site
 ) -> tuple[list[Recipe], list[InputError]]:
-    """Goes on past an unknown key by reading it as it was meant, or without it."""
+    """Goes on past a wrong key by reading it as it was meant, or without it."""
     mistakes: dict[tuple[int | None, str], InputError] = {}
     for _ in range(MOST_REPAIRS):
         results = list(load_document(document, selector, site))
@@ -40,10 +40,11 @@ def read_recipes(
             m for e in errors for m in each_mistake(e) if not mistakes or "needs" not in m.cause
         ]
         mistakes |= {(mistake.line, mistake.cause): mistake for mistake in told}
-        unknown = [key for e in errors if isinstance(e, Invalid) for key in e.unknown_keys]
-        if not unknown:
+        slips = [slip for error in errors if isinstance(error, Invalid) for slip in error.slips]
+        meant = {(str(slip.key), slip.place and slip.place.line): slip.meant for slip in slips}
+        if not meant:
             break
-        document = document._replace(data=_repaired(document.data, unknown))
+        document = document._replace(data=_repaired(document.data, meant))
     return [result for result in results if isinstance(result, Recipe)], list(mistakes.values())
 
 
@@ -60,20 +61,19 @@ def yaml_files_in(folder: Path, most: int) -> Iterator[Path]:
     yield from sorted(files) if len(files) <= most else ()
 
 
-def _repaired(data: Any, unknown: list[UnknownKey]) -> Any:
+def _repaired(data: Any, meant: dict[tuple[str, int | None], str | None]) -> Any:
     if isinstance(data, Items):
         items = Items()
         for _, value, place in entries(data):
-            items.add(_repaired(value, unknown), place)
+            items.add(_repaired(value, meant), place)
         return items
     if not isinstance(data, Block):
         return data
     block = Block()
     for key, value, place in entries(data):
-        slips = (u for u in unknown if u.key == str(key) and u.place and place)
-        slip = next((u for u in slips if u.place and place and u.place.line == place.line), None)
-        if slip is None or slip.meant:
-            block.put(slip.meant if slip and slip.meant else key, _repaired(value, unknown), place)
+        name = meant.get((str(key), place and place.line), key)
+        if name is not None:
+            block.put(name, _repaired(value, meant), place)
     return block
 
 

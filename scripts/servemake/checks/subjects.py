@@ -60,6 +60,11 @@ class Subject:
         except InputError as error:
             self.error = error
 
+    def forget_missing_keys(self) -> None:
+        """For a recipe from which wrong keys were left out."""
+        if self.error and " needs `" in self.error.cause:
+            self.error = None
+
     @property
     def image(self) -> str:
         return self.site.containers.get(self.spec.model.container, self.spec.model.container)

@@ -73,6 +73,8 @@ class Survey:
                     recipes, mistakes = read_recipes(file.document, None, self.site)
                     file.subjects = [Subject(one, self.site, self.settings) for one in recipes]
                     self._refuse(mistakes, path)
+                    for subject in file.subjects if mistakes else ():
+                        subject.forget_missing_keys()
                 self.engine.check_file(file)
             except InputError as error:
                 self._refuse([error], path)

@@ -111,7 +111,7 @@ SECTIONS: dict[str, list[Rule]] = {
     ],
     "Names and comments": [
         Rule("name-topology", "warning", {RECIPE: names.topology}, "The name or file name claims other workers or sizes."),
-        Rule("name-precision", "warning", {RECIPE: names.precision}, "The name or path claims another precision."),
+        Rule("name-precision", "warning", {RECIPE: names.precision}, "The name, path or model claims another precision."),
         Rule("name-gpu", "warning", {RECIPE: names.gpu_type}, "The name or path claims another GPU."),
         Rule("name-speculative", "warning", {RECIPE: names.speculative}, "The name or path claims another speculative setting."),
         Rule("name-lengths", "warning", {LOAD: names.lengths}, "The name or path claims other lengths."),

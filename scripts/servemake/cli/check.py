@@ -37,7 +37,10 @@ def check(
         list[str] | None, typer.Option(help="Master configs: a folder with their recipes.")
     ] = None,
 ) -> None:
-    """Find mistakes in recipes, master configs and changelogs."""
+    """Find mistakes in recipes, master configs and changelogs.
+
+    Example: servemake check recipes/quickstart
+    """
     from servemake.checks.survey import Survey
 
     if as_json and github:
@@ -83,9 +86,7 @@ def _study_settings() -> tuple["CheckSettings", Path | None]:
     from servemake.study.settings import read_settings
 
     study = read_settings({})
-    return getattr(study, "checks", CheckSettings()), Path(
-        study.site
-    ).expanduser() if study.site else site
+    return study.checks, Path(study.site).expanduser() if study.site else site
 
 
 def _show(findings: list["Finding"], as_json: bool, github: bool) -> None:

@@ -6,7 +6,9 @@ from servemake.errors import InputError
 from servemake.recipes.blocks import Key, Place
 
 
-class UnknownKey(NamedTuple):
+class Slip(NamedTuple):
+    """A key that can be renamed or left out, so that the rest can still be checked."""
+
     key: Key
     place: Place | None
     meant: str | None
@@ -15,6 +17,6 @@ class UnknownKey(NamedTuple):
 class Invalid(InputError):
     """Reads as the first of its mistakes."""
 
-    def __init__(self, mistakes: list[InputError], unknown_keys: list[UnknownKey]) -> None:
+    def __init__(self, mistakes: list[InputError], slips: list[Slip]) -> None:
         super().__init__(mistakes[0].cause, mistakes[0].path, mistakes[0].line)
-        self.mistakes, self.unknown_keys = mistakes, unknown_keys
+        self.mistakes, self.slips = mistakes, slips

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from servemake.errors import InputError, nearest, suggestion
 from servemake.recipes.blocks import Block, Items, Place, entries, error_at, merge
 from servemake.recipes.recipe import UnusedKey
+from servemake.recipes.yaml_reader import Unreadable
 
 MAX_VARIANTS = 10_000
 
@@ -202,4 +203,4 @@ def _mapping(data: Block, key: str) -> Block:
 
 def _limit(count: int, place: Place) -> None:
     if count > MAX_VARIANTS:
-        raise error_at(f"has more than the limit of {MAX_VARIANTS:,} variants.", place)
+        raise Unreadable(f"has more than the limit of {MAX_VARIANTS:,} variants.", *place[:2])

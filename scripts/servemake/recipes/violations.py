@@ -8,9 +8,10 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from servemake.errors import InputError, nearest, suggestion
 from servemake.recipes.blocks import Key, error_at, find_place
-from servemake.recipes.invalid import Invalid, UnknownKey
+from servemake.recipes.invalid import Invalid, Slip
 
 MOST_TOLD = 50
+_APART_FROM_WORKERS = ("benchmark", "slurm", "health_check", "dynamo", "infra", "identity")
 
 _KINDS = {
     "integer": "a whole number",
@@ -29,7 +30,7 @@ def explain(data: Any, kind: type, source: object) -> InputError | None:
     if not errors:
         return None
     first = min(getattr(data, "places", {}).values(), key=lambda place: place.line, default=None)
-    unknown = [key for error in errors for key in _unknown_keys(error)][:MOST_TOLD]
+    unknown = [key for error in errors for key in _slips(data, error)][:MOST_TOLD]
     # A misspelt key also makes a required one go missing; the misspelling is the cause.
     told = [error for error in errors if error.validator != "required"] or errors
     described = (_describe(error) for error in told[:MOST_TOLD])
@@ -37,12 +38,14 @@ def explain(data: Any, kind: type, source: object) -> InputError | None:
     return Invalid(found, unknown)
 
 
-def _unknown_keys(error: Any) -> Iterator[UnknownKey]:
+def _slips(data: Any, error: Any) -> Iterator[Slip]:
     if error.validator == "additionalProperties":
         known, block = error.schema["properties"], error.instance
         key = next(key for key in block if key not in known)
         meant = nearest(str(key), known.keys() - block.keys(), cutoff=0.7)
-        yield UnknownKey(key, find_place(block, key), meant[0] if meant else None)
+        yield Slip(key, find_place(block, key), meant[0] if meant else None)
+    elif len(keys := list(error.absolute_path)) > 1 and keys[0] in _APART_FROM_WORKERS:
+        yield Slip(keys[1], find_place(data, *keys[:2]), None)
 
 
 def _causes(error: ValidationError) -> Iterator[ValidationError]:

@@ -38,6 +38,8 @@ def malformed_json(subject: Subject) -> Iterator[Problem]:
 def misspelt_flag(subject: Subject) -> Iterator[Problem]:
     written = [(subject.engine, s) for role in subject.recipe.roles for s in _keys(subject, role)]
     written += [("variables", variable) for variable in subject.variables]
+    for name in subject.spec.benchmark.env:
+        written.append(("variables", Setting(name, None, subject.place("benchmark", "env", name))))
     if subject.spec.frontend.args:
         keys, kind = subject.spec.frontend.args, "frontends"
         written += [(kind, Setting(k, None, subject.place("frontend", "args", k))) for k in keys]

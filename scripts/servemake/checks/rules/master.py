@@ -15,10 +15,13 @@ from servemake.recipes.catalogs.master_spec import FixedLengths, Pool, Run
 
 
 def missing_recipe(entry: MasterEntry) -> Iterator[Problem]:
-    for item in entry.items:
-        if item.missing:
-            # Without its folder, it may just lie in a checkout that we were not shown.
-            yield Problem(_link_place(item.run), item.missing.cause, item.is_folder_there)
+    missing = [(item, item.missing.cause) for item in entry.items if item.missing]
+    if len(missing) == len(entry.items) > 1:  # they lie in a checkout that we were not shown
+        cause = f"none of the {len(missing)} items of {entry.key} can be checked: {missing[0][1]}"
+        yield Problem(_link_place(missing[0][0].run), cause, is_certain=False)
+        return
+    for item, cause in missing:
+        yield Problem(_link_place(item.run), cause, item.is_folder_there)
 
 
 def image(entry: MasterEntry) -> Iterator[Problem]:
@@ -51,7 +54,11 @@ def dynamo(entry: MasterEntry) -> Iterator[Problem]:
 
 def workers(entry: MasterEntry) -> Iterator[Problem]:
     for run, subject, name, pool, shape in _pools(entry):
-        if pool.num_worker != shape.workers:
+        counts_replicas = (pool.num_worker, pool.tp) == (
+            shape.workers * shape.data_parallel,
+            shape.tensor_parallel,
+        ) and not shape.dp_attention
+        if pool.num_worker != shape.workers and not counts_replicas:
             said, fact = f"{pool.num_worker} {name} worker(s)", str(shape.workers)
             yield _differs(run.place_of(name, "num-worker"), said, fact, subject)
 

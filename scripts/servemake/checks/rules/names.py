@@ -22,7 +22,7 @@ _ROLE_SIZES = (
     (rf"gen\d+{_SIZE}(?![a-z0-9])", "decode"),
     (rf"(?<![a-z])agg(?:-[a-z]+\d00)?{_SIZE}(?![a-z0-9])", "agg"),
 )
-_LABEL_FOLDER = re.compile(rf"(?:[-_]|{GPU}|{_PRECISION}|mtp|stp|\d+k\d+k)+")
+_LABEL_FOLDER = re.compile(rf"(?:[-_]|{GPU}|{_PRECISION}|mtp|stp|\d+k\d+k)+|[\w.-]+-(nv)?fp[48]")
 
 
 class Claim(NamedTuple):
@@ -41,7 +41,14 @@ def topology(subject: Subject) -> Iterator[Problem]:
 
 
 def precision(subject: Subject) -> Iterator[Problem]:
-    return _contradicted(subject, _precision)
+    problems = list(_contradicted(subject, _precision))
+    yield from problems
+    model = f"{Path(subject.spec.model.path).name} {subject.spec.identity.model.repo or ''}"
+    flags = " ".join(str(subject.flag(role, "quantization").value) for role in subject.recipe.roles)
+    for source, text in () if problems else (("the model", model), ("`quantization`", flags)):
+        for claim in _precision(text.lower(), subject):
+            if not claim.holds:
+                yield _problem(source, claim, claim.place)
 
 
 def gpu_type(subject: Subject) -> Iterator[Problem]:
@@ -92,7 +99,10 @@ def _workers(text: str, subject: Subject) -> Iterator[Claim]:
     if "prefill" not in roles or "decode" not in roles:
         yield Claim(f"{said[0]}p{said[1]}d", False, "it is aggregated", subject.place("roles"))
         return
-    counts_nodes = said == [roles["prefill"].nodes, roles["decode"].nodes]
+    # Some names count the nodes of workers that span several.
+    counts_nodes = said == [role.nodes for role in roles.values()] and all(
+        count >= role.workers for role, count in zip(roles.values(), said, strict=True)
+    )
     for (name, role), count in zip(roles.items(), said, strict=True):
         holds, place = (
             counts_nodes or count == role.workers,

@@ -12,6 +12,7 @@ from servemake.checks.subjects import Setting, Subject
 from servemake.errors import InputError
 from servemake.planning.deployment import RoleShape
 from servemake.planning.engines import sglang
+from servemake.planning.job import SIMULATOR_IMAGE
 from servemake.planning.placement import place
 from servemake.recipes.blocks import Place
 
@@ -38,7 +39,9 @@ def idle_gpus(subject: Subject) -> Iterator[Problem]:
                 f"{_tell(shape, needed, sizes)}. The idle ones would count in every per-GPU "
                 f"figure. Raise the sizes, or give it {needed}."
             )
-            yield from (Problem(at, message) for at in _suspects(subject, shape, needed, sizes))
+            is_real = subject.spec.model.container != SIMULATOR_IMAGE
+            for at in _suspects(subject, shape, needed, sizes):
+                yield Problem(at, message, is_certain=is_real)
 
 
 def part_used_node(subject: Subject) -> Iterator[Problem]:
@@ -50,7 +53,7 @@ def part_used_node(subject: Subject) -> Iterator[Problem]:
         yield Problem(
             subject.place("roles", "agg", "gpus"),
             f"the workers use {shape.gpus} of the {held} GPUs that the job holds. servemake counts "
-            f"{shape.gpus} in its results, srt-slurm {held}. Add workers, or lower `gpus_per_node`.",
+            f"{shape.gpus} in results, srt-slurm {held}. Add workers, or lower `gpus_per_node`.",
             is_certain=False,
         )
 

@@ -20,13 +20,14 @@ _NAMED_POINTER = re.compile(r"(?i)\bsee\s+(?:also\s+)?`?(\w[\w./*+-]*\.ya?ml)")
 _ELSEWHERE = re.compile(r"(?i)upstream|srt-slurm|branch|\bPR\b|https?:|repo")
 _COMPARES = re.compile(
     r"\b(?:from|match\w*|mirror\w*|like|unlike|than|as|vs|adapt\w*|ported|copi\w+|based|derived|"
-    r"for|to|of|not|beats)\W+(?:[\w#'.-]+\W+){0,2}$"
+    r"for|to|of|not|beats|need)\W+(?:[\w#'.-]+\W+){0,2}$"
 )
 _NOT_A_NUMBER = r"(?<![\w.=/x~+-])"
 _ROLE_COUNT = re.compile(
     _NOT_A_NUMBER + r"(\d{1,3})\s(?:wide\s)?(prefill|decode)(?:\s(nodes?|workers?)\b|(?=\s[(+]))"
 )
-_WORKERS = re.compile(r"(?<![\w.*/-])(\d{1,3})p[:+]?(\d{1,3})d(?![\w/])")
+# "The 1p1d" is some other deployment.
+_WORKERS = re.compile(r"(?<!\bthe\s)(?<![\w.*/-])(\d{1,3})p[:+]?(\d{1,3})d(?![\w/'])")
 _TOTAL = re.compile(
     _NOT_A_NUMBER + r"(\d{1,3})\snodes?\s(?:in\s)?total|(?:\.\s|total:?\s)(\d{1,3})\snodes?[.,]"
 )
@@ -95,10 +96,12 @@ def comment_topology(file: File) -> Iterator[Problem]:
 
 def wrong_counts(paragraph: Paragraph, subjects: Sequence[Subject]) -> Iterator[Problem]:
     """A statement holds if it is true of any variant."""
+    text, wrong = paragraph.text.lower(), []
+    if not any(pattern.search(text) for pattern in (_ROLE_COUNT, _WORKERS, _TOTAL)):
+        return
     jobs = [subject.job for subject in subjects if subject.job]
     if not jobs or len(jobs) < len(subjects):
         return
-    text, wrong = paragraph.text.lower(), []
     counts: dict[str, set[int]] = {"prefill": set(), "decode": set(), "total": set()}
     for job in jobs:
         counts["total"] |= {job.placement.nodes, len(job.placement.worker_nodes)}

@@ -1,0 +1,134 @@
+"""What a change does to each deployment, and what the store already knows of the result."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from servemake.analysis.accuracy import NEEDLE, threshold
+from servemake.errors import InputError
+from servemake.planning.labels import label
+from servemake.planning.points import Eval, Needle, Point
+from servemake.recipes.site import Site
+from servemake.recipes.sources import find_recipe_files, split_selector
+from servemake.store.files import load
+from servemake.store.formats import Measurement
+from servemake.store.records import EvalRecords, NeedleRecords
+from servemake.study.additions import Additions
+from servemake.study.agenda import Cost, Item, cost_of
+from servemake.study.catalog import EVERYTHING, Catalog, Variant
+from servemake.study.current import Study
+from servemake.study.review_base import Base
+
+
+@dataclass(frozen=True)
+class Change:
+    variant: Variant
+    is_new: bool
+    differences: list[tuple[str, str, str]]  # what, before, now
+    stale: list[Point]
+    reusable: list[Point]
+    cost: Cost | None
+    accuracy: str
+
+
+class Comparison:
+    def __init__(self, study: Study, site: Site, specs: list[str], base: Base) -> None:
+        self._study, additions = study, Additions.of(study.settings, profile=False)
+        self._catalog = Catalog(study.layout.work, site, rehearse=False, additions=additions)
+        self.changes: list[Change] = []
+        self.removed: list[str] = []
+        self.unchanged = 0
+        self._seen: set[object] = set()
+        for spec in specs:
+            with suppress(InputError):  # the checks have reported it
+                self._compare(spec, base)
+
+    def _compare(self, spec: str, base: Base) -> None:
+        pattern, selector = split_selector(spec)
+        paired = set()
+        for path in find_recipe_files(spec):
+            paired.add(earlier := base.find(path))
+            old, new = self._variants(earlier, selector), self._variants(path, selector)
+            for name, variant in new.items():
+                self._add(variant, old.get(name))
+            self.removed += [variant.name for name, variant in old.items() if name not in new]
+        if Path(pattern).is_dir() and (folder := base.find(Path(pattern))):
+            for path in sorted(set(find_recipe_files(str(folder))) - paired):
+                self.removed += [variant.name for variant in self._variants(path, None).values()]
+
+    def _variants(self, path: Path | None, selector: str | None) -> dict[str | None, Variant]:
+        results = self._catalog.of_file(path, selector, EVERYTHING) if path else ()
+        return {split_selector(v.selector)[1]: v for v in results if isinstance(v, Variant)}
+
+    def _add(self, variant: Variant, old: Variant | None) -> None:
+        # A recipe in a folder may also be reached through a master config.
+        if (identity := (variant.deployment.key, variant.points)) in self._seen:
+            return
+        self._seen.add(identity)
+        differences = list(_differences(old, variant)) if old else []
+        if old and not differences:
+            self.unchanged += 1
+            return
+        standing = self._study.standing(variant)
+        stale = [*standing.missing, *standing.hopeless]
+        item = Item(standing=standing, wanted=stale, launches=True, live=[], reasons=[])
+        self.changes.append(
+            Change(
+                variant=variant,
+                is_new=old is None,
+                differences=differences,
+                stale=stale,
+                reusable=[point for point, tries in standing.counted.items() if tries[-1].valid],
+                cost=cost_of(self._study, [item]) if stale else None,
+                accuracy=_accuracy(self._study, variant),
+            )
+        )
+
+
+def _differences(old: Variant, new: Variant) -> Iterator[tuple[str, str, str]]:
+    before, now = old.deployment.settings, new.deployment.settings
+    for name in sorted(before.keys() | now.keys()):
+        if before.get(name) != now.get(name):
+            yield name, before.get(name, ""), now.get(name, "")
+    gone = [point for point in old.points if point not in new.points]
+    added = [point for point in new.points if point not in old.points]
+    if gone and added and list(map(label, gone)) == list(map(label, added)):
+        for field in gone[0].__struct_fields__:
+            if (was := getattr(gone[0], field)) != (value := getattr(added[0], field)):
+                yield f"load {field.replace('_', ' ')}", str(was), str(value)
+    elif gone or added:
+        yield "points", "; ".join(map(label, gone)), "; ".join(map(label, added))
+
+
+def _accuracy(study: Study, variant: Variant) -> str:
+    """Of whatever was measured under this deployment's key, by any recipe."""
+    scores: dict[str, list[float]] = {}
+    for measurement in _accuracy_measurements(study, variant):
+        point, records = measurement.point, measurement.records
+        if isinstance(records, NeedleRecords):
+            scores.setdefault(f"{NEEDLE} found", []).append(records.found)
+        elif isinstance(point, Eval) and isinstance(records, EvalRecords):
+            for metric, (value, _) in records.scores.items():
+                scores.setdefault(f"{Path(point.task).stem} {metric}", []).append(value)
+    if not scores:
+        return "not measured on this deployment"
+    told, passes = [], []
+    for name, values in scores.items():
+        least = threshold(name.partition(" ")[0], variant.deployment.model, study.settings)
+        score = sum(values) / len(values)
+        passes += [] if least is None else [score >= least]
+        told.append(f"{name} {score:.3f}" + ("" if least is None else f" (needs {least:g})"))
+    verdict = "no threshold" if not passes else "passed" if all(passes) else "FAILED"
+    return f"{verdict}{', simulated' * variant.deployment.simulated}: {', '.join(told)}"
+
+
+def _accuracy_measurements(study: Study, variant: Variant) -> Iterator[Measurement]:
+    records = study.ledger.histories[variant.deployment.key].recipes
+    points = (p for record in records for p in record.points if isinstance(p, Needle | Eval))
+    standing = study.standing(replace(variant, points=tuple(dict.fromkeys(points))))
+    for attempts in standing.counted.values():
+        if attempts[-1].valid:
+            yield load(study.layout.root / attempts[-1].file, Measurement)
