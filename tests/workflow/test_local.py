@@ -2,6 +2,7 @@ import os
 import re
 import signal
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import requests
@@ -132,14 +133,51 @@ def test_an_interrupted_rerun_resumes_and_keeps_earlier_measurements(study):
 def test_secrets_reach_the_process_and_no_file(study):
     secret = "hf_0123456789abcdefghijklmnopqrstuvwx"
     command = 'echo "got $HF_TOKEN of ${#HF_TOKEN}"'
+    study.site(default_bash_preamble=f"export OTHER_TOKEN='{secret[::-1]}'; echo $OTHER_TOKEN.")
     study.recipe(
         environment={"HF_TOKEN": secret},
         benchmark={"type": "custom", "command": command},
     )
     study.run()
     assert f"got <secret> of {len(secret)}" in study.logs("client-*")
-    files = [p for p in study.root.rglob("*") if p.is_file() and "recipes" not in p.parts]
-    assert not [path for path in files if secret.encode() in path.read_bytes()]
+    assert "<secret>." in study.logs("client-*")
+    for text, source in ((secret, "small.yaml"), (secret[::-1], "site.yaml")):
+        files = filter(Path.is_file, study.root.rglob("*"))
+        assert [path.name for path in files if text.encode() in path.read_bytes()] == [source]
+
+
+def test_derived_files_that_are_cut_short_are_rebuilt(study):
+    study.recipe()
+    study.run()
+    report = study.report()
+    assert "Nothing to be done" in study.run()
+    derived = [*study.results.glob("*.*"), *study.results.glob("plots/*")]
+    for path in filter(Path.is_file, [*derived, *study.results.glob(".work/**/*")]):
+        path.write_bytes(path.read_bytes()[:40])
+    study.run()
+    assert study.report() == report
+    assert len(study.jobs()) == 1
+
+
+def test_ctrl_c_stops_a_job_on_this_machine(study):
+    study.recipe(benchmark={"osl": 400})
+    controller = study.start()
+    study.wait_for_point(2)
+    controller.send_signal(signal.SIGINT)
+    assert controller.wait(20) != 0
+    assert not study.processes()
+    assert "was cancelled" in study.report()
+    assert len(study.points()) == 1
+
+
+def test_a_master_config_is_rehearsed_through_its_filters(study, shared):
+    (config,) = shared.glob("cases/master/**/amd-master.yaml")
+    filters = ["precision=fp8", "model_prefix=qwen3.5", "seq_lens=8k1k", "smoke=true"]
+    study.run("--config", f"recipes={config}", "rehearse=true", *filters)
+    study.results /= "rehearsal"
+    points = study.points()
+    assert len(points) == len(study.jobs()) > 0
+    assert {point["valid"] for point in points} == {"true"}
 
 
 def test_a_manual_deployment_stays_up_until_it_is_stopped(study):

@@ -70,11 +70,14 @@ class Controller:
         if invocation.measures:
             self._decision = decide(study, invocation)
         self.launches, self.adopted = self._decision.launches, self._decision.adopted
+        for history in study.ledger.histories.values():
+            for error in history.damaged:
+                say(f"warning: {error}")
         if invocation.acts:
             # Snakemake runs its closing hooks only if it has something to do.
             if self._decision.leaves_undone or not self.stages.is_current():
                 self.stages.inventory.unlink(missing_ok=True)
-            elif all(path.exists() for path in self.stages.outputs) and not self.markers():
+            elif not self.markers():
                 say(f"Report: {study.layout.report.absolute()}")
             study.save_caches()
 
@@ -91,9 +94,8 @@ class Controller:
         return done + [f"{work}/jobs/{job}.adopted" for job in self.adopted]
 
     def recipe_files(self, job: str) -> list[Path]:
-        return sorted(
-            {file for recipe in self.launches[job].recipes for file in recipe.source_files}
-        )
+        files = {file for recipe in self.launches[job].recipes for file in recipe.source_files}
+        return sorted(filter(Path.exists, files))
 
     def resources(self, job: str) -> dict[str, Any]:
         order = (self.launches.get(job) or self.adopted[job]).order

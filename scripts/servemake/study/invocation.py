@@ -1,12 +1,10 @@
 """What Snakemake was asked. It tells a Snakefile only after that has been read."""
 
-import contextlib
-import io
+import traceback
+from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from snakemake.cli import parse_args  # type: ignore[import-untyped]
 
 from servemake.errors import InputError
 from servemake.launch.order import Launcher
@@ -34,8 +32,7 @@ def read_invocation(argv: Sequence[str], config: Mapping[str, Any]) -> Invocatio
             "A second --config would silently replace the first. "
             "Write all settings after one: --config A=1 B=2."
         )
-    with contextlib.redirect_stderr(io.StringIO()):
-        _, arguments = parse_args(list(argv))
+    arguments = _parsed_arguments()
     typed = dict(setting.split("=", 1) for setting in arguments.config or ())
     texts = {name: text for name, text in typed.items() if name in TEXT_SETTINGS}
     if texts.get("recipes", "").startswith("[") and texts["recipes"].endswith("]"):
@@ -58,3 +55,11 @@ def read_invocation(argv: Sequence[str], config: Mapping[str, Any]) -> Invocatio
         acts=not any_of((*LOOKS, *NO_JOBS)),
         draws_graph=any_of(GRAPHS),
     )
+
+
+def _parsed_arguments() -> Namespace:
+    """Parsing them again would not find the profiles once --directory has taken effect."""
+    for frame, _ in traceback.walk_stack(None):
+        if isinstance(arguments := frame.f_locals.get("args"), Namespace):
+            return arguments
+    raise InputError("This workflow runs from Snakemake's command line only.")

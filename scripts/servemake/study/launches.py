@@ -21,6 +21,7 @@ from servemake.recipes.recipe import Recipe
 from servemake.study.agenda import Item
 from servemake.study.catalog import Variant
 from servemake.study.current import Study
+from servemake.study.site_secrets import without_site_secrets
 
 PYTHON = sys.executable
 REHEARSED_KEEP_ALIVE_S = 60
@@ -31,6 +32,7 @@ class Launch:
     order: Order
     items: list[Item]
     recipes: list[Recipe]
+    secrets: dict[str, str] = field(repr=False)
     refusal: str | None = None
     notes: list[str] = field(default_factory=list)
     sbatch_arguments: str = ""
@@ -55,8 +57,9 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
         items, recipes = [item for item, _ in members], [recipe for _, recipe in members]
         job_id = _job_id(study, items[0].standing.variant, taken=launches)
         notes = {str(f): None for r in recipes for f in findings[r.selector] if not f.blocks}
-        order = _order(study, job_id, items, recipes)
-        launches[job_id] = Launch(order, items, recipes, blocking or None, list(notes))
+        secrets = {k: v for recipe in reversed(recipes) for k, v in recipe.secrets.items()}
+        order = without_site_secrets(_order(study, job_id, items, recipes), secrets)
+        launches[job_id] = Launch(order, items, recipes, secrets, blocking or None, list(notes))
     return list(launches.values())
 
 

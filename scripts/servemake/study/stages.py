@@ -16,7 +16,7 @@ class Stages:
         self.inventory = study.layout.work / "inventory.json"
         self.tables = study.layout.work / "tables.json"
         self.plots = study.layout.work / "plots.json"
-        self._stamp = study.layout.work / "inventory.stamp"
+        self._stamp = study.layout.work / "report.stamp"
 
     @property
     def outputs(self) -> list[Path]:
@@ -24,14 +24,12 @@ class Stages:
         return [self.inventory, self.tables, layout.points_csv, self.plots, layout.report]
 
     def is_current(self) -> bool:
-        stamp = self._stamp.read_text() if self._stamp.exists() else None
-        return self._layout.plots.is_dir() and stamp == self._stamp_of(self._study.inventory())
+        stamp = self._stamp.read_bytes() if self._stamp.exists() else None
+        return stamp == self._stamp_of(self._study.inventory())
 
     def collect(self) -> None:
         self._study.read_store_again()
-        inventory = self._study.inventory()
-        save(self.inventory, inventory, durable=False)
-        write_atomically(self._stamp, self._stamp_of(inventory).encode(), durable=False)
+        save(self.inventory, self._study.inventory(), durable=False)
         self._study.save_caches()
 
     def metrics(self) -> None:
@@ -49,12 +47,17 @@ class Stages:
         from servemake.report.stages import write_report
 
         write_report(self._layout, self._study.settings)
+        stamp = self._stamp_of(load(self.inventory, Inventory))
+        write_atomically(self._stamp, stamp, durable=False)
 
     def run_all(self) -> None:
         for stage in (self.collect, self.metrics, self.draw, self.page):
             stage()
 
-    def _stamp_of(self, inventory: Inventory) -> str:
+    def _stamp_of(self, inventory: Inventory) -> bytes:
+        """Of all that the report was made from, and of what was made, in case that is cut short."""
         settings = [getattr(self._study.settings, n) for n in ReportSettings.__struct_fields__]
         imports = [(self._layout.root / name).stat().st_mtime_ns for name in inventory.imports]
-        return content_key((inventory, settings, imports, code_stamp()))
+        made = [*self.outputs, *sorted(self._layout.plots.glob("*"))]
+        sizes = [path.stat().st_size for path in made if path.exists()]
+        return content_key((inventory, settings, imports, sizes, code_stamp())).encode()

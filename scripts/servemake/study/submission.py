@@ -34,9 +34,8 @@ def render(study: Study, launch: Launch) -> None:
     save(folder.order, order)
     write_atomically(layout.open_jobs / order.id, b"")
     record_launch(study, launch)
-    for recipe in reversed(launch.recipes):
-        for name, value in recipe.secrets.items():
-            os.environ[secret_variable(order.id, name)] = value
+    for name, value in launch.secrets.items():
+        os.environ[secret_variable(order.id, name)] = value
 
 
 def record_launch(study: Study, launch: Launch) -> None:
