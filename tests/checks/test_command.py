@@ -59,11 +59,15 @@ def test_a_review_against_a_git_ref(write, command):
 
 
 def test_a_review_reuses_what_the_study_has_measured(study):
-    path = study.recipe()
+    accuracy = {"needle": {"lengths": [256], "depths": [50]}}
+    path = study.recipe(benchmark={"accuracy": accuracy})
     study.write("base/small.yaml", path.read_text())
     study.run()
     study.recipe(benchmark={"concurrencies": [1, 4, 8]})
     review = study.run("check", path, "--base", "base", program="servemake")
     assert "1 stale point(s) to measure, for about" in review
     assert "2 stored point(s) can be reused" in review
+    assert "Accuracy: passed, simulated: needle found 1.000" in review
+    study.recipe(environment={"NCCL_DEBUG": "WARN"})
+    review = study.run("check", path, "--base", "base", program="servemake")
     assert "Accuracy: not measured on this deployment" in review

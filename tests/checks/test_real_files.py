@@ -66,12 +66,14 @@ def test_mad_pull_request_240(case):
 def test_the_known_defects_of_the_corpus_and_no_other_errors(shared, check):
     findings = check(shared / "corpus")
     files = Counter(rule for _, rule in {(finding.path, finding.rule) for finding in findings})
-    assert {f.rule: files[f.rule] for f in findings if f.severity == "error"} == {
+    errors = {(finding.path, finding.rule) for finding in findings if finding.severity == "error"}
+    assert any(f.rule == "idle-gpus" and "single-gpu" in f.path for f in findings)
+    assert Counter(rule for _, rule in errors) == {
         "bootstrap-port": 1,
         "chat-template": 2,
         "context-length": 1,
         "duplicate-key": 7,
-        "idle-gpus": 2,
+        "idle-gpus": 1,
         "idle-nodes": 1,
     }
     warned = {"name-gpu": 1, "name-topology": 2, "repeated-concurrency": 1}

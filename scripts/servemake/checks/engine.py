@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from servemake.checks import table
 from servemake.checks.finding import Finding, Problem, problem_of
 from servemake.checks.reading import read_text
+from servemake.checks.rules.text import lost_values
 from servemake.checks.settings import CheckSettings
 from servemake.checks.silencing import Mark, faulty_marks, find_marks, reason_for_silence
 from servemake.checks.subjects import File, Subject
@@ -27,11 +28,12 @@ _ABOUT_SIZES = re.compile(r"too few|its parallel sizes|GPU")
 def check_before_submission(
     recipes: Sequence[Recipe], site: Site, settings: CheckSettings
 ) -> dict[str, list[Finding]]:
-    """The findings of each recipe, by its selector. Rules about whole files never block."""
+    """Each recipe's findings, by selector. Comments and siblings never block, and are not read."""
     found = {}
     for recipe in recipes:
         engine = Engine(settings)
         engine.check_recipe(Subject(recipe, site, settings))
+        engine.report(RULES["duplicate-key"], lost_values(recipe.duplicates), recipe.path)
         found[recipe.selector] = engine.findings()
     return found
 

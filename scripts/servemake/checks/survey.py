@@ -152,13 +152,19 @@ class Survey:
                     self._changelogs[os.path.realpath(file.path)] = file
                     break
         for file in self._changelogs.values():
-            base = self.earlier and self.earlier(file.path)
-            log = Changelog(file, read_file(base) if base else None, keys=set())
+            log = Changelog(file, self._base_of(file), keys=set())
             for master_file in _masters_near(file.path.parent):
                 log.keys |= set(map(str, master_file.document.data))
-                if base and self.earlier and (old := self.earlier(master_file.path)):
-                    log.changed |= changed_keys(master_file, read_file(old), self.site)
+                if log.base and (old := self._base_of(master_file)):
+                    log.changed |= changed_keys(master_file, old, self.site)
             self.engine.check("changelog", log, file.path)
+
+    def _base_of(self, file: File) -> File | None:
+        try:
+            return read_file(path) if self.earlier and (path := self.earlier(file.path)) else None
+        except InputError as error:
+            self.unreadable.append(InputError(f"in the base, it {error.cause}", file.path))
+            return None
 
 
 def _masters_near(folder: Path) -> Iterable[File]:

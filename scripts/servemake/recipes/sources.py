@@ -14,7 +14,7 @@ from servemake.recipes.filters import MasterFilters
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
 from servemake.recipes.skipped import Skipped
-from servemake.recipes.yaml_reader import Document, read_document
+from servemake.recipes.yaml_reader import Document, Unreadable, read_document
 
 __all__ = ["MasterFilters", "Skipped", "find_recipe_files", "load_recipes"]
 
@@ -106,7 +106,7 @@ def _load_file(
 ) -> Iterator[Recipe | InputError]:
     data = document.data
     if not data:
-        raise InputError("is empty.")
+        raise Unreadable("is empty.", document.path)
     if isinstance(data, Block) and data.keys() & _RECIPE_KEYS:
         yield from _load_variants(document, selector, site)
         return

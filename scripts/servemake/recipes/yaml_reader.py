@@ -76,8 +76,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes, path: Path) -> In
     text = b"".join(content.splitlines()[index : index + 1])
     if b"\t" in text:
         cause += ". This line holds a tab; YAML is indented with spaces"
-    if b"\xc2\xa0" in text:
-        cause += ". This line holds a no-break space"
+    if (at := content.find(b"\xc2\xa0")) >= 0:
+        line = index + 1 if b"\xc2\xa0" in text else content.count(b"\n", 0, at) + 1
+        cause += f". Line {line} holds a no-break space"
+    if text.startswith(b"```"):
+        cause += ". Remove the Markdown fence"
     return InputError(cause + ".", path, index + 1)
 
 

@@ -31,12 +31,15 @@ def write_review(survey: Survey, specs: list[str], base: Base, site: Path | None
 
 def _headline(comparison: Comparison, findings: list[Finding], base: Base) -> Iterator[str]:
     changes, errors = comparison.changes, sum(f.severity == "error" for f in findings)
+    inaccurate = sum(change.accuracy.startswith("FAILED") for change in changes)
     costs = [change.cost for change in changes if change.cost]
     bound = "about" if all(cost.from_earlier_runs for cost in costs) else "at most"
     new = sum(change.is_new for change in changes)
-    yield f"# Review against {_text(base.name)}: {'fail' if errors else 'pass'}"
+    yield f"# Review against {_text(base.name)}: {'fail' if errors or inaccurate else 'pass'}"
     yield ""
     yield f"- {errors} error(s) and {len(findings) - errors} warning(s)."
+    if inaccurate:
+        yield f"- {inaccurate} deployment(s) failed their accuracy check."
     yield (
         f"- Deployments: {len(changes) - new} changed, {new} new, {len(comparison.removed)} "
         f"removed or broken, {comparison.unchanged} unchanged."

@@ -7,15 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from servemake.analysis.accuracy import NEEDLE, threshold
+from servemake.analysis.accuracy import graded
+from servemake.analysis.tables import Grade
 from servemake.errors import InputError
 from servemake.planning.labels import label
 from servemake.planning.points import Eval, Needle, Point
 from servemake.recipes.site import Site
 from servemake.recipes.sources import find_recipe_files, split_selector
-from servemake.store.files import load
-from servemake.store.formats import Measurement
-from servemake.store.records import EvalRecords, NeedleRecords
+from servemake.report.kinds import read_outcome
 from servemake.study.additions import Additions
 from servemake.study.agenda import Cost, Item, cost_of
 from servemake.study.catalog import EVERYTHING, Catalog, Variant
@@ -105,30 +104,23 @@ def _differences(old: Variant, new: Variant) -> Iterator[tuple[str, str, str]]:
 
 def _accuracy(study: Study, variant: Variant) -> str:
     """Of whatever was measured under this deployment's key, by any recipe."""
-    scores: dict[str, list[float]] = {}
-    for measurement in _accuracy_measurements(study, variant):
-        point, records = measurement.point, measurement.records
-        if isinstance(records, NeedleRecords):
-            scores.setdefault(f"{NEEDLE} found", []).append(records.found)
-        elif isinstance(point, Eval) and isinstance(records, EvalRecords):
-            for metric, (value, _) in records.scores.items():
-                scores.setdefault(f"{Path(point.task).stem} {metric}", []).append(value)
-    if not scores:
-        return "not measured on this deployment"
-    told, passes = [], []
-    for name, values in scores.items():
-        least = threshold(name.partition(" ")[0], variant.deployment.model, study.settings)
-        score = sum(values) / len(values)
-        passes += [] if least is None else [score >= least]
-        told.append(f"{name} {score:.3f}" + ("" if least is None else f" (needs {least:g})"))
-    verdict = "no threshold" if not passes else "passed" if all(passes) else "FAILED"
-    return f"{verdict}{', simulated' * variant.deployment.simulated}: {', '.join(told)}"
-
-
-def _accuracy_measurements(study: Study, variant: Variant) -> Iterator[Measurement]:
     records = study.ledger.histories[variant.deployment.key].recipes
     points = (p for record in records for p in record.points if isinstance(p, Needle | Eval))
     standing = study.standing(replace(variant, points=tuple(dict.fromkeys(points))))
-    for attempts in standing.counted.values():
-        if attempts[-1].valid:
-            yield load(study.layout.root / attempts[-1].file, Measurement)
+    files = [attempts[-1].file for attempts in standing.counted.values()]
+    outcomes = [read_outcome(study.layout.root, study.settings, file) for file in files]
+    runs = [grade for outcome in outcomes for grade in outcome.grades]
+    cells = [cell for outcome in outcomes for cell in outcome.cells]
+    grades = graded(runs, cells, variant.deployment.model, study.settings)
+    if not (scored := [grade for grade in grades if grade.value is not None]):
+        return "its runs gave no score" if files else "not measured on this deployment"
+    passes = {grade.passes for grade in scored}
+    verdict = "FAILED" if False in passes else "passed" if True in passes else "no threshold"
+    is_whole = all(attempts[-1].valid for attempts in standing.counted.values())
+    notes = ", simulated" * variant.deployment.simulated + ", with invalid runs" * (not is_whole)
+    return f"{verdict}{notes}: {', '.join(map(_score, scored))}"
+
+
+def _score(grade: Grade) -> str:
+    needed = "" if grade.threshold is None else f" (needs {grade.threshold:g})"
+    return f"{grade.task} {grade.metric} {grade.value:.3f}{needed}"

@@ -67,7 +67,8 @@ def history(log: Changelog) -> Iterator[Problem]:
         present[_identity(entry)] -= 1
         if present[_identity(entry)] < 0:
             cause = f"the entry on line {place and place.line} of the base was edited or removed."
-            yield Problem(new[min(index, len(new) - 1)][1], f"{cause} Restore it.")
+            near = new[min(index, len(new) - 1)][1] if new else None
+            yield Problem(near, f"{cause} Restore it.")
     if len(kept) == len(old):
         for (was, _), (entry, place) in zip(old, (new[index] for index in kept), strict=True):
             # Correcting a link is the one edit that is allowed, in a change of its own.

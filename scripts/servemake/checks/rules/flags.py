@@ -16,6 +16,7 @@ _JSON_FLAG = re.compile(r".*-config|hf-overrides|.*-override-args|.*-kwargs")
 _PLACEHOLDER = re.compile(r"(?<![$%q])\{([a-z_]+)\}")
 _EVERYWHERE = {"interface", "rdma_devices"}
 _IN_VARIABLES = _EVERYWHERE | {"node", "node_ip", "node_id"}
+_SO_ANYWAY = {"model-path: /model", "enable_config_dump: true", "data-parallel-hybrid-lb: true"}
 _FRACTIONS = (
     "mem-fraction-static",
     "gpu-memory-utilization",
@@ -101,9 +102,10 @@ def unfilled_placeholder(subject: Subject) -> Iterator[Problem]:
 def no_effect(subject: Subject) -> Iterator[Problem]:
     assert subject.job
     for key, reason, place in unused_keys(subject.job):
-        # A record of versions, or the path that the planner passes anyway, misleads nobody.
-        is_own_mount = place is not None and place.text in ("/model", "/model/")
-        if not key.startswith("identity.") and not is_own_mount:
+        # A record of versions, or a request for what happens anyway, misleads nobody.
+        written = f"{key.rpartition('.')[2]}: {place and place.text}".lower().rstrip("/")
+        is_uninstalled = key == "dynamo" and not subject.spec.dynamo.install
+        if not (key.startswith("identity.") or written in _SO_ANYWAY or is_uninstalled):
             yield Problem(place, f"`{key}` has no effect: {reason}. Do not rely on it.")
 
 

@@ -49,7 +49,7 @@ def part_used_node(subject: Subject) -> Iterator[Problem]:
     placement, shape = subject.job.placement, subject.shapes.get("agg")
     nodes = len({node for worker in placement.workers for node in worker.nodes})
     held = nodes * subject.spec.resources.gpus_per_node
-    if shape and shape.gpus < held and subject.job.gpu_vendor:
+    if shape and shape.gpus < held and subject.is_load and subject.job.gpu_vendor:
         yield Problem(
             subject.place("roles", "agg", "gpus"),
             f"the workers use {shape.gpus} of the {held} GPUs that the job holds. servemake counts "

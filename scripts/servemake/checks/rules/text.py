@@ -8,6 +8,7 @@ from servemake.checks.rules.names import GPU
 from servemake.checks.subjects import File, Paragraph, Subject
 from servemake.recipes.blocks import Place
 from servemake.recipes.secrets import known_tokens
+from servemake.recipes.yaml_reader import Duplicate
 
 _PRIVATE = re.compile(
     r"(?<![\w.-])(?<!==)(?:10\.\d{1,3}|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d{1,3}\.\d{1,3}"
@@ -22,6 +23,7 @@ _COMPARES = re.compile(
     r"\b(?:from|match\w*|mirror\w*|like|unlike|than|as|vs|adapt\w*|ported|copi\w+|based|derived|"
     r"for|to|of|not|beats|need)\W+(?:[\w#'.-]+\W+){0,2}$"
 )
+_OTHER_RECIPE = re.compile(r"\s(?:[\w-]+\s)?(?:arm|recipes|sibling|counterpart|value)\b")
 _NOT_A_NUMBER = r"(?<![\w.=/x~+-])"
 _ROLE_COUNT = re.compile(
     _NOT_A_NUMBER + r"(\d{1,3})\s(?:wide\s)?(prefill|decode)(?:\s(nodes?|workers?)\b|(?=\s[(+]))"
@@ -34,7 +36,11 @@ _TOTAL = re.compile(
 
 
 def duplicate_key(file: File) -> Iterator[Problem]:
-    for key, first, second, differs in file.document.duplicates:
+    return lost_values(file.document.duplicates)
+
+
+def lost_values(duplicates: Sequence[Duplicate]) -> Iterator[Problem]:
+    for key, first, second, differs in duplicates:
         if differs:
             cause = f"`{key}` is already set on line {first.line}, to another value that is lost."
             yield Problem(second, f"{cause} Remove one of them.")
@@ -78,10 +84,10 @@ def comment_gpu(file: File) -> Iterator[Problem]:
     for paragraph in file.paragraphs if own else ():
         text = _RELATIVE_POINTER.sub(lambda path: " " * len(path[0]), paragraph.text).lower()
         named = list(re.finditer(GPU, text))
-        if own & {match[1] for match in named}:  # it compares the two
+        if any(match[1] in own or _OTHER_RECIPE.match(text, match.end()) for match in named):
             continue
         for match in named:
-            if not _COMPARES.search(text[max(0, match.start() - 60) : match.start()]):
+            if not _compares(text, match):
                 yield Problem(
                     paragraph.place_of(match.start()),
                     f"the comment speaks of {match[0]}, but this recipe is for {types}. If it was "
@@ -116,10 +122,14 @@ def wrong_counts(paragraph: Paragraph, subjects: Sequence[Subject]) -> Iterator[
     wrong += [m for m in _TOTAL.finditer(text) if int(m[1] or m[2]) not in counts["total"]]
     roles = " + ".join(f"{role.workers} {name}" for name, role in jobs[0].recipe.roles.items())
     for match in wrong:
-        if not _COMPARES.search(text[max(0, match.start() - 60) : match.start()]):
+        if not _compares(text, match):
             said = " ".join(match[0].strip(".,").split())
             yield Problem(
                 paragraph.place_of(match.start(match.lastindex or 0)),
                 f'the comment says "{said}", but the recipe has {roles} on '
                 f"{jobs[0].placement.nodes} node(s). Correct it.",
             )
+
+
+def _compares(text: str, match: re.Match[str]) -> bool:
+    return bool(_COMPARES.search(text[max(0, match.start() - 60) : match.start()]))
