@@ -20,7 +20,10 @@ def compare(
     ] = None,
     json: JsonOption = False,
 ) -> None:
-    """Tell whether B is better or worse than A, beyond noise. A regression exits with 1."""
+    """Tell whether B is better or worse than A, beyond noise. A regression exits with 1.
+
+    Example: servemake compare quickstart-1p1d quickstart-2p1d
+    """
     from servemake.analysis import compare as comparing
     from servemake.report.collect import collect
     from servemake.report.sides import pairs_to_compare

@@ -21,7 +21,10 @@ def export(
         typer.Option(help="The Markdown file, or a folder for InferenceX's. Default: stdout."),
     ] = None,
 ) -> None:
-    """Write a Markdown summary, or the valid measured points in InferenceX's aggregated format."""
+    """Write a Markdown summary, or the valid measured points in InferenceX's aggregated format.
+
+    Example: servemake export markdown --output SUMMARY.md
+    """
     from servemake.report.collect import collect, without_hidden
     from servemake.report.export import aggregates
     from servemake.report.page import render_summary

@@ -29,7 +29,10 @@ def import_(
     topology: Annotated[str | None, typer.Option(help="A label, such as 1p1d-tp8-tp8.")] = None,
     json: JsonOption = False,
 ) -> None:
-    """Add results of InferenceX, sa-bench, vLLM, SGLang, aiperf, guidellm or lm-eval."""
+    """Add results of InferenceX, sa-bench, vLLM, SGLang, aiperf, guidellm or lm-eval.
+
+    Example: servemake import old-results/*.json --gpus 8
+    """
     from msgspec.structs import asdict, replace
 
     from servemake.analysis.imported import labelled, with_imports

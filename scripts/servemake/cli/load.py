@@ -17,6 +17,11 @@ class Arrivals(StrEnum):
     gamma = "gamma"
 
 
+class Vendor(StrEnum):
+    nvidia = "nvidia"
+    amd = "amd"
+
+
 def load(
     url: Annotated[str, typer.Argument(help="Such as http://localhost:8000.")],
     isl: Annotated[int | None, Option(help="Prompt tokens, template included.")] = None,
@@ -65,15 +70,25 @@ def load(
         int | None, Option(min=1, max=256, help="Default: by concurrency and cores.")
     ] = None,
     gpus: Annotated[int | None, Option(min=1, help="The server's GPUs, for rates per GPU.")] = None,
+    metrics: Annotated[
+        str | None, Option(metavar="URL", help="An engine's /metrics, for its KV use and queue.")
+    ] = None,
+    power: Annotated[
+        Vendor | None, Option(help="Sample all GPUs of this machine, for joules per token.")
+    ] = None,
     json: JsonOption = False,
 ) -> None:
-    """Measure an OpenAI-compatible endpoint. Its API key is read from OPENAI_API_KEY."""
+    """Measure an OpenAI-compatible endpoint. Its API key is read from OPENAI_API_KEY.
+
+    Example: servemake load http://localhost:8000 --isl 1024 --osl 128 --concurrency 8,32
+    """
     import os
 
     # Starting numpy's thread pool costs more CPU than a short point does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from servemake.cli import load_sweep
     from servemake.measure.datasets import PromptRow, TraceRow, read_rows
+    from servemake.measure.power import PowerLog, power_command
     from servemake.planning.points import Load
 
     lines = len(read_rows(str(trace), TraceRow)) if trace else 0
@@ -116,7 +131,14 @@ def load(
         for count in counts
     ]
     sweep = load_sweep.Sweep(
-        max_failed_fraction, stall_timeout, processes, gpus, json, uncapped=concurrency is None
+        max_failed_fraction,
+        stall_timeout,
+        processes,
+        gpus,
+        json,
+        uncapped=concurrency is None,
+        metrics_url=metrics,
+        power=PowerLog(power_command(power)) if power else None,
     )
     if not sweep.run(url, model, tokenizer, points):
         raise typer.Exit(1)

@@ -36,7 +36,10 @@ def plan(
     max_conc: Annotated[int | None, _filter("no higher concurrency.")] = None,
     smoke: Annotated[bool, typer.Option("--smoke", help="Master configs: one point each.")] = False,
 ) -> None:
-    """Show who runs where, with which command. Needs no site, cluster or model."""
+    """Show who runs where, with which command. Needs no site, cluster or model.
+
+    Example: servemake plan recipes/quickstart --json
+    """
     from servemake.recipes.documents import convert_struct
     from servemake.recipes.filters import MasterFilters
 

@@ -15,7 +15,10 @@ def simulate(
         int | None, typer.Option(min=1, max=65535, help="The port to listen on. Default: 8000.")
     ] = None,
 ) -> None:
-    """Start a simulated worker or router."""
+    """Start a simulated worker or router.
+
+    Example: servemake simulate --port 8000
+    """
     from servemake.simulator.programs import stand_in_for
 
     stand_in_for([*(argv or []), *(["--port", str(port)] if port else [])])
