@@ -15,11 +15,17 @@ NODE_SCRIPTS = Path(__file__).parent / "node"
 def quote(text: object) -> str:
     pieces = symbols.PATTERN.split(str(text))
     quoted = (
-        f'"${{{piece}}}"' if index % 2 else shlex.quote(piece)
+        f'"${{{piece}}}"' if index % 2 else _literal(piece)
         for index, piece in enumerate(pieces)
         if piece
     )
     return "".join(quoted) or "''"
+
+
+def _literal(text: str) -> str:
+    # In an array, shellcheck takes a bare comma for a mistaken separator.
+    quoted = shlex.quote(text)
+    return f"'{text}'" if quoted == text and "," in text else quoted
 
 
 def command_lines(words: Iterable[str]) -> list[str]:
