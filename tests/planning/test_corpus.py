@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from servemake.planning.accuracy import EVAL_TYPES
 from servemake.planning.planner import plan
 from servemake.recipes.site import Site
 from servemake.recipes.sources import load_recipes
@@ -44,7 +45,7 @@ def test_every_placement_agrees(planned, expected):
 def test_external_harnesses_get_the_same_arguments(planned, expected):
     for line in expected:
         theirs, ours = line["benchmark"], planned[line["path"], line["variant"]]["benchmark"]
-        if theirs["argv"] and theirs["type"] != "sa-bench":
+        if theirs["argv"] and theirs["type"] not in ("sa-bench", *EVAL_TYPES):
             host = theirs["env"]["SRT_FRONTEND_HOST"]
             if theirs["type"] == "custom":
                 assert (ours["argv"], ours["env"]) == (theirs["argv"], theirs["env"])

@@ -21,6 +21,7 @@ PROBE_ROUNDS = 3  # the opening burst, one steady round, and the one in which th
 FIRST_PROBE = 4
 MOST_GROWTH = 4
 NEAR = 0.1  # a latency this close to its limit tells where the limit is crossed
+AIM = 0.5  # of the tolerance; the rest is left for noise
 MOST_BIAS = 1.4  # of probes, against a full-length point beside them
 
 
@@ -97,7 +98,9 @@ def _next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
     best = max((one.concurrency for one in full if one.passes), default=search.lowest - 1)
     missed = [one.concurrency for one in full if not one.passes and one.concurrency > best]
     bound = min(missed, default=search.highest + 1)
-    if bound == best + 1 or (missed and best >= search.lowest and _is_close(search, best, bound)):
+    if bound == best + 1 or (
+        missed and search.lowest <= best and bound <= best * (1 + AIM * search.tolerance)
+    ):
         return None
     curve = sorted(
         [one for one in full if one.concurrency in (best, bound)]
@@ -108,10 +111,10 @@ def _next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
     crossing, is_known = _crossing(search, low, high, sorted(seen))
     if not is_known:
         return _probe(search, int(crossing))
-    if best >= search.lowest and crossing < max(best + 1, best * (1 + 0.8 * search.tolerance)):
+    if best >= search.lowest and crossing < max(best + 1, best * (1 + AIM * search.tolerance)):
         return None
     # A point just below the crossing ends the search. Each miss shows that it must be lower.
-    aim = crossing * (1 - 0.3 * search.tolerance) ** (1 + len(missed))
+    aim = crossing * (1 - AIM / 3 * search.tolerance) ** (1 + len(missed))
     is_exact = crossing >= search.highest
     return search.at(min(max(int(crossing if is_exact else aim), best + 1), bound - 1))
 

@@ -3,16 +3,35 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+import numpy as np
+
 from servemake.analysis.importers.reading import known, share
-from servemake.measure.engine_metrics import Reading
-from servemake.store.records import Telemetry
+from servemake.measure.power import PowerLog
+from servemake.store.records import LoadRecords, Telemetry
 
-Readings = Sequence[Reading | None]  # one for each worker
+Readings = Sequence[Mapping[str, float] | None]  # one for each worker
 
 
-def engine_figures(
-    roles: Sequence[str], before: Readings, during: Sequence[Readings], after: Readings
-) -> dict[str, float]:
+def point_telemetry(
+    records: LoadRecords,
+    roles: Sequence[str],
+    readings: Sequence[Readings],
+    power: Sequence[tuple[PowerLog, set[int]]],
+) -> Telemetry:
+    """`readings` run from before the point to after it. `power` has each node and its GPUs."""
+    engine = _engine_figures(roles, readings)
+    start, length_s = records.started_unix_s, max(filter(None, records.last_token_s), default=0)
+    each = [log.watts(gpus, start, start + length_s) for log, gpus in power if start and gpus]
+    told = [watts for watts in each if watts is not None]
+    if not power or len(told) < len(power):
+        return Telemetry(engine=engine)
+    watts = np.sum(told, axis=0).round(1).tolist()
+    return Telemetry(engine=engine, watts=watts, gpus=sum(len(gpus) for _, gpus in power))
+
+
+def _engine_figures(roles: Sequence[str], readings: Sequence[Readings]) -> dict[str, float]:
+    before, *during, after = readings
+
     def gain(name: str, skipped_role: str = "") -> float | None:
         gains = [
             new[name] - old.get(name, 0)

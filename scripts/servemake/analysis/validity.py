@@ -9,6 +9,7 @@ from servemake.store.records import (
     LoadRecords,
     NeedleRecords,
     ProfileRecords,
+    SearchRecords,
 )
 
 _SLACK_TOKENS, _SLACK = 2, 0.01
@@ -25,6 +26,8 @@ def reasons_against(measurement: Measurement, max_failed_fraction: float) -> lis
         own = needle_faults(point, records)
     elif isinstance(records, EvalRecords | ProfileRecords) and records.error:
         own = [records.error]
+    elif isinstance(records, SearchRecords) and records.ended_by == "invalid" and not records.found:
+        own = ["none of its points was valid"]
     return [*measurement.faults, *own]
 
 

@@ -11,13 +11,17 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict
 
+from servemake.analysis.importers.reading import known
 from servemake.analysis.metrics import summarize
+from servemake.analysis.telemetry import Readings, point_telemetry, telemetry_values
 from servemake.analysis.verdict import judge
 from servemake.cli.output import print_json, print_message, print_table
 from servemake.errors import EndpointError, InputError
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.limits import check_point
 from servemake.measure.load import prepare, run_load
+from servemake.measure.power import PowerLog
+from servemake.measure.sampling import sampled
 from servemake.measure.target import Target
 from servemake.measure.tokenizer import resolve_tokenizer
 from servemake.planning.points import Load
@@ -52,6 +56,8 @@ class Sweep:
     gpus: int | None
     as_json: bool
     uncapped: bool  # an open loop, whose concurrency the user did not set
+    metrics_url: str | None = None
+    power: PowerLog | None = None
 
     def run(self, url: str, model: str | None, tokenizer: str | None, points: list[Load]) -> bool:
         """Whether every point is valid."""
@@ -77,8 +83,16 @@ class Sweep:
     def _label(self, point: Load) -> str:
         return "open loop" if self.uncapped else f"concurrency {point.concurrency}"
 
+    def _read_engine(self) -> Readings:
+        if not self.metrics_url:
+            return [None]
+        from servemake.measure.engine_metrics import read_engine
+
+        return [read_engine([self.metrics_url])]
+
     def _measure(self, endpoint: Endpoint, point: Load, simulated: bool) -> dict[str, object]:
-        with progress_line(self._label(point)) as progress:
+        before = self._read_engine()
+        with progress_line(self._label(point)) as progress, sampled(self._read_engine) as during:
             records = run_load(
                 endpoint,
                 point,
@@ -90,6 +104,13 @@ class Sweep:
         metrics = summarize(point, records)
         reasons = judge(point, records, max_failed_fraction=self.max_failed_fraction)
         total = metrics.total_tok_s
+        power = [(self.power, self.power.gpus)] if self.power else []
+        telemetry = point_telemetry(records, ["agg"], [before, *during, self._read_engine()], power)
+        if told := telemetry_values(telemetry, known(asdict(metrics))):
+            figures = ", ".join(f"{name} {value:.4g}" for name, value in told.items())
+            print_message(f"{self._label(point)}: {figures}")
+        if power and not telemetry.watts:
+            print_message(f"{self._label(point)}: too few samples of GPU power to tell its energy")
         return {
             "recipe": None,
             "topology": None,
@@ -102,6 +123,7 @@ class Sweep:
             "concurrency": None if self.uncapped else point.concurrency,
             "rate": point.rate,
             "total_tok_s_per_gpu": total / self.gpus if total and self.gpus else None,
+            **told,
             "template": records.template,
             "warmup_failed": records.warmup_failed,
             "client": records.client,

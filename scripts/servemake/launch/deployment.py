@@ -14,6 +14,7 @@ from servemake.launch.client import Client, Prepare, Take
 from servemake.launch.journal import Journal
 from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order, Task
+from servemake.launch.preparation import Preparation
 from servemake.launch.processes import Running, stop_all
 from servemake.launch.readiness import Readiness
 from servemake.launch.scripts import SECRET_PREFIX, places
@@ -76,6 +77,8 @@ class LiveDeployment:
         gpus = [gpu.name for facts in self.nodes.facts for gpu in facts.gpus if gpu.name]
         if gpus and plan.gpu_vendor and not plan.deployment.simulated:
             journal.observe(observed_gpu=gpus[0])
+        if digest := Preparation(self.order, self._folder, self.nodes, watch).provide():
+            journal.observe(image_digest=digest)
         watch.last_progress = time.monotonic()
         for process in plan.processes:
             self._start(process)

@@ -41,6 +41,8 @@ class Assets(Struct, frozen=True, kw_only=True):
     mounts: tuple[Mount, ...] = ()
     setup_script: str | None = None  # relative to /configs
     uploads: dict[str, str] = {}  # ssh: a name in the job's folder to the folder copied there
+    cache: str = ""  # the folder of imported images, builds and kernels
+    dynamo_build: str | None = None  # tells its build from others
     needed_paths: tuple[str, ...] = ()  # readable on every node
 
 
@@ -62,6 +64,7 @@ class Order(Struct, frozen=True, kw_only=True):
     probes_coherence: bool = True
     telemetry: Telemetry = Telemetry()
     lm_eval: str | None = None  # its Python
+    preparation: dict[str, str] = {}  # salloc's options, where a node prepares ahead of the queue
     slurm_environment: dict[str, str] = {}  # finds the cluster; the executor drops it
 
     @property

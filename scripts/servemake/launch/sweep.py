@@ -114,7 +114,7 @@ class Sweep:
         self.current = point
         journal.begin("point", name)
         salt = f"{live.nodes.values['RANDOM_HEX']}-{len(journal.record.timeline)}"
-        with live.sampler.watching():
+        with live.sampler.watching() as readings:
             records = live.take(task, salt, self._progress(point))
         journal.begin("idle", ended=None if _was_cut_short(records) else point)
         if _had_failures(records):
@@ -127,9 +127,8 @@ class Sweep:
             after = proof.read_workers(workers, live.nodes)
             if not _had_failures(records):
                 faults += proof.faults(workers, point.concurrency, before, after)
-            telemetry = live.sampler.result(records, before, after)
-            if live.sampler.needs_power and not telemetry.watts and not is_probe:
-                faults.append("GPU power is required, but was not sampled throughout")
+            telemetry = live.sampler.result(records, [before, *readings, after])
+            faults += live.sampler.faults(records, telemetry)
         measurement = journal.measurement(point, records, faults, telemetry)
         if not is_probe:
             journal.store(measurement)

@@ -4,7 +4,9 @@ import re
 import subprocess
 import threading
 import time
-from collections import defaultdict, deque
+from array import array
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -12,17 +14,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 PARTS = 50  # of a point's time; each keeps its mean power
-FEWEST_SAMPLES = 3
+FEWEST_SAMPLES = 20  # with fewer, the edges of a point weigh too much
 LONGEST_GAP_S = 5.0
-_MOST_SAMPLES = 100_000
 _GPU_COLUMNS = ("index", "gpu", "device")
 _POWER_COLUMN = re.compile(r"power\.draw.*|(\w+_)?socket_power|.*package power \(w\)")
 _NUMBER = re.compile(r"(?:card)?(\d+(?:\.\d+)?)(?: w)?")
+# Seconds between samples; at one second, a load that pulses is misread. AMD's tools start anew for
+# each sample.
+INTERVALS_S = {"nvidia": 0.1, "amd": 0.5}
 
 
-def power_command(vendor: str, interval_s: float) -> list[str]:
+def power_command(vendor: str) -> list[str]:
     script = Path(__file__).with_name("power.sh").read_text()
-    return ["bash", "-c", script, "power.sh", vendor, str(max(50, round(interval_s * 1000)))]
+    return ["bash", "-c", script, "power.sh", vendor, str(round(INTERVALS_S[vendor] * 1000))]
 
 
 def readings(lines: Iterable[str]) -> Iterator[tuple[int, float]]:
@@ -44,11 +48,8 @@ def readings(lines: Iterable[str]) -> Iterator[tuple[int, float]]:
 class PowerLog:
     """Samples one node from now until `close`. Each is timed here, so no other clock matters."""
 
-    def __init__(self, command: Sequence[str], interval_s: float) -> None:
-        self._gap_s = max(LONGEST_GAP_S, 3 * interval_s)
-        self._samples: dict[int, deque[tuple[float, float]]] = defaultdict(
-            lambda: deque(maxlen=_MOST_SAMPLES)
-        )
+    def __init__(self, command: Sequence[str]) -> None:
+        self._samples: dict[int, array[float]] = defaultdict(lambda: array("d"))  # time, watts, ...
         self._child = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -69,10 +70,11 @@ class PowerLog:
         moments = start + (np.arange(PARTS * 200) + 0.5) * (end - start) / (PARTS * 200)
         total = np.zeros(PARTS)
         for gpu in gpus:
-            samples = np.array(self._samples.get(gpu, deque()).copy(), float).reshape(-1, 2)
-            times, watts = samples.T
+            samples = self._samples.get(gpu, array("d"))
+            first = bisect(range(0, len(samples), 2), start, key=samples.__getitem__)
+            times, watts = np.array(samples[2 * max(first - 1, 0) :]).reshape(-1, 2).T
             inside = times[(times >= start) & (times <= end)]
-            if len(inside) < FEWEST_SAMPLES or np.diff([start, *inside, end]).max() > self._gap_s:
+            if len(inside) < FEWEST_SAMPLES or np.diff([start, *inside, end]).max() > LONGEST_GAP_S:
                 return None
             total += np.interp(moments, times, watts).reshape(PARTS, -1).mean(axis=1)
         return total
@@ -85,5 +87,5 @@ class PowerLog:
         assert self._child.stdout
         with self._child.stdout as output:
             for gpu, watts in readings(output):
-                self._samples[gpu].append((time.time(), watts))
+                self._samples[gpu].extend((time.time(), watts))
         self._child.wait()

@@ -31,10 +31,11 @@ _NEVER_USED = {
             f"telemetry.{key}"
             for key in (
                 *("dcgm_exporter", "storage_subdir", "clock_sync_check", "cpu_power_exporter"),
+                *("default_frequency", "collect_interval_ms"),
                 *("cpu_power", "request_timeout_seconds", "collector_join_timeout_seconds"),
             )
         ),
-        "GPU power is read from nvidia-smi or amd-smi, and stored with each point",
+        "GPU power is read from nvidia-smi or amd-smi, several times a second",
     ),
     **dict.fromkeys(
         (

@@ -188,6 +188,12 @@ GROUP_CHARTS: list[Callable[[Canvas], LineChart]] = [
         kind="cost",
         title="Cost per million output tokens",
     ),
+    partial(
+        against_interactivity,
+        column="joules_per_output_token",
+        kind="energy",
+        title="GPU energy per output token",
+    ),
 ]
 
 

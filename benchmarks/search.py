@@ -1,0 +1,119 @@
+"""The SLO search against doubling and bisecting, and against a dense grid.
+
+python -m benchmarks.search [--deployments N] [--first-seed N]
+python -m benchmarks.search --url URL --isl N --osl N --tpot-p95-ms MS
+"""
+
+import argparse
+import secrets
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.serving_model import deployment
+from servemake.analysis.search import Seen, observe, run_search
+from servemake.cli.load_sweep import discover
+from servemake.measure.load import run_load
+from servemake.planning.points import Load, Search
+from servemake.store.records import LoadRecords
+
+GRID_STEP = 1.01
+GRID_REACH = 1.15  # on each side of what bisecting found
+
+
+class Meter:
+    def __init__(self, search: Search, run: Callable[[Load], LoadRecords]) -> None:
+        self.search, self.run, self.seconds = search, run, 0.0
+
+    def take(self, point: Load) -> Seen:
+        records = self.run(point)
+        self.seconds += max(filter(None, records.last_token_s), default=0)
+        return observe(self.search, point, None if any(records.errors) else records)
+
+    def passes(self, level: int) -> bool:
+        return self.take(self.search.at(level)).passes
+
+
+class Result(NamedTuple):
+    ours: int
+    by_hand: int
+    grid: int
+    second_grid: int
+    our_seconds: float
+    hand_seconds: float
+
+
+def by_hand(meter: Meter) -> int:
+    low, high = 0, 1
+    while meter.passes(high):
+        low, high = high, 2 * high
+    while high > max(low + 1, low * 1.05):
+        middle = (low + high) // 2
+        low, high = (middle, high) if meter.passes(middle) else (low, middle)
+    return low
+
+
+def by_grid(meter: Meter, around: int) -> int:
+    """The highest that passes, of every concurrency or one in each percent."""
+    level, best = max(1, int(around / GRID_REACH) - 1), 0
+    while level <= max(around, best) * GRID_REACH + 1:
+        best = level if meter.passes(level) else best
+        level = max(level + 1, int(level * GRID_STEP))
+    return best
+
+
+def compare(search: Search, run: Callable[[Load], LoadRecords]) -> Result:
+    ours, hand, grid = (Meter(search, run) for _ in range(3))
+    found = max(run_search(search, [], ours.take).found, default=0)
+    bisected = by_hand(hand)
+    return Result(
+        found,
+        bisected,
+        by_grid(grid, bisected),
+        by_grid(grid, bisected),
+        ours.seconds,
+        hand.seconds,
+    )
+
+
+def simulated(seed: int) -> Result:
+    shape, search = deployment(seed)
+    return compare(search, partial(shape.run, random=np.random.default_rng([seed, 1])))
+
+
+def real(url: str, isl: int, osl: int, tpot_ms: float) -> Result:
+    endpoint, _ = discover(url, None, None)
+    load = Load(isl=isl, osl=osl, concurrency=1, requests=10)
+    run_load(endpoint, load, salt="warm-up")
+    search = Search(load=load, limits=(("tpot", 95, tpot_ms),))
+    return compare(search, lambda point: run_load(endpoint, point, salt=secrets.token_hex()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("deployments", 20), ("first-seed", 0), ("isl", 16), ("osl", 8)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--url")
+    parser.add_argument("--tpot-p95-ms", type=float, default=50)
+    asked = parser.parse_args()
+    seeds = range(asked.first_seed, asked.first_seed + asked.deployments)
+    if asked.url:
+        results = [real(asked.url, asked.isl, asked.osl, asked.tpot_p95_ms)]
+    else:
+        results = list(map(simulated, seeds))
+    print("search  by hand  grid again  search s  by hand s")
+    for result in results:
+        print("{:6} {:8} {:5} {:5} {:9.0f} {:10.0f}".format(*result))
+    ours, hand, grid, again, our_s, hand_s = np.array(results).T
+    shares = our_s / hand_s
+    print(f"time: {our_s.sum() / hand_s.sum():.2f} of by hand in all", end=", ")
+    print(f"median {np.median(shares):.2f}, worst {shares.max():.2f}")
+    for name, found in ("search", ours), ("by hand", hand), ("a second grid", again):
+        close = (abs(found - grid) <= 0.05 * grid).sum()
+        print(f"{name}: within 5% of the grid in {close} of {len(results)}")
+
+
+if __name__ == "__main__":
+    main()
