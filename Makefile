@@ -12,6 +12,7 @@ install: .venv/.workflow
 test: .venv/.dev
 	.venv/bin/pytest
 
+# First run envs/install-slow-test-programs.sh.
 test-slow: .venv/.dev
 	.venv/bin/pytest -m slow
 

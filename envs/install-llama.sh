@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Makes .envs/llama/bin/llama-server and .envs/models/SmolLM2-135M-Instruct/model.gguf.
-# Needs micromamba and uv. Does nothing when both are there.
+# Needs micromamba. Does nothing when both are there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 model=.envs/models/SmolLM2-135M-Instruct
@@ -9,6 +9,7 @@ if [[ ! -x .envs/llama/bin/llama-server ]]; then
   micromamba create --quiet --yes --prefix "$PWD/.envs/llama" --file envs/llama.yaml
 fi
 if [[ ! -f $model/model.gguf ]]; then
-  uv run --quiet --no-project --script envs/llama_to_gguf.py \
+  bash envs/install-pinned.sh uv
+  .envs/uv/bin/uv run --quiet --native-tls --no-project --python python3 --script envs/llama_to_gguf.py \
     HuggingFaceTB/SmolLM2-135M-Instruct "$model"
 fi

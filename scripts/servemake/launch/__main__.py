@@ -1,11 +1,15 @@
-"""python -m servemake.launch RESULTS JOB: what the job rule runs."""
+"""python -m servemake.launch RESULTS JOB [--prepare]: what runs in a job's allocation."""
 
 import sys
 from pathlib import Path
 
+from servemake.launch.ahead import prepare_in_allocation
 from servemake.launch.supervisor import Supervisor
 from servemake.store.layout import Layout
 
 if __name__ == "__main__":
-    results, job_id = sys.argv[1:]
-    sys.exit(0 if Supervisor(Layout(Path(results)), job_id).run() else 1)
+    results, job_id, *prepares = sys.argv[1:]
+    layout = Layout(Path(results))
+    if prepares:
+        sys.exit(not prepare_in_allocation(layout.job(job_id)))
+    sys.exit(not Supervisor(layout, job_id).run())

@@ -1,7 +1,7 @@
 """Resolves what a plan refers to, before the queue. Whatever is missing stops the recipe here."""
 
 import re
-import shutil
+import secrets
 from pathlib import Path
 
 import msgspec
@@ -11,10 +11,11 @@ from servemake.errors import InputError, suggestion
 from servemake.launch.disks import Disk, SshDisk
 from servemake.launch.folders import configs_folder, expand, find_setup_script, workspace_folder
 from servemake.launch.hosts import pipe
+from servemake.launch.images import CACHE_FOLDER, imported_file, is_file_image, registry_name
 from servemake.launch.launchers import on_host
 from servemake.launch.models import find_model
 from servemake.launch.order import Assets, Order
-from servemake.launch.runtimes import JOB_DIR, is_file_image
+from servemake.launch.runtimes import JOB_DIR
 from servemake.planning import symbols
 from servemake.planning.deployment import content_key
 from servemake.planning.plan import Mount, Process
@@ -42,7 +43,10 @@ def resolve_assets(order: Order, disk: Disk) -> Assets:
     model = _model(order, disk)
     images = {name: _image(order, name, disk) for name in {str(p.image) for p in contained}}
     folders, uploads = _site_folders(order, processes)
-    given = [replace(mount, host=str(disk.locate(mount.host))) for mount in plan.mounts]
+    given = [
+        mount if mount.host.startswith("⟦") else replace(mount, host=str(disk.locate(mount.host)))
+        for mount in plan.mounts
+    ]
     mounts = [*_model_mounts(model, disk), *folders, *_caches(order, disk)]
     if plan.model_stage_dir:
         mounts.append(Mount(host=plan.model_stage_dir, container=plan.model_stage_dir))
@@ -50,16 +54,18 @@ def resolve_assets(order: Order, disk: Disk) -> Assets:
         mounts.append(Mount(host="/usr/local/lib", container="/host/usr/local/lib", read_only=True))
     merged = tuple({mount.container: mount for mount in (*mounts, *given)}.values())
     _check_called_files(processes, merged, uploads, disk)
-    _check_programs(order, processes)
+    _check_programs(order, processes, disk)
     return Assets(
         model=str(model or plan.model_path.removeprefix("hf:")),
         images=images,
         mounts=merged,
         setup_script=_setup_script(order),
         uploads=uploads,
+        cache=str(cache_folder(order, disk)),
+        dynamo_build=_dynamo_build(order),
         needed_paths=(
             *([str(model)] if model else []),
-            *filter(is_file_image, images.values()),
+            *(path for name, path in images.items() if is_file_image(name)),
             *(mount.host for mount in given if contained and "⟦" not in mount.host),
         ),
     )
@@ -115,7 +121,8 @@ def _image(order: Order, name: str, disk: Disk) -> str:
                 f"The image {name} is neither a file, an image with a tag, nor one of the site "
                 f"file's containers. {suggestion(name, order.site.containers)}"
             )
-        return name
+        file = imported_file(name, order.runtime, order.site)
+        return str(cache_folder(order, disk) / file) if file else registry_name(name)
     if order.runtime in ("docker", "podman"):
         raise InputError(
             f"{order.runtime} cannot run the file {name}. Set runtime in the site file."
@@ -136,16 +143,25 @@ def _site_folders(order: Order, processes: list[Process]) -> tuple[list[Mount], 
 
 
 def cache_folder(order: Order, disk: Disk) -> Path:
-    return disk.locate(order.site.cache_folder or ".cache/servemake")
+    return disk.locate(order.site.cache_folder or CACHE_FOLDER)
 
 
 def _caches(order: Order, disk: Disk) -> list[Mount]:
     cache = cache_folder(order, disk)
-    jit = cache / "jit" / content_key((order.plan.deployment.image, order.provenance.image_digest))
+    jit = cache / "jit" / content_key(order.plan.deployment.image)
     return [
         Mount(host=str(host), container=to)
         for host, to in zip((jit, cache), OWN_MOUNTS, strict=True)
     ]
+
+
+def _dynamo_build(order: Order) -> str | None:
+    install = order.plan.dynamo_install
+    if not install or install.source not in ("hash", "top_of_tree"):
+        return None
+    if re.fullmatch(r"[0-9a-f]{7,40}|v\d[\w.-]*", install.reference):
+        return content_key((install, order.site.cluster))
+    return secrets.token_hex(8)  # a branch moves, so its build serves one job only
 
 
 def _setup_script(order: Order) -> str | None:
@@ -179,14 +195,23 @@ def _check_called_files(
             raise InputError(f"The recipe calls {path}, but {source} does not exist.")
 
 
-def _check_programs(order: Order, processes: list[Process]) -> None:
-    """Only here can we tell before the job which programs it will find."""
-    if order.launcher != "local":
+def _check_programs(order: Order, processes: list[Process], disk: Disk) -> None:
+    """What a Slurm node or an image has, only the preparation can tell."""
+    if order.launcher == "srun":
         return
-    for process in processes:
-        runtime = order.runtime_of(process)
-        if runtime != "none" and not shutil.which(runtime):
+    for runtime in {order.runtime_of(process) for process in processes} - {"none"}:
+        if not disk.has_program(runtime):
             raise InputError(f"{runtime} is not on PATH. Set runtime in the site file.")
+    configs = configs_folder(order.site)
+    programs = {
+        process.argv[0]
+        for process in processes
+        if order.runtime_of(process) == "none" and process.kind in ("service", "proxy")
+        if process.critical and not (process.preamble or "PATH" in process.env)
+    }
+    for program in sorted(name for name in programs if "⟦" not in name):
+        if not (configs and (configs / program).exists()) and not disk.has_program(program):
+            raise InputError(f"{program} is neither on PATH nor in the site's configs folder.")
 
 
 def _text_of(processes: list[Process]) -> str:

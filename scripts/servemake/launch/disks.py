@@ -1,6 +1,7 @@
 """The files that the nodes will see: this machine's, or those of an ssh host."""
 
 import os
+import shutil
 from pathlib import Path
 
 from servemake.launch.folders import expand
@@ -20,6 +21,9 @@ class Disk:
 
     def read(self, path: Path) -> str:
         return path.read_text()
+
+    def has_program(self, name: str) -> bool:
+        return bool(shutil.which(name))
 
     def make_folders(self, folders: list[Path]) -> None:
         for folder in folders:
@@ -44,6 +48,9 @@ class SshDisk(Disk):
 
     def read(self, path: Path) -> str:
         return self._run('cat "$1"', path)
+
+    def has_program(self, name: str) -> bool:
+        return bool(self._run('command -v "$1"; true', name))
 
     def make_folders(self, folders: list[Path]) -> None:
         for host in self._site.hosts if folders else ():

@@ -33,10 +33,15 @@ def process_words(order: Order, process: Process) -> list[str]:
         return ssh_words(order.site, hosts[0])
     if order.launcher == "local":
         return []
-    tasks = len(hosts) * len(process.gpus) if process.mpi_nodes else 1
-    # Without this, the ranks of an MPI step would wait for one that has died.
-    together = ["--kill-on-bad-exit=1"] if process.mpi_nodes else []
-    return [*srun_words(hosts, tasks), *together, *options(process.srun_options)]
+    given = dict(process.srun_options)
+    if not process.mpi_nodes:
+        # Only enroot's hook gives a frontend PMIx, and Slurm elsewhere may lack the plugin.
+        if process.kind == "frontend" and order.runtime_of(process) != "pyxis":
+            given.pop("mpi", None)
+        return [*srun_words(hosts), *options(given)]
+    # Without kill-on-bad-exit, the ranks would wait for one that has died.
+    ranks = {"ntasks-per-node": str(len(process.gpus)), "kill-on-bad-exit": "1"}
+    return [*srun_words(hosts, len(hosts) * len(process.gpus)), *options(ranks | given)]
 
 
 def on_host(launcher: Launcher, site: Site, host: str, argv: Sequence[str]) -> list[str]:

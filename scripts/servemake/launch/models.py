@@ -9,8 +9,15 @@ from pathlib import Path
 from servemake.errors import InputError, LaunchError
 from servemake.launch.disks import Disk
 from servemake.launch.folders import expand
+from servemake.launch.images import (
+    CACHE_FOLDER,
+    imported_file,
+    is_file_image,
+    recorded_digest,
+    registry_name,
+)
 from servemake.launch.launchers import run_program
-from servemake.launch.runtimes import is_file_image, registry_name
+from servemake.launch.shell import NODE_SCRIPTS
 from servemake.recipes.site import Runtime, Site
 
 SAMPLE_BYTES = 1 << 18
@@ -56,16 +63,18 @@ def model_revision(model: Path) -> str | None:
     return _fingerprint(sampled, str(sizes)) if sampled else None
 
 
-def image_digest(image: str, runtime: Runtime | None) -> str | None:
-    """`runtime` names the one on this machine, if this is where the image will run."""
+def image_digest(image: str, runtime: Runtime, site: Site, *, runs_here: bool) -> str | None:
+    """What precedes the colon tells how it was taken. Only digests of one kind compare."""
     if "@sha256:" in image:
         return image.rpartition("@")[2]
     if is_file_image(image):
         return _fingerprint([expand(image)])
-    if runtime in ("docker", "podman") and shutil.which(runtime):
+    if file := imported_file(image, runtime, site):
+        return recorded_digest(expand(site.cache_folder or CACHE_FOLDER) / file)
+    if runs_here and runtime in ("docker", "podman") and shutil.which(runtime):
         with suppress(LaunchError):
-            inspect = [runtime, "image", "inspect", "--format={{.Id}}", registry_name(image)]
-            return "sha256:" + run_program(inspect, timeout_s=10).strip().removeprefix("sha256:")
+            script = ["bash", str(NODE_SCRIPTS / "image.sh"), runtime, registry_name(image)]
+            return run_program(script, timeout_s=10).split()[-1]
     return None
 
 

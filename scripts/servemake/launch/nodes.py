@@ -15,6 +15,7 @@ from servemake.launch.order import Order
 from servemake.launch.scripts import places
 from servemake.launch.watch import Failure
 from servemake.planning import symbols
+from servemake.planning.deployment import content_key
 from servemake.planning.plan import Listener
 from servemake.store.formats import Diagnosis
 from servemake.store.layout import JobFolder
@@ -30,6 +31,7 @@ class Nodes:
             "JOB_ID": job_id,
             "RANDOM_HEX": secrets.token_hex(16),
             "SERVEMAKE_PYTHON": order.python,
+            "IMAGE_KEY": content_key(order.provenance.image_digest),
         }
         self._order = order
         self._folder = folder
@@ -53,15 +55,22 @@ class Nodes:
             interface, address = ("lo", host) if local else fabric_of(facts, order.site, host)
             if objection := next(objections(order.plan, index, host, address, facts), None):
                 raise Failure(objection)
-            folder = self._remote[index].path if self._remote else self._folder.root.absolute()
-            self.values |= {
-                f"NODE{index}_NAME": host,
-                f"NODE{index}_IP": address,
-                f"NODE{index}_INTERFACE": interface,
-                f"NODE{index}_RDMA_DEVICES": ",".join(rdma_devices(facts, order.site)),
-                f"NODE{index}_JOB_DIR": str(folder),
-            }
+            self._place(index, host, interface, address, rdma_devices(facts, order.site))
         self._write_files()
+
+    def stand_in_for_all(self) -> None:
+        """Lets the scripts run on one node that need not be fit for the plan."""
+        for index in range(self._order.plan.deployment.nodes):
+            self._place(index, self.hosts[0], "lo", "127.0.0.1", [])
+        self._write_files()
+
+    def define(self, name: str, value: str) -> None:
+        if self.values[name] == value:
+            return
+        self.values[name] = value
+        self._write_values()
+        if self._remote:
+            self.each(lambda index: self._remote[index].upload(self._folder, ["scripts/job.env"]))
 
     def check_peers(self) -> Diagnosis | None:
         addresses = [self.address(index) for index in range(len(self.hosts))]
@@ -101,10 +110,25 @@ class Nodes:
         with ThreadPoolExecutor(len(self.hosts)) as pool:
             return list(pool.map(action, range(len(self.hosts))))
 
+    def _place(self, index: int, host: str, interface: str, address: str, rdma: list[str]) -> None:
+        folder = self._remote[index].path if self._remote else self._folder.root.absolute()
+        self.values |= {
+            f"NODE{index}_NAME": host,
+            f"NODE{index}_IP": address,
+            f"NODE{index}_INTERFACE": interface,
+            f"NODE{index}_RDMA_DEVICES": ",".join(rdma),
+            f"NODE{index}_JOB_DIR": str(folder),
+        }
+
+    def _write_values(self) -> None:
+        lines = (f"{name}={shell.quote(value)}\n" for name, value in self.values.items())
+        (self._folder.scripts / "job.env").write_text("".join(lines))
+
     def _write_files(self) -> None:
         order, folder = self._order, self._folder
-        lines = (f"{name}={shell.quote(value)}\n" for name, value in self.values.items())
-        (folder.scripts / "job.env").write_text("".join(lines))
+        self._write_values()
+        if stage := order.plan.model_stage_dir:  # a runtime mounts only what exists
+            self.each(lambda index: run_program(self.command(index, ["mkdir", "-p", stage])))
         for name, content in order.plan.files.items():
             readers = [p for p in order.plan.processes if name in " ".join(p.argv)]
             known = places(order, (readers or order.plan.processes)[0])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from io import TextIOWrapper
 
 from servemake.launch.privacy import secret_mask
-from servemake.launch.signatures import Signature, recognise
+from servemake.launch.signatures import STARTING, Signature, recognise
 from servemake.launch.watch import Event, Watch
 from servemake.planning.plan import Process
 from servemake.store.formats import Diagnosis
@@ -34,7 +34,7 @@ class Running:
         self._tail: deque[str] = deque(maxlen=SHOWN_LINES)
         self._seen: deque[str] = deque(maxlen=200)
         self._reported: set[Signature] = set()
-        self._stopping = False
+        self._stopping = self._commanded = False
         self._log = folder.process_log(process.name).open("ab", buffering=0)
         # Its own session keeps a terminal's Ctrl-C from looking like a failure of the process.
         self._child = subprocess.Popen(
@@ -54,7 +54,7 @@ class Running:
 
     def wait(self) -> int:
         status = self._child.wait()
-        self._reader.join(0.2)
+        self._reader.join(2)
         return status
 
     def ask_to_stop(self) -> None:
@@ -87,6 +87,10 @@ class Running:
                     self._examine(line.rstrip()[:1000])
 
     def _examine(self, line: str) -> None:
+        if line == STARTING:
+            self._commanded = True
+            self._reported.clear()
+            return
         self._tail.append(line)
         if self.process.kind == "worker" or self.process.prepared:
             gist = _CLOCK.sub("", line)
@@ -98,7 +102,7 @@ class Running:
             if signature not in self._reported:
                 self._reported.add(signature)
                 event = Event(self.process.name, self.last_lines().copy, signature)
-                self._watch.report(event, fatal=fatal and self.process.critical)
+                self._watch.report(event, fatal=fatal and self.process.critical and self._commanded)
 
     def forget_hints(self) -> None:
         self._reported.clear()

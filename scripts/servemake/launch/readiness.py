@@ -1,10 +1,14 @@
 """Whether every planned worker is there, and whether they serve."""
 
+import socket
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import requests
+from msgspec.structs import replace
 
 from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order
@@ -40,6 +44,7 @@ REGISTRIES: dict[str, tuple[str, Callable[[Any], tuple[int, int]]]] = {
 class Readiness:
     def __init__(self, order: Order, nodes: Nodes, watch: Watch, api_key: str | None) -> None:
         self._order, self._plan, self._nodes, self._watch = order, order.plan, nodes, watch
+        self._were_healthy: set[Listener] = set()
         self._http = requests.Session()
         self._http.trust_env = False  # a proxy for the internet does not reach our nodes
         self._http.headers["Connection"] = "close"
@@ -49,8 +54,10 @@ class Readiness:
     def missing(self) -> Diagnosis | None:
         """The first part of the deployment that is not there."""
         plan = self._plan
-        for worker in plan.workers:
-            if worker.health and not self._answers(worker.health):
+        with ThreadPoolExecutor(32) as pool:
+            alive = list(pool.map(self._is_alive, (worker.health for worker in plan.workers)))
+        for worker, is_alive in zip(plan.workers, alive, strict=True):
+            if not is_alive:
                 leader = next(
                     p
                     for p in plan.processes
@@ -62,7 +69,7 @@ class Readiness:
                 return Diagnosis(cause=cause)
         return None
 
-    def refusal(self, timeout_s: float) -> str | None:
+    def refusal(self, timeout_s: float, at: Listener | None = None) -> str | None:
         """Why a real request gets no answer, through the frontend and a KV transfer."""
         body = {
             "model": self._plan.served_model_name,
@@ -71,7 +78,7 @@ class Readiness:
             "temperature": 0,
             "ignore_eos": True,
         }
-        url = self._nodes.url(self._plan.endpoint, "/v1/completions")
+        url = self._nodes.url(at or self._plan.endpoint, "/v1/completions")
         try:
             response = self._http.post(url, json=body, timeout=(TIMEOUT_S, timeout_s))
             if not response.ok:
@@ -108,12 +115,29 @@ class Readiness:
         """Routers list a worker a moment before they route to it, and kernels compile on use."""
         patience = self._order.patience
         started = time.monotonic()
-        while refusal := self.refusal(max(patience.token_s, patience.start_s)):
+        while refusal := self._any_refusal(max(patience.token_s, patience.start_s)):
             waited_s = time.monotonic() - started
             if waited_s > min(patience.token_s, 60):
                 cause = f"Every worker is up, but {refusal}."
                 raise self._watch.explain(Diagnosis(cause=cause))
             self._watch.pause(min(POLL_S + waited_s / 4, 2))
+
+    def _any_refusal(self, timeout_s: float) -> str | None:
+        """Each frontend behind a proxy loads the model's tokenizer in its own time."""
+        entrances = (*self._plan.readiness.frontends, self._plan.endpoint)
+        distinct = {(at.node_index, at.port): at for at in entrances}.values()
+        with ThreadPoolExecutor(len(distinct)) as pool:
+            return next(filter(None, pool.map(partial(self.refusal, timeout_s), distinct)), None)
+
+    def _is_alive(self, health: Listener | None) -> bool:
+        if health is None:
+            return True
+        # SGLang's /health generates a token and takes a second, so it is asked only until it is up.
+        if health in self._were_healthy and health.health_path:
+            return self._answers(replace(health, health_path="/v1/models"))
+        if (is_up := self._answers(health)) and self._plan.deployment.engine == "sglang":
+            self._were_healthy.add(health)
+        return is_up
 
     def _unregistered(self, frontend: Listener) -> str | None:
         expected = self._plan.readiness
@@ -134,8 +158,13 @@ class Readiness:
         return None
 
     def _answers(self, listener: Listener) -> bool:
-        url = self._nodes.url(listener, listener.health_path or "/")
         try:
-            return self._http.get(url, timeout=TIMEOUT_S).ok or not listener.health_path
-        except requests.RequestException:
+            if listener.health_path:
+                url = self._nodes.url(listener, listener.health_path)
+                return self._http.get(url, timeout=TIMEOUT_S).ok
+            # Such a port may speak gRPC.
+            address = (self._nodes.address(listener.node_index), listener.port)
+            with socket.create_connection(address, TIMEOUT_S):
+                return True
+        except OSError:
             return False

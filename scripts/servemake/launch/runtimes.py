@@ -1,9 +1,13 @@
 """How each container runtime starts a command."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from servemake.errors import InputError
+from servemake.launch import chores
+from servemake.launch.images import registry_name
 from servemake.launch.order import Order
 from servemake.planning import symbols
 from servemake.planning.plan import Mount, Process
@@ -20,7 +24,7 @@ class Container:
     name: str
     mounts: Sequence[Mount]
     gpu_vendor: str | None
-    installs: bool  # packages are installed into it before the command runs
+    installs: bool  # something is installed into it, as root, before the command runs
     options: Sequence[str]
 
     def volumes(self) -> list[str]:
@@ -35,30 +39,18 @@ class Container:
 
 def _pyxis(container: Container) -> list[str]:
     """These words are options of srun."""
+    mounts = container.joined_volumes()
+    if re.search(r"\s", mounts.replace(JOB_DIR, str(Path.cwd()))):
+        raise InputError("pyxis cannot mount a path with a space. Move the study or the folder.")
     return [
-        f"--container-image={enroot_name(container.image)}",
-        f"--container-mounts={container.joined_volumes()}",
+        f"--container-image={container.image}",
+        f"--container-mounts={mounts}",
         "--no-container-entrypoint",
         "--no-container-mount-home",
-        *(["--container-writable", "--container-remap-root"] if container.installs else []),
+        "--container-writable",  # engines keep caches in their home
+        *(["--container-remap-root"] if container.installs else []),
         *container.options,
     ]
-
-
-def enroot_name(image: str) -> str:
-    """Enroot parts the registry from the image with a #."""
-    registry, slash, rest = image.removeprefix("docker://").partition("/")
-    if is_file_image(image) or "#" in image or not (slash and set(registry) & set(".:")):
-        return image.removeprefix("docker://")
-    return f"{registry}#{rest}"
-
-
-def registry_name(image: str) -> str:
-    return image.removeprefix("docker://").replace("#", "/")
-
-
-def is_file_image(image: str) -> bool:
-    return image.startswith(("/", ".", "~", "$")) or image.endswith((".sqsh", ".sif"))
 
 
 def _docker_like(program: str, devices: dict[str, list[str]], container: Container) -> list[str]:
@@ -66,6 +58,9 @@ def _docker_like(program: str, devices: dict[str, list[str]], container: Contain
     return [
         *(program, "run", "--rm", "--interactive", "--init", f"--name={container.name}"),
         *("--network=host", "--ipc=host", "--entrypoint="),
+        # As under pyxis, the image's own user plays no part: it could not write to our folders.
+        # The runtime's log would keep secrets that ours masks.
+        *("--user=0:0", "--log-driver=none", "--pids-limit=-1"),
         *devices.get(container.gpu_vendor or "", []),
         *(f"--env={name}" for name in HUB_VARIABLES),
         *(f"--volume={volume}" for volume in container.volumes()),
@@ -93,14 +88,13 @@ def _podman(container: Container) -> list[str]:
 
 
 def _apptainer(container: Container) -> list[str]:
-    image = container.image
     return [
-        *("apptainer", "exec", "--no-home"),
+        *("bash", f"{JOB_DIR}/scripts/apptainer.sh"),
+        "writable" if container.installs else "read-only",
         *{"nvidia": ["--nv"], "amd": ["--rocm"]}.get(container.gpu_vendor or "", []),
-        *(["--writable-tmpfs"] if container.installs else []),
         f"--bind={container.joined_volumes()}",
         *container.options,
-        image if is_file_image(image) else f"docker://{registry_name(image)}",
+        container.image,
     ]
 
 
@@ -121,12 +115,22 @@ def enter_container(order: Order, process: Process) -> tuple[list[str], str]:
         Mount(host=f"{JOB_DIR}/scripts", container=SCRIPTS_IN_CONTAINER, read_only=True),
         Mount(host=f"{JOB_DIR}/logs", container="/logs"),
     )
+    plan = order.plan
+    sees_gpus = process.gpus if process.role == chores.ROLE else process.kind != "proxy"
+    may_swap_rdma_library = process.kind == "worker" and plan.gpu_vendor == "amd"
+    is_set_up = process.prepared and bool(plan.setup_script or plan.dynamo_install)
     container = Container(
         image=order.assets.images.get(process.image, process.image),
         name=f"servemake-{symbols.RANDOM_HEX}-{process.name}",
         mounts=own_mounts + order.assets.mounts,
-        gpu_vendor=order.plan.gpu_vendor if process.kind != "proxy" else None,
-        installs=process.prepared and bool(order.plan.setup_script or order.plan.dynamo_install),
+        gpu_vendor=plan.gpu_vendor if sees_gpus else None,
+        installs=is_set_up or may_swap_rdma_library,
         options=order.site.runtime_options,
     )
-    return RUNTIMES[order.runtime](container), SCRIPTS_IN_CONTAINER
+    # pyxis refuses an option beside its opposite, and the recipe's wish counts.
+    overruled = {
+        f"--{name[3:]}" if name.startswith("no-") else f"--no-{name}"
+        for name in (process.srun_options if order.runtime == "pyxis" else ())
+    }
+    words = RUNTIMES[order.runtime](container)
+    return [word for word in words if word not in overruled], SCRIPTS_IN_CONTAINER

@@ -5,13 +5,13 @@ import shutil
 
 import msgspec
 
-from servemake.launch import shell
+from servemake.launch import chores, shell
 from servemake.launch.folders import find_setup_script
 from servemake.launch.launchers import process_words
 from servemake.launch.order import Order
 from servemake.launch.runtimes import enter_container
+from servemake.launch.signatures import STARTING
 from servemake.planning import symbols
-from servemake.planning.deployment import content_key
 from servemake.planning.plan import Process
 from servemake.store.layout import JobFolder
 
@@ -22,7 +22,6 @@ JIT_FOLDERS = {
     "DG_JIT_CACHE_DIR": "deep_gemm",
     "SGLANG_DG_CACHE_DIR": "deep_gemm",
 }
-BIND_VARIABLES = ("DYN_HTTP_HOST", "DYN_SYSTEM_HOST", "DYN_TCP_RPC_HOST")
 SECRET_PREFIX = "SERVEMAKE_SECRET_"
 SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -30,7 +29,7 @@ SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 def render_scripts(order: Order) -> dict[str, str]:
     """Content by path within the scripts folder."""
     files = {}
-    for process in (*order.plan.processes, *order.clients):
+    for process in (*order.plan.processes, *order.clients, *chores.all_chores(order)):
         files[f"start/{process.name}.sh"] = _start_script(order, process)
         files[f"commands/{process.name}.sh"] = _command_script(order, process)
         if preamble := _preamble(process):
@@ -44,7 +43,8 @@ def write_scripts(order: Order, folder: JobFolder) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
         path.chmod(0o755)
-    shutil.copy(shell.NODE_SCRIPTS / "guard.sh", folder.scripts)
+    for name in ("guard.sh", "image.sh", "apptainer.sh", "parse_flags.py"):
+        shutil.copy(shell.NODE_SCRIPTS / name, folder.scripts)
     folder.logs.mkdir(exist_ok=True)
     for name, source in order.assets.uploads.items():
         (folder.root / name).unlink(missing_ok=True)
@@ -117,30 +117,47 @@ def _preamble(process: Process) -> str:
     return symbols.substitute(process.preamble, lambda name: f"${{{name}}}")
 
 
+def _argv(order: Order, process: Process) -> tuple[str, ...]:
+    """Left alone, Dynamo's mocker serves its model under the model's path."""
+    if "dynamo.mocker" in process.argv and "--model-name" not in process.argv:
+        return (*process.argv, "--model-name", order.plan.served_model_name)
+    return process.argv
+
+
+def _dynamo_addresses(order: Order, process: Process) -> dict[str, str]:
+    """Left alone, Dynamo looks up the node's name, or takes its first interface."""
+    if order.plan.readiness.protocol != "dynamo":
+        return {}
+    names = ["DYN_HTTP_RPC_HOST"]
+    if order.launcher == "local":
+        names += ["DYN_HTTP_HOST", "DYN_SYSTEM_HOST", "DYN_TCP_RPC_HOST"]
+    elif order.site.network_interface or order.site.fabric_subnet:
+        names += ["DYN_TCP_RPC_HOST"]
+    return dict.fromkeys(names, symbols.address(process.node_index))
+
+
 def _command_script(order: Order, process: Process) -> str:
     plan = order.plan
-    cache = _as_seen(order, process, "/servemake_cache")
+    contained = order.runtime_of(process) != "none"
     configs = _as_seen(order, process, "/configs")
     setup = order.assets.setup_script
-    dynamo = plan.dynamo_install if process.prepared else None
-    # The top of the tree moves, so its build serves one job only.
-    build = symbols.RANDOM_HEX if dynamo and not dynamo.reference else ""
     return shell.render(
         "command.sh.j2",
         plan=plan,
         process=process,
-        contained=order.runtime_of(process) != "none",
+        argv=_argv(order, process),
+        starting=STARTING,
+        contained=contained,
         places=places(order, process),
         env={"PYTHONUNBUFFERED": "1"}
-        | (dict.fromkeys(BIND_VARIABLES, symbols.ANY_ADDRESS) if order.launcher == "local" else {})
+        | _dynamo_addresses(order, process)
         | {name: value for name, value in process.env.items() if SHELL_NAME.fullmatch(name)},
         odd_env=[f"{n}={v}" for n, v in process.env.items() if not SHELL_NAME.fullmatch(n)],
-        extra_path=configs if process.kind == "service" else None,
+        extra_path=configs if process.kind in ("service", "proxy") else None,
         jit_folders=JIT_FOLDERS,
         setup_script=process.prepared and setup and f"{configs}/{setup}",
-        dynamo=dynamo,
-        dynamo_wheels=f"{cache}/dynamo/{content_key((dynamo, process.image))}{build}",
-        cache=cache,
-        configs=configs or "/configs",
+        # Without a container, it would be installed into the user's own Python.
+        dynamo=plan.dynamo_install if process.prepared and contained else None,
+        wheel_folder=chores.wheel_folder(order, process),
         stage_from=_staged_model(order, process) and _model(order, process),
     )

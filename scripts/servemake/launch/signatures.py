@@ -6,6 +6,12 @@ from typing import Literal
 
 Outlook = Literal["transient", "unknown", "recurs"]
 
+STARTING = "servemake: starting the command"  # what precedes it comes from setup and installs
+REFUSED_FLAG = (
+    r"error: (unrecognized arguments:|ambiguous option:|argument -\S+: (invalid|expected) )"
+    r"|Unknown arguments specified"
+)
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -37,7 +43,7 @@ SIGNATURES = (
     ),
     Signature(r"oom[_-]kill event", "ran out of host memory", "Ask Slurm for more memory."),
     Signature(
-        r"error: unrecognized arguments:|error: argument .*invalid choice:",
+        REFUSED_FLAG,
         "does not know one of its flags",
         "Remove the flag, or pin an image that has it.",
         "recurs",
@@ -47,6 +53,7 @@ SIGNATURES = (
         "found its port taken",
         "Look for a leftover process on that node, or for two workers with one port.",
         "transient",
+        fatal=False,  # UCX, Mooncake and vLLM try another port; a server that cannot, exits
     ),
     Signature(
         r"Page size mismatch: prefill server has",
@@ -125,7 +132,7 @@ SIGNATURES = (
         fatal=False,
     ),
     Signature(
-        r": command not found|exec: .*: not found|No module named",
+        r": command not found|exec: .*: not found|^ModuleNotFoundError|python3?: .*No module named",
         "lacks a program or module",
         "Check the image, the setup script and PATH.",
         fatal=False,
@@ -134,14 +141,19 @@ SIGNATURES = (
 
 _ANY = re.compile("|".join(signature.pattern for signature in SIGNATURES))
 # Autotuners and socket libraries log failures that they then recover from.
-_RECOVERED = re.compile(r"\bWARN(ING)?\b|\[W(\]|\d)|autotun|retrying|falling back", re.IGNORECASE)
+_RECOVERED = re.compile(r"autotun|retrying|falling back|skipping", re.IGNORECASE)
+# At these levels, engines also quote their settings and their users' prompts.
+_HARMLESS_LEVEL = re.compile(
+    r"(\b|(?<=\dm))(WARN(ING)?|INFO|DEBUG|TRACE)\b|\[[WID](\]|\d)|Receive: obj=", re.IGNORECASE
+)
 
 
 def recognise(line: str) -> tuple[Signature, bool] | None:
     """The line's signature, and whether the line ends the job."""
-    if not _ANY.search(line):
+    if not (found := _ANY.search(line)):
         return None
     signature = next(s for s in SIGNATURES if re.search(s.pattern, line))
-    if signature.fatal and _RECOVERED.search(line):
+    is_harmless = _RECOVERED.search(line) or _HARMLESS_LEVEL.search(line, 0, found.start())
+    if is_harmless and (signature.fatal or signature.outlook == "transient"):
         return None
     return signature, signature.fatal

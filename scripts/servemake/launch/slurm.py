@@ -19,6 +19,8 @@ HARDWARE = re.compile("gpu|gres|cpu|mem|ntasks|constraint|segment")
 CPU_DIRECTIVES = {"exclusive", "cpus-per-task", "cpus-per-gpu"}
 # Snakemake's executor finds its jobs by name, and we find them by their output file.
 RESERVED_DIRECTIVES = {"job-name", "output", "chdir"}
+SHARED_DIRECTIVES = {"account", "comment", "wckey"}  # a preparation takes these from its job
+PREPARATION_MINUTES = 120
 ENDINGS = {
     "PREEMPTED": "was preempted",
     "TIMEOUT": "reached its time limit",
@@ -86,6 +88,25 @@ def test_submission(order: Order) -> None:
     _ask("sbatch", "--test-only", *options(directives(order)), "--wrap=true")
 
 
+def preparation_options(order: Order) -> dict[str, str]:
+    """One node with one GPU, if the partition has any. Raises what Slurm says against it."""
+    partition, account = order.site.preparation_partition, order.plan.allocation.account
+    if not partition or order.plan.deployment.simulated:
+        return {}
+    rows = _ask("sinfo", "-h", "-p", partition, "-o", "%l %G").splitlines()
+    if not rows:
+        raise LaunchError(f"Slurm has no partition {partition} to prepare on.")
+    wishes = {"partition": partition, "nodes": "1", "ntasks": "1", "mem": "0"}
+    wishes["cpus-per-task"] = str(_cpus_of_a_node(partition))
+    wishes["time"] = str(int(min(_seconds(rows[0].split()[0]) / 60, PREPARATION_MINUTES)))
+    wishes |= {"account": account} if account else {}
+    wishes |= {k: v for k, v in order.plan.allocation.directives.items() if k in SHARED_DIRECTIVES}
+    if order.plan.gpu_vendor and all("gpu" in row for row in rows):
+        wishes["gpus-per-node"] = "1"
+    _ask("sbatch", "--test-only", *options(wishes), "--wrap=true")
+    return wishes
+
+
 def queued_jobs(study: Path) -> dict[str, QueuedJob]:
     """The study's jobs that Slurm still holds, by the name of the folder of their output."""
     columns = "JobID:0|,State:0|,STDOUT:0"
@@ -121,6 +142,13 @@ def _cpus_of_a_node(partition: str | None) -> int:
     return min(counts)
 
 
+def _seconds(duration: str) -> float:
+    if not re.fullmatch(r"[\d:-]+", duration):
+        return float("inf")
+    parts = reversed(re.split("[:-]", duration))
+    return sum(int(n) * unit for n, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
+
+
 @cache
 def _ask(*argv: str) -> str:
     return run_program(argv)
@@ -137,11 +165,7 @@ class OwnJob:
         return run_program(["scontrol", "show", "hostnames", self.facts["NodeList"]]).split()
 
     def seconds_left(self) -> float:
-        left = run_program(["squeue", "-h", "-j", self.id, "-o", "%L"]).strip()
-        if not re.fullmatch(r"[\d:-]+", left):
-            return float("inf")
-        parts = reversed(re.split("[:-]", left))
-        return sum(int(n) * unit for n, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
+        return _seconds(run_program(["squeue", "-h", "-j", self.id, "-o", "%L"]).strip())
 
     def ending(self) -> str | None:
         """Why Slurm is ending the job, if it is."""

@@ -106,7 +106,8 @@ class Study:
             found_revision = model_revision(model) if model else None
         with suppress(OSError):
             runs_here = self.launcher == "local" or not (self.launcher or self.site.hosts)
-            digest = image_digest(image, self.runtime if runs_here else None) if image else None
+            if image:
+                digest = image_digest(image, self.runtime, self.site, runs_here=runs_here)
         return Provenance(image_digest=digest, model_revision=found_revision)
 
 

@@ -28,7 +28,13 @@ def differences(old: Provenance, new: Provenance) -> list[str]:
         f"the {word} is now {now}, was {was}"
         for word, was, now in pairs
         if was and now and was != now
+        # Each runtime has its own kind of digest for one and the same image.
+        if word != IDENTITIES["image_digest"] or _kind(was) == _kind(now)
     ]
+
+
+def _kind(digest: str) -> str:
+    return digest.rpartition(":")[0]
 
 
 def latest_known(provenances: Iterable[Provenance]) -> Provenance:

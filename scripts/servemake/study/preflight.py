@@ -29,6 +29,8 @@ def check_before_queue(launch: Launch) -> None:
         if order.launcher == "ssh":
             launch.disk = SshDisk(order.site)
         launch.order = order = replace(order, assets=resolve_assets(order, launch.disk))
+        if order.launcher == "srun":
+            launch.order = order = replace(order, preparation=slurm.preparation_options(order))
         render_scripts(order)
         if order.launcher == "srun":
             _ask_slurm(launch)

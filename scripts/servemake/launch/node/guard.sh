@@ -22,6 +22,8 @@ sweep() {
     # A process that left the group still carries the tag that only our script was given.
     grep -lzxF "SERVEMAKE_TAG=$tag" /proc/[0-9]*/environ | cut -d/ -f3 | xargs -r kill -KILL
     rm -rf "$scratch"
+    # What Docker's root has written must be ours to fetch and to delete.
+    [[ $0 != /servemake/* || -O /logs ]] || chown -R --reference=/logs /logs
     [[ -z ${lifeline:-} ]] || kill "$lifeline"
 } 2>/dev/null
 

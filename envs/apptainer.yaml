@@ -1,0 +1,3 @@
+channels: [conda-forge]
+dependencies:
+  - apptainer=1.4.5

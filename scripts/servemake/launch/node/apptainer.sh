@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# apptainer.sh writable|read-only ARGUMENT...
+# `apptainer exec` with room to write on this node's disk: --writable-tmpfs holds only 64 MiB.
+scratch=$(mktemp -d "${TMPDIR:-/tmp}/servemake-XXXXXXXX")
+trap 'chmod -R u+rwX "$scratch"; rm -rf "$scratch"' EXIT
+trap : TERM INT HUP
+room=(--home "$scratch")
+[[ $1 != writable ]] || room=(--no-home --fakeroot --overlay "$scratch")
+apptainer --quiet exec "${room[@]}" "${@:2}"

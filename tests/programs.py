@@ -1,0 +1,30 @@
+"""The real serving programs that the scripts in envs/ install."""
+
+import os
+
+from tests.conftest import ROOT, missing
+
+ENVS = ROOT / ".envs"
+MODEL = ENVS / "models/SmolLM2-135M-Instruct"
+NO_ARGS = {"args": None}
+MOCKERS = {
+    "model": {"path": str(MODEL), "container": "none"},
+    "resources": {"gpu_type": "cpu"},
+    "engine": "mocker",
+    "roles": {"prefill": NO_ARGS, "decode": NO_ARGS},
+}
+
+
+def installed(path):
+    return path if path.exists() else missing(f"{path} is not installed; see envs/")
+
+
+def put_on_path(study, need, environment, *programs):
+    """The study's jobs then get that environment's python3, and find the programs."""
+    installed(MODEL)
+    folder = study.root / "bin"
+    folder.mkdir(exist_ok=True)
+    for program in programs:
+        (folder / program).symlink_to(need(program))
+    first = [installed(ENVS / environment / "bin"), folder]
+    study.env["PATH"] = os.pathsep.join([*map(str, first), study.env["PATH"]])
