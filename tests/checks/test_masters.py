@@ -49,6 +49,7 @@ ENTRY = """\
         ("master-speculative", 16, "none", "mtp"),
         ("master-speculative", 1, "dynamo-sglang:", "dynamo-sglang-mtp:"),
         ("comment-topology", 14, "2 nodes", "5 nodes"),
+        ("secret", 20, "a.yaml]", f"a.yaml, HF_TOKEN=hf_{'a1' * 17}]"),
         ("invalid", 22, "num-worker: 2", "num-workers: 2"),
     ],
 )

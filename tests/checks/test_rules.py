@@ -173,6 +173,12 @@ def test_only_the_recipe_that_would_fail_is_blocked(write):
     assert plan(recipes[1], Site()).deployment.faked_work == ("SGLANG_SIMULATE_ACC_LEN=3",)
 
 
+def test_yaml_of_other_programs_is_passed_over_in_a_folder(write, check):
+    other = write(text="name: conda\ndependencies: [python]", name="env.yaml")
+    assert check(write().parent) == []
+    assert check(other)[0].rule == "invalid"
+
+
 def test_the_shipped_recipes_are_clean(check):
     assert check(ROOT / "recipes") == []
 

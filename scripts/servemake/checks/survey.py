@@ -15,11 +15,18 @@ from servemake.checks.subjects import Changelog, File, Folder, MasterEntry, Subj
 from servemake.errors import InputError, suggestion
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
-from servemake.recipes.sources import find_recipe_files, layout_of, load_document, split_selector
+from servemake.recipes.sources import (
+    find_recipe_files,
+    is_folder_spec,
+    layout_of,
+    load_document,
+    split_selector,
+)
 from servemake.recipes.yaml_reader import Unreadable
 
 MOST_SIBLINGS = 60  # a fuller folder is not read for the sake of one recipe
 CHANGELOG = "perf-changelog.yaml"
+_TELLING_KEYS = {"base", "model", "roles", "benchmark", "frontend", "schema"}
 _MASTER_FOLDERS = (".", "configs", ".github/configs")
 
 Earlier = Callable[[Path], Path | None]
@@ -41,15 +48,15 @@ class Survey:
         for spec in specs:
             try:
                 for path in find_recipe_files(spec):
-                    self._check(path, split_selector(spec)[1])
+                    self._check(path, split_selector(spec)[1], in_folder=is_folder_spec(spec))
             except InputError as error:
                 self.unreadable.append(error)
         self._check_folders()
         self._check_changelogs()
         return self
 
-    def _check(self, path: Path, selector: str | None) -> None:
-        if (file := self._open(path)) is None:
+    def _check(self, path: Path, selector: str | None, *, in_folder: bool) -> None:
+        if (file := self._open(path, in_folder=in_folder)) is None:
             return
         match layout_of(file.document.data):
             case "changelog":
@@ -62,13 +69,17 @@ class Survey:
                 except InputError as error:
                     self.unreadable.append(error)
 
-    def _open(self, path: Path) -> File | None:
+    def _open(self, path: Path, *, in_folder: bool = False) -> File | None:
         """Each file is read once, however it is named."""
         identity = Path(os.path.realpath(path))
         if identity not in self._files:
             self._files[identity] = None
             try:
-                self._files[identity] = file = read_file(path)
+                file = read_file(path)
+                if in_folder and _is_foreign(file.document.data):
+                    del self._files[identity]
+                    return None
+                self._files[identity] = file
                 if layout_of(file.document.data) in ("recipe", "mad"):
                     recipes, mistakes = read_recipes(file.document, None, self.site)
                     file.subjects = [Subject(one, self.site, self.settings) for one in recipes]
@@ -165,6 +176,12 @@ class Survey:
         except InputError as error:
             self.unreadable.append(InputError(f"in the base, it {error.cause}", file.path))
             return None
+
+
+def _is_foreign(data: object) -> bool:
+    """YAML of some other program, such as a Conda environment or a profile."""
+    is_recipe_like = isinstance(data, dict) and data.keys() & _TELLING_KEYS
+    return bool(data) and layout_of(data) == "recipe" and not is_recipe_like
 
 
 def _masters_near(folder: Path) -> Iterable[File]:

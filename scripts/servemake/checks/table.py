@@ -18,6 +18,7 @@ from servemake.checks.rules import (
     sizes,
     text,
 )
+from servemake.recipes.sources import layout_of
 
 Kind = Literal["recipe", "file", "folder", "entry", "changelog"]
 Test = Callable[[Any], object]
@@ -45,6 +46,7 @@ SPECULATIVE = Scope("recipe", lambda subject: subject.speculative)
 SGLANG = Scope("recipe", lambda subject: subject.engine == "sglang")
 MORI, ONE_KV_HEAD = Scope("recipe", mori.uses_mori), Scope("recipe", mori.has_one_kv_head)
 RECIPE_FILE = Scope("file", lambda file: file.subjects)
+PUBLISHED = Scope("file", lambda file: layout_of(file.document.data) != "other")  # no site file
 LOG, LOG_WITH_BASE = Scope("changelog"), Scope("changelog", lambda log: log.base)
 LOG_WITH_KEYS = Scope("changelog", lambda log: log.keys)
 
@@ -126,8 +128,8 @@ SECTIONS: dict[str, list[Rule]] = {
         Rule("upstream-image", "warning", {RECIPE: policy.upstream_image, ENTRY: master.upstream_image}, "A vLLM image is not from `vllm/`, or an SGLang image not from `lmsysorg/`."),
         Rule("model-override", "error", {RECIPE: policy.model_override}, "An override removes layers, experts or other work of the model."),
         Rule("faked-work", "warning", {RECIPE: policy.faked_work}, "Simulated routing, a forced acceptance length, dummy weights or a fake transfer."),
-        Rule("secret", "error", {RECIPE: policy.secret, FILE: text.secret_in_comment}, "A credential is written in the file."),
-        Rule("private-address", "warning", {FILE: text.private_address}, "A private address or host is written in the file."),
+        Rule("secret", "error", {RECIPE: policy.secret, FILE: text.secret_in_text}, "A credential is written in the file."),
+        Rule("private-address", "warning", {PUBLISHED: text.private_address}, "A private address or host is written in the file."),
     ],
     "Master configs": [
         Rule("master-recipe", "error", {ENTRY: master.missing_recipe}, "A `CONFIG_FILE` or its variant does not exist."),

@@ -35,7 +35,12 @@ def is_secret_name(key: object) -> bool:
 
 def known_tokens(text: str) -> list[int]:
     """Where credentials of well-known shapes start."""
-    return [m.start() for m in _SECRET_TEXT.finditer(text) if m.lastgroup in ("known", "password")]
+    return [
+        match.start()
+        for match in _SECRET_TEXT.finditer(text)
+        if match.lastgroup in ("known", "password")
+        or _SECRET_TEXT.match(match[match.lastgroup or 0])  # such a token, after a name
+    ]
 
 
 def take_secrets(data: Any, secrets: dict[str, str]) -> None:

@@ -1,5 +1,6 @@
 """What a recipe's name, file name and folders claim, against its content."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -68,7 +69,8 @@ def _contradicted(subject: Subject, claims_of: _Claims) -> Iterator[Problem]:
     if subject.is_generated:
         return
     named = list(claims_of(subject.recipe.name.lower(), subject))
-    by_path = ((text, list(claims_of(text.lower(), subject))) for text in _path_labels(subject))
+    labels = _path_labels(subject.recipe.path.absolute(), bool(subject.recipe.variant))
+    by_path = ((text, list(claims_of(text.lower(), subject))) for text in labels)
     label, claims = next((found for found in by_path if found[1]), ("", []))
     for claim in claims:
         if not claim.holds:
@@ -84,11 +86,11 @@ def _problem(source: str, claim: Claim, place: Place | None) -> Problem:
     return Problem(place, f"{source} says {claim.words}, but {claim.fact}. Correct one of them.")
 
 
-def _path_labels(subject: Subject) -> list[str]:
+@functools.lru_cache(maxsize=16)
+def _path_labels(path: Path, has_variants: bool) -> list[str]:
     """Nearest first. Of folders, only those that are nothing but labels, such as b300-fp8."""
-    path = Path(subject.recipe.path).absolute()
     folders = [name for name in path.parts[-2:-7:-1] if _LABEL_FOLDER.fullmatch(name.lower())]
-    return folders if subject.recipe.variant else [path.stem, *folders]
+    return folders if has_variants else [path.stem, *folders]
 
 
 def _workers(text: str, subject: Subject) -> Iterator[Claim]:

@@ -58,11 +58,14 @@ def private_address(file: File) -> Iterator[Problem]:
             )
 
 
-def secret_in_comment(file: File) -> Iterator[Problem]:
-    for paragraph in file.paragraphs:
-        for offset in known_tokens(paragraph.text):
-            message = "this comment holds a credential. Remove it, and revoke it if it was shared."
-            yield Problem(paragraph.place_of(offset), message)
+def secret_in_text(file: File) -> Iterator[Problem]:
+    """A recipe's values have a rule of their own, which leaves its comments."""
+    lines = enumerate(() if file.subjects else file.text.split("\n"), 1)
+    parts = [Paragraph(Place(str(file.path), number), line) for number, line in lines]
+    for part in parts or file.paragraphs:
+        for offset in known_tokens(part.text):
+            message = "this line holds a credential. Remove it, and revoke it if it was shared."
+            yield Problem(part.place_of(offset), message)
 
 
 def dead_pointer(file: File) -> Iterator[Problem]:
