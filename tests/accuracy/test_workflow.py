@@ -124,6 +124,13 @@ def test_a_rehearsal_needs_no_lm_eval_and_gives_no_score(study):
     assert "test.jsonl: does not exist" in study.run(status=1)
 
 
+def test_a_task_that_lm_eval_cannot_run_is_not_submitted(study, need):
+    need("lm_eval")
+    study.write("task.yaml", {"dataset_path": "json", "output_type": "none such"})
+    study.recipe(**ALONE, benchmark={"accuracy": {"tasks": {"task.yaml": True}}})
+    assert "not submitted: lm-eval cannot load task.yaml" in study.run(status=1)
+
+
 @pytest.mark.slow
 def test_the_deepseek_v4_flash_study_rehearses_into_one_report(study):
     study.run("--config", f"recipes={ROOT}/recipes/mi308x", "rehearse=true", **FAST)

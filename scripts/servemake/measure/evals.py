@@ -24,6 +24,7 @@ from servemake.store.records import EvalRecords
 
 GSM8K_TASK = Path(__file__).with_name("gsm8k.yaml")
 SPLITS = ("test", "train")
+_WITHOUT_HUB = " Without the hub, name its folder: gsm8k_data in the config, or --data."
 RETRIES, TIMEOUT_S, SEED = 5, 1800, 1234
 
 
@@ -93,8 +94,8 @@ class Evaluator:
         if self._sizes is None:
             answer = self._next()
             if answer.sizes is None:
-                advice = " Without the hub, give its files: see gsm8k_data." * (self._task == GSM8K)
-                raise InputError(f"lm-eval cannot load {self._task}: {answer.error}.{advice}")
+                advice = _WITHOUT_HUB if self._task == GSM8K else ""
+                raise InputError(f"lm-eval cannot load {self._task}: {answer.error}{advice}")
             self._sizes = answer.sizes
         return self._sizes
 

@@ -8,6 +8,7 @@ a run, so that lm-eval's slow start costs no GPU time.
 import json
 import os
 import queue
+import signal
 import sys
 import threading
 import traceback
@@ -31,11 +32,13 @@ class Chat(LocalChatCompletion):
             message["content"] = next(filter(None, texts), "")
             self.answered += 1
             self.empty += not message["content"]
+        signal.alarm(self.timeout)
         say(answered=self.answered)
         return super().parse_generations(outputs, **options)
 
 
 def say(**answer):
+    sys.stdout.flush()
     ANSWERS.write(json.dumps(answer, default=float) + "\n")
 
 
@@ -50,6 +53,7 @@ def load(name, folder):
 def run(name, manager, request):
     os.environ["no_proxy"] = "*"  # the data is here, and no proxy reaches a node
     model = Chat(tokenizer_backend=None, tokenized_requests=False, **request["model"])
+    signal.alarm(model.timeout)  # a server that has hung would else get five more timeouts
     found = simple_evaluate(
         model=model,
         tasks=[name],
@@ -59,6 +63,7 @@ def run(name, manager, request):
         log_samples=True,
         **request["evaluation"],
     )
+    signal.alarm(0)
     values, scores, marks = found["results"][name], {}, {}
     for key, value in values.items():
         metric, _, extraction = key.partition(",")
@@ -85,7 +90,13 @@ def listen(requests):
     os._exit(0)  # whoever asked is gone
 
 
+def give_up(*_):
+    say(error="the server has stopped answering")
+    os._exit(1)
+
+
 def main():
+    signal.signal(signal.SIGALRM, give_up)
     os.dup2(2, 1)  # lm-eval prints
     requests = queue.Queue()
     threading.Thread(target=listen, args=[requests], daemon=True).start()

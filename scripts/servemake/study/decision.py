@@ -6,6 +6,7 @@ from servemake.errors import InputError
 from servemake.study.agenda import Item, make_agenda
 from servemake.study.console import agenda_lines, say
 from servemake.study.current import Study
+from servemake.study.evaluation import provide_lm_eval
 from servemake.study.invocation import Invocation
 from servemake.study.launches import Launch, plan_launches
 from servemake.study.open_jobs import OpenJob, open_jobs, settle_ended
@@ -40,6 +41,8 @@ def decide(study: Study, invocation: Invocation) -> Decision:
     if not invocation.draws_graph:
         for launch in planned:
             check_before_queue(launch)
+            if invocation.acts:
+                provide_lm_eval(launch)
         print("\n".join(agenda_lines(study, agenda, planned)), flush=True)
     decision = Decision(
         agenda=agenda,

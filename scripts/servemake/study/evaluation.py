@@ -1,34 +1,33 @@
 """Gets lm-eval and its data before the queue: a compute node may have no network."""
 
 import subprocess
-import threading
+from contextlib import closing
 from functools import cache
 
 from msgspec.structs import replace
 
-from servemake.launch.order import Order
+from servemake.errors import InputError
 from servemake.measure.evals import Evaluator
 from servemake.measure.lm_eval_environment import IN_STUDY, lm_eval_python
 from servemake.planning.points import Eval
+from servemake.study.launches import Launch
 
-_LOCK = threading.Lock()  # Snakemake writes several launches at once
 
-
-def with_lm_eval(order: Order) -> Order:
-    points = [t.point for t in order.tasks if isinstance(t.point, Eval) and not t.point.rehearsed]
-    if not points:
-        return order
-    with _LOCK:
-        python = lm_eval_python(IN_STUDY)
-        for point in points:
-            _fetch(python, Eval(task=point.task, dataset=point.dataset, max_tokens=1))
-    return replace(order, lm_eval=python)
+def provide_lm_eval(launch: Launch) -> None:
+    for point in (task.point for task in launch.order.tasks):
+        if isinstance(point, Eval) and not point.rehearsed and not launch.refusal:
+            python, launch.refusal = _fetch(point.task, point.dataset)
+            launch.order = replace(launch.order, lm_eval=python)
 
 
 @cache
-def _fetch(python: str, point: Eval) -> None:
-    evaluator = Evaluator(python, point, subprocess.DEVNULL, offline=False)
+def _fetch(task: str, dataset: str | None) -> tuple[str | None, str | None]:
+    """lm-eval's Python, or why it cannot run the task."""
+    point = Eval(task=task, dataset=dataset, max_tokens=1)
     try:
-        evaluator.wait_until_loaded()
-    finally:
-        evaluator.close()
+        python = lm_eval_python(IN_STUDY)
+        with closing(Evaluator(python, point, subprocess.DEVNULL, offline=False)) as evaluator:
+            evaluator.wait_until_loaded()
+    except InputError as error:
+        return None, str(error)
+    return python, None

@@ -24,7 +24,6 @@ from servemake.store.files import save, write_atomically
 from servemake.store.formats import Diagnosis, JobRecord, RecipeRecord
 from servemake.study.catalog import Catalog, Variant
 from servemake.study.current import Study
-from servemake.study.evaluation import with_lm_eval
 from servemake.study.launches import PYTHON, Launch
 
 NOT_SUBMITTED = "Not submitted."
@@ -44,7 +43,7 @@ def render(study: Study, launch: Launch) -> None:
 
 def _write_and_prepare(study: Study, launch: Launch) -> None:
     layout, folder = study.layout, study.layout.job(launch.order.id)
-    order = provide(with_lm_eval(launch.order), folder, launch.disk)
+    order = provide(launch.order, folder, launch.disk)
     write_scripts(order, folder)
     save(folder.order, order)
     for name, value in launch.secrets.items():
