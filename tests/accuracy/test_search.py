@@ -52,7 +52,7 @@ def test_it_says_what_ended_it(latency, found, ending):
 
 
 def test_stored_points_that_settle_it_leave_nothing_to_measure():
-    known = [Seen(100, True, (0.99,), 1, 1), Seen(102, True, (1.01,), 1, 1)]
+    known = [Seen(100, True, (0.99,), 1, 1), Seen(104, True, (1.03,), 1, 1)]
     result, taken = searching(lambda c: c / 101, known=known)
     assert (result.found, result.reused, taken) == ([100], 2, [])
 

@@ -1,5 +1,7 @@
 """Raw records of one point -> its metrics, as docs/metrics.md defines them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
@@ -100,11 +102,17 @@ def summarize(point: Load, records: LoadRecords) -> LoadMetrics:
     )
 
 
+def percentiles(samples: Floats, ranks: Sequence[float]) -> Floats:
+    """What np.percentile gives, without the overhead that outweighs a point's few samples."""
+    places = np.multiply(ranks, (len(samples) - 1) / 100)
+    return np.interp(places, np.arange(len(samples)), np.sort(samples))
+
+
 def _statistics(name: str, samples: Floats) -> dict[str, float]:
     if not len(samples):
         return {}
     labels = ("mean", *(f"p{percentile}" for percentile in PERCENTILES))
-    found = (samples.mean(), *np.percentile(samples, PERCENTILES))
+    found = (samples.mean(), *percentiles(samples, PERCENTILES))
     return {f"{name}_{label}_ms": value for label, value in zip(labels, found, strict=True)}
 
 

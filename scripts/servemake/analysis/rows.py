@@ -7,7 +7,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from servemake.analysis.importers.reading import known, scaled, share
-from servemake.analysis.metrics import successes, summarize
+from servemake.analysis.metrics import percentiles, successes, summarize
 from servemake.analysis.privacy import mask
 from servemake.analysis.settings import ReportSettings
 from servemake.analysis.slos import goodput, meets
@@ -36,7 +36,7 @@ def load_row(
     for latency in ("ttft", "tpot", "e2e"):
         samples = getattr(good, f"{latency}_ms")
         if len(samples := samples[~np.isnan(samples)]):
-            quantiles[latency] = np.percentile(samples, QUANTILES).round(4).tolist()
+            quantiles[latency] = percentiles(samples, QUANTILES).round(4).tolist()
             values[f"{latency}_std_ms"] = round(float(samples.std()), 6)
     duration = None if reasons else metrics.duration_s
     return Row(

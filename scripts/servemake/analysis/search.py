@@ -22,6 +22,7 @@ FIRST_PROBE = 4
 MOST_GROWTH = 4
 NEAR = 0.1  # a latency this close to its limit tells where the limit is crossed
 AIM = 0.5  # of the tolerance; the rest is left for noise
+NOISE = 0.025  # of a latency, between two runs of one point
 MOST_BIAS = 1.4  # of probes, against a full-length point beside them
 
 
@@ -98,9 +99,7 @@ def _next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
     best = max((one.concurrency for one in full if one.passes), default=search.lowest - 1)
     missed = [one.concurrency for one in full if not one.passes and one.concurrency > best]
     bound = min(missed, default=search.highest + 1)
-    if bound == best + 1 or (
-        missed and search.lowest <= best and bound <= best * (1 + AIM * search.tolerance)
-    ):
+    if bound == best + 1 and best < search.lowest:
         return None
     curve = sorted(
         [one for one in full if one.concurrency in (best, bound)]
@@ -109,14 +108,31 @@ def _next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
     low = max((one for one in curve if one.passes), default=None)
     high = min((one for one in curve if not low or one.concurrency > low.concurrency), default=None)
     crossing, is_known = _crossing(search, low, high, sorted(seen))
+    closest = min(bound - 1, crossing if is_known else math.inf)
+    if best >= search.lowest and closest < max(best + 1, best * (1 + AIM * search.tolerance)):
+        return _last_word(search, best, seen)
     if not is_known:
         return _probe(search, int(crossing))
-    if best >= search.lowest and crossing < max(best + 1, best * (1 + AIM * search.tolerance)):
-        return None
     # A point just below the crossing ends the search. Each miss shows that it must be lower.
     aim = crossing * (1 - AIM / 3 * search.tolerance) ** (1 + len(missed))
-    is_exact = crossing >= search.highest
-    return search.at(min(max(int(crossing if is_exact else aim), best + 1), bound - 1))
+    aim = max(crossing if crossing >= search.highest else aim, best * (1 + AIM * search.tolerance))
+    return search.at(min(max(round(aim), best + 1), bound - 1))
+
+
+def _last_word(search: Search, best: int, seen: Sequence[Seen]) -> Load | None:
+    """The point one tolerance above the best, unless it is sure to miss even with good luck."""
+    level = min(max(best + 1, int(best * (1 + search.tolerance))), search.highest)
+    full = [one for one in seen if one.is_full and one.concurrency >= best]
+    known = [*full, *(one for one in _calibrated(seen) if one.concurrency > best)]
+    worst = {one.concurrency: max(one.ratios, default=math.inf) for one in reversed(known)}
+    if any(one.concurrency == level for one in full) or any(
+        worst[one.concurrency] > 1 + NOISE for one in full if one.concurrency < level
+    ):
+        return None
+    # Beside a cliff, probes say little about a full-length point.
+    levels = sorted(worst)
+    expected = np.interp(level, levels, [min(worst[c], 1 + 2 * NEAR) for c in levels])
+    return None if worst[best] > 1 - NEAR and expected > 1 + NOISE else search.at(level)
 
 
 def _crossing(
@@ -131,7 +147,8 @@ def _crossing(
         below = [one for one in seen if one.passes and one.concurrency < low.concurrency / 1.2]
         guess = _line(below[-1], low)[0] * (1 + search.tolerance) if below else math.inf
         step = max(guess, low.concurrency * (1 + 2 * search.tolerance), low.concurrency + 1)
-        return min(step, low.concurrency * MOST_GROWTH, search.highest), False
+        growth = min(MOST_GROWTH, (1 + NEAR) / max(*low.ratios, NEAR) ** 2)
+        return min(step, math.ceil(low.concurrency * growth), search.highest), False
     if low is None:
         shrink = min(max(high.ratios, default=math.inf) * 1.2, MOST_GROWTH)
         return max(high.concurrency / shrink, search.lowest), high.concurrency == search.lowest

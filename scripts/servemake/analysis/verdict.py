@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from servemake.analysis.metrics import successes
+from servemake.analysis.metrics import percentiles, successes
 from servemake.planning.points import Load
 from servemake.store.records import LoadRecords
 
@@ -67,7 +67,7 @@ def _client(point: Load, records: LoadRecords) -> Iterator[str]:
             f"{client.peak_concurrency} requests were in flight"
         )
     mean_limit_s = max(_MEAN_LAG_S, _MEAN_LAG_SHARE * good.e2e_ms.mean() / 1000)
-    tail_limit_s = max(_TAIL_LAG_S, _TAIL_LAG_SHARE * np.percentile(good.ttft_ms, 99) / 1000)
+    tail_limit_s = max(_TAIL_LAG_S, _TAIL_LAG_SHARE * percentiles(good.ttft_ms, [99])[0] / 1000)
     if client.send_lag_mean_s > mean_limit_s:
         late = f"requests left {client.send_lag_mean_s * 1000:.0f} ms late on average"
     elif point.open_loop and paced and client.send_lag_p99_s > tail_limit_s:

@@ -1,5 +1,6 @@
 """The report's one HTML file. A new section is a module, a template and a line in SECTIONS."""
 
+import base64
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -49,11 +50,13 @@ SECTIONS = (
 )
 
 
-def render(tables: Tables, settings: ReportSettings, drawings: dict[str, Drawing]) -> str:
+def render(
+    tables: Tables, settings: ReportSettings, drawings: dict[str, Drawing], csv: bytes
+) -> str:
     study = _study(tables, settings)
     built = [(section, data) for section in SECTIONS if (data := section.build(study))]
     environment = _environment(study, autoescape=True)
-    environment.globals["drawings"] = drawings
+    environment.globals |= {"drawings": drawings, "csv_base64": base64.b64encode(csv).decode()}
     return environment.get_template("page.html").render(sections=built, overview=_overview(tables))
 
 

@@ -25,25 +25,30 @@ def charts_of(tables: Tables, settings: ReportSettings) -> list[Chart]:
     return [*(chart for canvas in canvases for chart in canvas.charts()), *timelines(tables.series)]
 
 
-def up_to_date(layout: Layout, charts: list[Chart]) -> dict[str, Drawing]:
+def bring_up_to_date(layout: Layout, charts: list[Chart]) -> dict[str, str]:
+    """The key of each chart, by its name."""
     code = source_key("report/draw.py", "report/inline.py", "report/chart.py")
     tasks = [(chart, content_key((code, chart))) for chart in charts]
     missing = [(chart, key) for chart, key in tasks if not _is_drawn(layout, chart, key)]
     spread(partial(_draw, layout), missing, least_each=_CHARTS_PER_PROCESS)
-    current = {path for chart in charts for path in _paths(layout, chart)}
+    current = {path for chart in charts for path in _paths(layout, chart.name)}
     for path in (*layout.plots.glob("*"), *layout.work.glob("drawings/*")):
         if path not in current and _OURS.fullmatch(path.name):
             path.unlink()
-    return {chart.name: files.load(_paths(layout, chart)[2], Drawing) for chart in charts}
+    return {chart.name: key for chart, key in tasks}
 
 
-def _paths(layout: Layout, chart: Chart) -> tuple[Path, Path, Path]:
-    record = layout.work / "drawings" / f"{chart.name}.json"
-    return layout.plots / f"{chart.name}.svg", layout.plots / f"{chart.name}.png", record
+def read_drawing(layout: Layout, name: str) -> Drawing:
+    return files.load(_paths(layout, name)[2], Drawing)
+
+
+def _paths(layout: Layout, name: str) -> tuple[Path, Path, Path]:
+    record = layout.work / "drawings" / f"{name}.json"
+    return layout.plots / f"{name}.svg", layout.plots / f"{name}.png", record
 
 
 def _is_drawn(layout: Layout, chart: Chart, key: str) -> bool:
-    svg, png, record = _paths(layout, chart)
+    svg, png, record = _paths(layout, chart.name)
     kept = recall(record, Drawing)
     return kept is not None and kept.key == key and svg.exists() and png.exists()
 
@@ -53,7 +58,7 @@ def _draw(layout: Layout, task: tuple[Chart, str]) -> None:
 
     chart, key = task
     svg, png, inline, spots = draw(chart)
-    svg_path, png_path, record = _paths(layout, chart)
+    svg_path, png_path, record = _paths(layout, chart.name)
     files.write_atomically(svg_path, svg, durable=False)
     files.write_atomically(png_path, png, durable=False)
     files.save(record, Drawing(key, inline, spots), durable=False)

@@ -6,7 +6,7 @@ from servemake.analysis.settings import ReportSettings
 from servemake.analysis.tables import Tables
 from servemake.report.collect import collect, without_hidden
 from servemake.report.page import render
-from servemake.report.plots import charts_of, up_to_date
+from servemake.report.plots import bring_up_to_date, charts_of, read_drawing
 from servemake.report.points_csv import as_csv
 from servemake.store import files
 from servemake.store.inventory import Inventory
@@ -21,17 +21,15 @@ def write_metrics(layout: Layout, inventory: Inventory, settings: ReportSettings
 
 def draw_plots(layout: Layout, settings: ReportSettings) -> None:
     layout.plots.mkdir(parents=True, exist_ok=True)
-    drawings = up_to_date(layout, charts_of(_tables(layout), settings))
-    keys = {name: drawings[name].key for name in sorted(drawings)}
+    keys = bring_up_to_date(layout, charts_of(_tables(layout), settings))
     files.save(layout.work / "plots.json", keys, durable=False)
 
 
 def write_report(layout: Layout, settings: ReportSettings) -> None:
-    tables = _tables(layout)
-    drawings = up_to_date(layout, charts_of(tables, settings))
-    files.write_atomically(
-        layout.report, render(tables, settings, drawings).encode(), durable=False
-    )
+    names = files.load(layout.work / "plots.json", dict[str, str])
+    drawings = {name: read_drawing(layout, name) for name in names}
+    page = render(_tables(layout), settings, drawings, layout.points_csv.read_bytes())
+    files.write_atomically(layout.report, page.encode(), durable=False)
 
 
 def _tables(layout: Layout) -> Tables:

@@ -74,6 +74,7 @@ class Catalog:
         self._cache = Cache(work, "plans", _File, (site, rehearse, additions))
         self._with_data = cache(with_data)
         self._recipes: dict[tuple[str, MasterFilters], Recipe] = {}
+        self._plans: dict[tuple[str, MasterFilters], Plan] = {}
         self._digest = cache(_digest)
 
     def variants(self, spec: str, filters: MasterFilters) -> Iterator[Variant | InputError]:
@@ -116,8 +117,8 @@ class Catalog:
                     break
         return self._recipes[variant.selector, filters]
 
-    def plan(self, recipe: Recipe) -> Plan:
-        planned = self._adapted(recipe)
+    def plan(self, recipe: Recipe, filters: MasterFilters) -> Plan:
+        planned = self._plans.get((_selector(recipe), filters)) or self._adapted(recipe)
         pinned = self._pinned(_summary(recipe, planned))
         return replace(planned, deployment=pinned.deployment)
 
@@ -127,9 +128,10 @@ class Catalog:
     def _variant(self, recipe: Recipe, filters: MasterFilters) -> Variant | InputError:
         self._recipes[_selector(recipe), filters] = recipe
         try:
-            return _summary(recipe, self._adapted(recipe))
+            self._plans[_selector(recipe), filters] = planned = self._adapted(recipe)
         except InputError as error:
             return Unplannable(error, recipe.name)
+        return _summary(recipe, planned)
 
     def _adapted(self, recipe: Recipe) -> Plan:
         planned = self._additions.plan(recipe, self._site)

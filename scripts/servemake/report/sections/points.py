@@ -1,19 +1,16 @@
 """The table of all points, with the repeats of each in one row."""
 
-import base64
 from typing import NamedTuple
 
 from servemake.analysis.repeats import usable_points
 from servemake.analysis.tables import Row, Series
 from servemake.report.columns import COLUMNS, Column
-from servemake.report.points_csv import as_csv
 from servemake.report.sections.context import Study
 
 
 class Table(NamedTuple):
     columns: list[Column]
     rows: list[tuple[Series, Row]]
-    csv_base64: str
 
 
 def build(study: Study) -> Table | None:
@@ -27,5 +24,4 @@ def build(study: Study) -> Table | None:
     ]
     filled = {key for _, row in rows for key in row.values}
     columns = [column for column in COLUMNS.values() if column.shown and column.key in filled]
-    csv = base64.b64encode(as_csv(study.series, study.settings)).decode()
-    return Table(columns, rows, csv) if rows else None
+    return Table(columns, rows) if rows else None
