@@ -15,7 +15,7 @@ rule plots:
 
 rule report_page:
     input:
-        rules.metrics.output.tables,
+        rules.metrics.output,
         rules.plots.output,
     output:
         "{results}/PERF_REPORT.html",

@@ -16,8 +16,16 @@ def dashed(key: str) -> str:
 
 def find_key(flags: Flags, *names: str) -> str | None:
     """The key, as written, that sets one of these dashed names. The last on the line counts."""
-    spellings = (key for name in names for key in (name, name.replace("-", "_"), f"--{name}"))
-    return max((key for key in spellings if flags.get(key) is not None), default=None)
+    for key in _spellings(names):
+        if flags.get(key) is not None:
+            return key
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _spellings(names: tuple[str, ...]) -> list[str]:
+    keys = {key for name in names for key in (name, name.replace("-", "_"), f"--{name}")}
+    return sorted(keys, reverse=True)
 
 
 def flag(flags: Flags, *names: str) -> Any:

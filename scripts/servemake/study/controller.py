@@ -1,5 +1,6 @@
 """One call of Snakemake. The rules wire files together and ask this for everything else."""
 
+import gc
 import multiprocessing.spawn  # noqa: F401  (it notes sys.executable before we change that)
 import os
 import shlex
@@ -40,6 +41,8 @@ def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | N
     sys.executable = shlex.quote(PYTHON)
     if not workflow.is_main_process:
         return None
+    # A large study is millions of small objects that stay, and that need no collecting.
+    gc.set_threshold(100_000)
     try:
         controller = Controller(read_invocation(sys.argv[1:], config))
     except (ServemakeError, OSError) as error:

@@ -46,6 +46,7 @@ class Study:
             rehearse=settings.rehearse,
             additions=Additions.of(settings, profile=profile),
         )
+        self._inventory: Inventory | None = None
         self._inspect = cache(self._inspected)
 
     @property
@@ -66,6 +67,7 @@ class Study:
         return dict(by_selector)
 
     def read_store_again(self) -> None:
+        self._inventory = None
         for name in ("ledger", "records"):
             self.__dict__.pop(name, None)
 
@@ -93,7 +95,8 @@ class Study:
     def inventory(self) -> Inventory:
         from servemake.study.inventory import take_inventory
 
-        return take_inventory(self)
+        self._inventory = self._inventory or take_inventory(self)
+        return self._inventory
 
     def save_caches(self) -> None:
         self.catalog.save()

@@ -66,7 +66,7 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
 def _order(study: Study, job_id: str, items: list[Item], recipes: list[Recipe]) -> Order:
     assert study.launcher
     variants = [item.standing.variant for item in items]
-    plans = [study.catalog.plan(recipe) for recipe in recipes]
+    plans = [study.catalog.plan(recipe, study.settings.filters) for recipe in recipes]
     minutes = max(plan.allocation.time_limit_minutes for plan in plans)
     plan = replace(
         plans[0],

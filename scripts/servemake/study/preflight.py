@@ -8,7 +8,7 @@ from servemake.launch.assets import resolve_assets
 from servemake.launch.disks import SshDisk
 from servemake.launch.folders import expand
 from servemake.launch.order import Order
-from servemake.launch.scripts import render_scripts
+from servemake.launch.runtimes import enter_container
 from servemake.measure.evals import check_files
 from servemake.planning.points import Eval, Load, Search
 from servemake.study.launches import Launch
@@ -31,7 +31,8 @@ def check_before_queue(launch: Launch) -> None:
         launch.order = order = replace(order, assets=resolve_assets(order, launch.disk))
         if order.launcher == "srun":
             launch.order = order = replace(order, preparation=slurm.preparation_options(order))
-        render_scripts(order)
+        for process in order.plan.processes:
+            enter_container(order, process)  # refuses what its runtime cannot mount
         if order.launcher == "srun":
             _ask_slurm(launch)
     except ServemakeError as error:

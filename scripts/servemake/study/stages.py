@@ -28,7 +28,6 @@ class Stages:
         return stamp == self._stamp_of(self._study.inventory())
 
     def collect(self) -> None:
-        self._study.read_store_again()
         save(self.inventory, self._study.inventory(), durable=False)
         self._study.save_caches()
 

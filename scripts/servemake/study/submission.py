@@ -102,7 +102,8 @@ def _key_without_site(study: Study, variant: Variant) -> str | None:
         return None
     bare = Catalog(Path(os.devnull), Site(), rehearse=study.settings.rehearse)
     with suppress(InputError, KeyError):
-        return bare.plan(bare.recipe(variant, study.settings.filters)).deployment.key
+        filters = study.settings.filters
+        return bare.plan(bare.recipe(variant, filters), filters).deployment.key
     return None
 
 
