@@ -155,3 +155,41 @@ def test_files_as_people_save_them(encoding):
 def test_bad_files_are_refused_with_the_cause(content, message):
     with pytest.raises(InputError, match=message):
         parse(content.encode(), PurePath("a.json"))
+
+
+def aggregate(**fields):
+    (series,) = series_of(parse(json.dumps({"conc": 4} | fields).encode(), PurePath("agg.json")))
+    return series.setup, series.rows[0]
+
+
+@pytest.mark.parametrize(("output", "prompt"), [(15, 120), (10, 40)])
+def test_an_aggregate_may_divide_by_each_pool_or_by_all_gpus(output, prompt):
+    rates = {"tput_per_gpu": 50, "output_tput_per_gpu": output, "input_tput_per_gpu": prompt}
+    _, row = aggregate(num_prefill_gpu=4, num_decode_gpu=8, disagg=True, **rates)
+    assert (row.values["output_tok_s"], row.values["total_tok_s"]) == (120, 600)
+
+
+def test_a_dashboard_row_names_the_same_gpus_for_both_pools():
+    pools = {"num_prefill_gpu": 8, "num_decode_gpu": 8, "prefill_tp": 8, "disagg": False}
+    setup, row = aggregate(hardware="h200", metrics={"tput_per_gpu": 50}, **pools)
+    assert (setup.gpus, setup.topology, setup.gpu_type) == (8, "tp8", "h200")
+    assert row.values["total_tok_s"] == 400
+
+
+@pytest.mark.parametrize(("recorded", "status"), [(12, "valid"), (13, "invalid")])
+def test_a_trace_replay_aggregate_counts_failures_without_the_warm_up(recorded, status):
+    rates = {"total": {"tokens_per_second": 800}, "output": {"tokens_per_second": 80}}
+    _, row = aggregate(
+        tp=8,
+        num_requests_successful=10,
+        request_accounting={"records_total": recorded, "records_warmup_dropped": 2},
+        request_metrics={"throughput": rates, "latency": {"tpot": {"p50": 0.02}}},
+    )
+    assert row.status == status
+    assert (row.values["total_tok_s_per_gpu"], row.values["tpot_p50_ms"]) == (100, 20)
+
+
+def test_a_file_that_begins_with_results_is_never_passed_over():
+    with pytest.raises(InputError) as refusal:
+        parse(json.dumps([RUN, {"other": 1}]).encode(), PurePath("a.json"))
+    assert type(refusal.value) is InputError

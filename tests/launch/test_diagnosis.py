@@ -58,6 +58,11 @@ def test_stored_text_holds_nothing_private(monkeypatch):
     )
 
 
+def test_stored_text_holds_no_folder_and_keeps_what_only_looks_like_an_address():
+    line = "0.00.017.587 E cannot open '/lustre/team/models/m.gguf'"
+    assert publishable(line, {}) == "0.00.017.587 E cannot open '…/m.gguf'"
+
+
 METRICS = (Listener(node_index=0, port=1),)
 WORKERS = [Worker(role=role, index=i, metrics=METRICS) for i, role in enumerate(["prefill"] * 2)]
 WORKERS.append(Worker(role="decode", index=0, metrics=METRICS))

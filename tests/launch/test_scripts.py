@@ -113,3 +113,11 @@ def test_what_is_missing_stops_a_recipe_before_the_queue(make_order, tmp_path, c
     assert resolve_assets(make_order(site), Disk()).model == str(tmp_path / "some-model")
     with pytest.raises(InputError, match=told):
         resolve_assets(make_order(site, **changes), Disk())
+
+
+def test_all_that_is_missing_is_named_at_once_unless_only_the_nodes_have_it(make_order):
+    model = {"path": "/raid/absent", "container": "/raid/absent.sqsh"}
+    with pytest.raises(InputError, match=r"model /raid/absent .*preflight.* image /raid/absent"):
+        resolve_assets(make_order(Site(), model=model), Disk())
+    assets = resolve_assets(make_order(Site(preflight=False), model=model), Disk())
+    assert assets.needed_paths == ("/raid/absent", "/raid/absent.sqsh")

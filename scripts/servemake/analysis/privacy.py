@@ -3,12 +3,13 @@
 import re
 
 _PUBLIC = r"(?!(?:docker\.io|nvcr\.io|ghcr\.io|quay\.io|public\.ecr\.aws|huggingface\.co)\b)"
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _SECRET_NAME = r"(?:api[-_]?key|secret|password|(?<![a-z])(?:hf|auth|access)[-_]token)"
 _MASKS = [
     (re.compile(pattern, re.IGNORECASE), mask)
     for pattern, mask in (
         (rf"(?<=://){_PUBLIC}[^\s/'\"<>]+", "<host>"),
-        (r"(?<![\w.])(?:\d{1,3}\.){3}\d{1,3}(?![\w.-]*\w)", "<address>"),
+        (rf"(?<![\w.])(?:{_OCTET}\.){{3}}{_OCTET}(?![\w.-]*\w)", "<address>"),
         (rf"(?<![\w./-]){_PUBLIC}(?:[a-z][\w-]*\.){{2,}}[a-z]{{2,}}(?=[/#]|:\d)", "<host>"),
         (r"(?<=\bhost )[\w.-]+(?=:\d)", "<host>"),
         (r"(?<![\w.:/>…])(?!/v1/)(?:/[\w.@+=-]+){2,}(?=/[\w.@+=-])", "…"),

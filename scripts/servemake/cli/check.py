@@ -8,15 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from servemake.cli.output import JsonOption, print_json, print_message
-from servemake.cli.plan import site_with_folders
+from servemake.cli.plan import CONFIG, site_with_folders, study_site_file
 
 if TYPE_CHECKING:
     from servemake.checks.finding import Finding
     from servemake.checks.settings import CheckSettings
     from servemake.checks.survey import Survey
-
-_CONFIG = Path("config/config.yaml")
-_SITES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
 
 
 def check(
@@ -47,8 +44,7 @@ def check(
         raise typer.BadParameter("--json and --github both write to stdout; choose one.")
     if review and base is None:
         raise typer.BadParameter("--review needs --base.")
-    settings, site_file = _study_settings()
-    site = site or site_file
+    settings, site = _check_settings(), site or study_site_file()
     known_site = site_with_folders(site, recipe_folder or [])
     gc.disable()  # all that is read stays in use, so collecting only takes time
     markdown = None
@@ -77,16 +73,14 @@ def check(
         raise typer.Exit(1)
 
 
-def _study_settings() -> tuple["CheckSettings", Path | None]:
+def _check_settings() -> "CheckSettings":
     from servemake.checks.settings import CheckSettings
 
-    site = next(filter(Path.exists, _SITES), None)
-    if not _CONFIG.exists():
-        return CheckSettings(), site
+    if not CONFIG.exists():
+        return CheckSettings()
     from servemake.study.settings import read_settings
 
-    study = read_settings({})
-    return study.checks, Path(study.site).expanduser() if study.site else site
+    return read_settings({}).checks
 
 
 def _show(findings: list["Finding"], as_json: bool, github: bool) -> None:

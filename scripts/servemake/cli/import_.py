@@ -3,15 +3,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from servemake.cli.output import JsonOption, print_json, print_message, print_table
+from servemake.cli.output import (
+    JsonOption,
+    note_if_no_study,
+    print_json,
+    print_message,
+    print_table,
+)
 from servemake.errors import InputError
 
 if TYPE_CHECKING:
     from servemake.analysis.settings import ReportSettings
     from servemake.analysis.tables import Series
 
-_SHOWN = ("recipe", "isl", "osl", "concurrency", "gpus", "total_tok_s_per_gpu", "output_tok_s")
-_SHOWN_LAST = ("ttft_p50_ms", "tpot_p50_ms", "status", "reason")
+_SHOWN = ("recipe", "isl", "osl", "concurrency", "request_rate", "gpus", "total_tok_s_per_gpu")
+_SHOWN_LAST = ("output_tok_s", "ttft_p50_ms", "tpot_p50_ms", "status", "reason")
 
 
 def import_(
@@ -49,7 +55,7 @@ def import_(
         topology=topology,
     )
     study = open_study()
-    imported, refused = {}, False
+    imported, uncounted, refused = {}, [], False
     for path, result in read_results(paths):
         if isinstance(result, InputError):
             print_message(f"error: {result}")
@@ -64,14 +70,17 @@ def import_(
         save_import(study.layout, file)
         counts = {point.setup.gpus for point in file.points}
         if None in counts:
-            ask = "How many GPUs served it? Import it again with --gpus N to have it ranked."
-            print_message(f"{path}: the file gives no GPU count. {ask}")
+            uncounted.append(path)
         elif given.gpus and (stated := counts - {given.gpus}):
             print_message(f"{path}: the file states {stated.pop()} GPUs, and that count is used.")
     series = with_imports([], imported.values(), study.settings)
     _print(series, study.settings, json)
+    if uncounted:
+        print_message("How many GPUs served these? Import them again with --gpus N to rank them.")
+        print_message("\n".join(f"  {path}: no GPU count" for path in uncounted))
     if imported:
         print_message(f"Imported {len(imported)} file(s). `snakemake report` shows them.")
+        note_if_no_study()
     invalid = any(row.status == "invalid" for one in series for row in one.rows)
     raise typer.Exit(2 if refused else int(invalid))
 

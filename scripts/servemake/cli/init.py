@@ -20,10 +20,15 @@ def init(
 
     Example: servemake init my-study --site ~/srt-slurm/srtslurm.yaml
     """
-    from servemake.study.creation import create_study
+    from servemake.study.creation import create_study, nearby_site_file
 
+    site = site or nearby_site_file(folder)
     written = create_study(folder, site)
-    print_message(f"Wrote {len(written)} files to {folder}.")
+    if not written:
+        print_message(f"{folder.absolute()} is a study already. Nothing was changed.")
+        return
+    print_message(f"Wrote {len(written)} files to {folder.absolute()}")
     if folder / "config/site.yaml" in written:
-        print_message("config/site.yaml describes your cluster. Read it before a real run.")
+        origin = f"a copy of {site}" if site else "drafted from sinfo"
+        print_message(f"config/site.yaml is {origin}. Read it before a real run.")
     print_message(f"Next: cd {shlex.quote(str(folder))} && snakemake")

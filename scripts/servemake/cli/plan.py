@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from servemake.recipes.filters import MasterFilters
     from servemake.recipes.site import Site
 
+CONFIG = Path("config/config.yaml")
+_SITES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
+
 
 def _filter(text: str) -> Any:
     return typer.Option(help=f"Master configs: {text}", show_default=False)
@@ -25,7 +28,7 @@ def _filter(text: str) -> Any:
 def plan(
     paths: Annotated[list[str], typer.Argument(help="Files, folders, globs or FILE:VARIANT.")],
     as_json: JsonOption = False,
-    site: Annotated[Path | None, typer.Option(help="A site file or srtslurm.yaml.")] = None,
+    site: Annotated[Path | None, typer.Option(help="A site file. Default: the study's.")] = None,
     recipe_folder: Annotated[list[str] | None, _filter("a folder with their recipes.")] = None,
     model_prefix: Annotated[list[str] | None, _filter("keys that start with this.")] = None,
     precision: Annotated[list[str] | None, _filter("this precision.")] = None,
@@ -47,17 +50,29 @@ def plan(
     wanted |= {"runner": runner, "seq_lens": seq_lens}
     limits = {"min_conc": min_conc, "max_conc": max_conc, "smoke": smoke}
     filters = convert_struct(wanted | limits, MasterFilters, "the command line")
-    failures = 0
-    for result in _plans(paths, site_with_folders(site, recipe_folder or []), filters):
+    failures, noted = 0, set[str]()
+    for result in _plans(
+        paths, site_with_folders(site or study_site_file(), recipe_folder or []), filters
+    ):
         if isinstance(result, Skipped):
             print_message(f"skipped: {result}")
         elif isinstance(result, InputError):
             failures += 1
             print_message(f"error: {result}")
         else:
-            _show(*result, as_json)
+            _show(*result, as_json, noted)
     if failures:
         raise typer.Exit(2)
+
+
+def study_site_file() -> Path | None:
+    """The one that the workflow would use here. The other settings take long to load."""
+    from servemake.recipes.blocks import find_value
+    from servemake.recipes.yaml_reader import read_document
+
+    if CONFIG.exists() and (named := find_value(read_document(CONFIG).data, "site")):
+        return Path(str(named)).expanduser()
+    return next(filter(Path.exists, _SITES), None)
 
 
 def site_with_folders(path: Path | None, recipe_folders: list[str]) -> "Site":
@@ -90,7 +105,7 @@ def _plans(
                 yield error
 
 
-def _show(job: "Job", planned: "Plan", as_json: bool) -> None:
+def _show(job: "Job", planned: "Plan", as_json: bool, noted: set[str]) -> None:
     from servemake.planning.listing import listing
     from servemake.planning.unused_keys import unused_keys
 
@@ -101,7 +116,9 @@ def _show(job: "Job", planned: "Plan", as_json: bool) -> None:
         print("\n".join(_lines(job, planned)), end="\n\n", flush=True)
     for key, reason, place in unused:
         where = f"{place.path}:{place.line}" if place else job.recipe.path
-        print_message(f"note: {where}: `{key}` has no effect: {reason}.")
+        if (note := f"note: {where}: `{key}` has no effect: {reason}.") not in noted:
+            noted.add(note)
+            print_message(note)
 
 
 def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
@@ -113,7 +130,8 @@ def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
     yield f"{recipe.name}  ({recipe.selector})"
     yield (
         f"  {deployment.topology}: {deployment.engine} behind {deployment.frontend}, "
-        f"{deployment.gpus} {deployment.gpu_type} GPUs on {deployment.nodes} nodes"
+        f"{'' if deployment.gpu_type == 'cpu' else f'{deployment.gpus} x '}{deployment.gpu_type} "
+        f"on {deployment.nodes} node{'s' * (deployment.nodes > 1)}"
         + (", simulated" if deployment.simulated else "")
     )
     if loads := [point for point in planned.points if isinstance(point, Load)]:

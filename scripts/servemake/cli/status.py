@@ -1,10 +1,22 @@
 """servemake status"""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from servemake.cli.output import JsonOption, print_json, print_message, print_table
+from servemake.cli.output import (
+    JsonOption,
+    note_if_no_study,
+    print_json,
+    print_message,
+    print_table,
+)
+
+if TYPE_CHECKING:
+    from servemake.study.status import Row
+
+LONGEST_FAILURE_CELL = 70
 
 
 def status(
@@ -29,21 +41,31 @@ def status(
     if json:
         for row in rows:
             print_json(row)
-    else:
-        print_table(
-            ["recipe", "topology", "state", "points", "cost", "why"],
-            (
-                [
-                    r.recipe,
-                    r.topology,
-                    r.state,
-                    f"{r.measured}/{r.points}",
-                    r.cost,
-                    "; ".join(r.reasons),
-                ]
-                for r in rows
-            ),
-        )
+    elif rows:
+        print_table(["recipe", "topology", "state", "points", "cost", "why"], map(_cells, rows))
+        for row in rows:
+            for line in _failure_lines(row):
+                print(line)
     for error in errors:
         print_message(f"error: {error}")
+    if errors:
+        note_if_no_study()
     raise typer.Exit(2 if errors else 0)
+
+
+def _cells(row: "Row") -> list[object]:
+    cost = row.cost and row.cost + (", simulated" if row.simulated else "")
+    why = "; ".join(row.reasons)
+    if row.diagnosis and len(why) > LONGEST_FAILURE_CELL:
+        why = "see below"
+    return [row.recipe, row.topology, row.state, f"{row.measured}/{row.points}", cost, why]
+
+
+def _failure_lines(row: "Row") -> Iterator[str]:
+    if row.diagnosis:
+        yield f"\n{row.recipe}: {'; '.join(row.reasons)}"
+        yield from (f"  | {line}" for line in row.diagnosis.log_lines[-5:])
+        if hints := [
+            hint for hint in (row.diagnosis.advice, row.logs and f"Logs: {row.logs}") if hint
+        ]:
+            yield f"  {' '.join(hints)}"

@@ -2,7 +2,10 @@
 
 import re
 import secrets
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +32,8 @@ SETTING_OF = {
     "/srtctl-benchmarks": "srtctl_root",
 }
 OWN_MOUNTS = ("/jit_cache", "/servemake_cache")
+NODES_ONLY = "If only the compute nodes have it, set `preflight: false` in the site file."
+T = TypeVar("T")
 TOKENIZER_FILES = "tokenizer* chat_template* encoding"
 
 
@@ -40,8 +45,13 @@ def resolve_assets(order: Order, disk: Disk) -> Assets:
         return Assets(model=str(found or plan.served_model_name))
     processes = [*plan.processes, *order.clients]
     contained = [process for process in processes if order.runtime_of(process) != "none"]
-    model = _model(order, disk)
-    images = {name: _image(order, name, disk) for name in {str(p.image) for p in contained}}
+    missing: list[str] = []
+    model = _found(partial(_model, order, disk), missing)
+    images = {
+        name: _found(partial(_image, order, name, disk), missing) or name
+        for name in sorted({str(process.image) for process in contained})
+    }
+    setup_script = _found(partial(_setup_script, order), missing)
     folders, uploads = _site_folders(order, processes)
     given = [
         mount if mount.host.startswith("⟦") else replace(mount, host=str(disk.locate(mount.host)))
@@ -53,13 +63,15 @@ def resolve_assets(order: Order, disk: Disk) -> Assets:
     if plan.gpu_vendor == "amd":
         mounts.append(Mount(host="/usr/local/lib", container="/host/usr/local/lib", read_only=True))
     merged = tuple({mount.container: mount for mount in (*mounts, *given)}.values())
-    _check_called_files(processes, merged, uploads, disk)
-    _check_programs(order, processes, disk)
+    _found(partial(_check_called_files, processes, merged, uploads, disk), missing)
+    _found(partial(_check_programs, order, processes, disk), missing)
+    if missing:
+        raise InputError(" ".join(missing))
     return Assets(
         model=str(model or plan.model_path.removeprefix("hf:")),
         images=images,
         mounts=merged,
-        setup_script=_setup_script(order),
+        setup_script=setup_script,
         uploads=uploads,
         cache=str(cache_folder(order, disk)),
         dynamo_build=_dynamo_build(order),
@@ -89,6 +101,15 @@ def provide(order: Order, folder: JobFolder, disk: Disk) -> Order:
     return replace(order, assets=replace(order.assets, tokenizer=resolve_tokenizer(model)))
 
 
+def _found(find: Callable[[], T], missing: list[str]) -> T | None:
+    """Goes on, so that one call names all that is missing."""
+    try:
+        return find()
+    except InputError as error:
+        missing.append(str(error))
+        return None
+
+
 def _model(order: Order, disk: Disk) -> Path | None:
     plan = order.plan
     if plan.model_path.startswith("hf:"):
@@ -96,6 +117,10 @@ def _model(order: Order, disk: Disk) -> Path | None:
     revision = plan.deployment.settings.get("model revision")
     found = find_model(plan.model_path, revision, order.site, disk)
     if not found and symbols.MODEL_DIR in _text_of(list(plan.processes)):
+        if plan.model_path.startswith(("/", "~", "$")):
+            if not order.site.preflight:
+                return disk.locate(plan.model_path)
+            raise InputError(f"The model {plan.model_path} was not found. {NODES_ONLY}")
         raise InputError(
             f"The model {plan.model_path} was not found. Add it to model_paths, or its parent to "
             "model_folders, in the site file; or write hf:ID to download it during the job. "
@@ -127,7 +152,7 @@ def _image(order: Order, name: str, disk: Disk) -> str:
         raise InputError(
             f"{order.runtime} cannot run the file {name}. Set runtime in the site file."
         )
-    if not disk.exists(path := disk.locate(name)):
+    if not disk.exists(path := disk.locate(name)) and order.site.preflight:
         raise InputError(f"The image {path} does not exist or cannot be read.")
     return str(path)
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from servemake.measure.coherence import garbage
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.engine_metrics import read_version
 from servemake.measure.target import API_KEY_VARIABLES, Target
+from servemake.measure.tokenizer import resolve_tokenizer
 from servemake.planning import symbols
 from servemake.planning.plan import Process
 from servemake.planning.points import Point, Profile, Search
@@ -68,8 +70,15 @@ class LiveDeployment:
         return Endpoint(
             url=self.nodes.url(self.order.plan.endpoint),
             model=self.order.plan.served_model_name,
-            tokenizer=self.order.assets.tokenizer,
+            tokenizer=self._tokenizer,
         )
+
+    @cached_property
+    def _tokenizer(self) -> str | None:
+        """A model that only the nodes have could not be read before the queue."""
+        assets = self.order.assets
+        is_unseen = not self.order.site.preflight and not self.order.plan.deployment.simulated
+        return assets.tokenizer or (resolve_tokenizer(assets.model) if is_unseen else None)
 
     def start(self, journal: Journal) -> None:
         watch, plan = self.watch, self.order.plan

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from servemake.analysis.privacy import mask
 from servemake.launch.scripts import SECRET_PREFIX
 
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY|CREDENTIALS)$")
-_ADDRESS = re.compile(r"(?<![\w.])\d{1,3}(\.\d{1,3}){3}(?![\w]|\.\d)")
 _SHORTEST_SECRET = 6  # masking a value such as "1" would garble every log
 
 
@@ -39,5 +39,4 @@ def publishable(text: str, private_words: Mapping[str, str]) -> str:
     own = {str(Path.cwd()): ".", str(Path.home()): "~", os.uname().nodename: "<host>"}
     if (user := getpass.getuser()) != "root":
         own[user] = "<user>"
-    text = Mask(own | dict(private_words), whole_words=True)(secret_mask()(text))
-    return _ADDRESS.sub("<address>", text)
+    return mask(Mask(own | dict(private_words), whole_words=True)(secret_mask()(text)))

@@ -9,7 +9,7 @@ Outlook = Literal["transient", "unknown", "recurs"]
 STARTING = "servemake: starting the command"  # what precedes it comes from setup and installs
 REFUSED_FLAG = (
     r"error: (unrecognized arguments:|ambiguous option:|argument -\S+: (invalid|expected) )"
-    r"|Unknown arguments specified"
+    r"|Unknown arguments specified|^error: (invalid|unexpected) argument:? '?--"
 )
 
 

@@ -48,6 +48,7 @@ _NEVER_USED = {
         "srt-slurm's collectors are not started",
     ),
 }
+_ASKS_NOTHING: tuple[object, ...] = (None, False, {}, [], {"enabled": False}, {"install": False})
 _ALWAYS_READ = ("type", "keep_alive", "placement", "colocate_with_frontend", "accuracy", "external")
 _FRONTEND_PROCESS = ("args", "env", "container_image", "numa_bind", "placement")
 
@@ -60,7 +61,7 @@ def unused_keys(job: Job) -> list[UnusedKey]:
     own = [
         UnusedKey(".".join(map(str, keys)), reason, recipe.place(*keys))
         for keys, reason in found
-        if find_value(recipe.written, *keys) not in (None, False, {}, [])
+        if find_value(recipe.written, *keys) not in _ASKS_NOTHING
     ]
     return [*recipe.unused_keys, *own, *_services(job)]
 

@@ -52,6 +52,9 @@ class Site(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     model_folders: Annotated[
         list[str], doc("Folders that hold models by name, or as a Hugging Face cache.")
     ] = []
+    preflight: Annotated[
+        bool, doc("false: absolute paths of models and images may exist on the compute nodes only.")
+    ] = True
     default_mounts: Annotated[dict[str, str], doc("Mounts: host path to container path.")] = {}
     default_bash_preamble: Annotated[str, doc("Shell lines run before every process.")] = ""
     srtctl_root: Annotated[

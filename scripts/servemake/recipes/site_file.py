@@ -9,12 +9,12 @@ from servemake.recipes.site import Site
 from servemake.recipes.yaml_reader import read_document
 
 NO_EFFECT = (
+    "ai_analysis",
     "cloud",
     "default_gpu_exporter",
     "default_host_setup",
     "git_http_version",
     "output_dir",
-    "preflight",
     "reporting",
     "telemetry",
     "use_het_jobs",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from servemake.errors import InputError, suggestion
+from servemake.errors import InputError, nearest
 from servemake.recipes import variants
 from servemake.recipes.blocks import Block, find_value
 from servemake.recipes.builder import build_recipe, to_schema2
@@ -50,8 +50,9 @@ def find_recipe_files(spec: str) -> list[Path]:
         raise InputError("holds no YAML file.", pattern)
     if not path.parent.is_dir():
         raise InputError("there is no such file or folder.", pattern)
-    siblings = sorted(entry.name for entry in path.parent.iterdir())
-    raise InputError(f"there is no such file or folder. {suggestion(path.name, siblings)}", pattern)
+    close = nearest(path.name, (entry.name for entry in path.parent.iterdir()), cutoff=0.7)
+    hint = f" Did you mean `{close[0]}`?" if close else ""
+    raise InputError(f"there is no such file or folder.{hint}", pattern)
 
 
 def load_recipes(

@@ -42,10 +42,17 @@ def _slips(data: Any, error: Any) -> Iterator[Slip]:
     if error.validator == "additionalProperties":
         known, block = error.schema["properties"], error.instance
         key = next(key for key in block if key not in known)
-        meant = nearest(str(key), known.keys() - block.keys(), cutoff=0.7)
+        meant = nearest(str(key), set(_fitting(known, block[key])) - block.keys(), cutoff=0.7)
         yield Slip(key, find_place(block, key), meant[0] if meant else None)
     elif len(keys := list(error.absolute_path)) > 1 and keys[0] in _APART_FROM_WORKERS:
         yield Slip(keys[1], find_place(data, *keys[:2]), None)
+
+
+def _fitting(properties: dict[str, Any], value: Any) -> list[str]:
+    """A list can only be meant for a key that takes one."""
+    if not isinstance(value, list):
+        return list(properties)
+    return [key for key, schema in properties.items() if "array" in str(schema) or not schema]
 
 
 def _causes(error: ValidationError) -> Iterator[ValidationError]:
@@ -65,7 +72,11 @@ def _describe(error: Any) -> tuple[list[Key], str]:
         case "additionalProperties":
             known = error.schema["properties"]
             key = next(key for key in value if key not in known)
-            return [*keys, key], f"{name} has no key `{key}`. {suggestion(str(key), known)}"
+            close = nearest(str(key), _fitting(known, value[key]), cutoff=0.7)
+            return [
+                *keys,
+                key,
+            ], f"{name} has no key `{key}`. {suggestion(str(key), close or known)}"
         case "required":
             return keys, f"{name} needs the key `{next(k for k in rule if k not in value)}`."
         case "enum":

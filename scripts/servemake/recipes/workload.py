@@ -109,6 +109,9 @@ class Exporter(Section, frozen=True, kw_only=True):
     port: Port
     command: str | None = None
     binary: str | None = None
+    kind: str | None = None
+    gpu_labels: Free | None = None
+    gpu_metrics: Free | None = None
 
 
 class Telemetry(Section, frozen=True, kw_only=True):

@@ -43,15 +43,13 @@ def _command(
 ) -> Outcome:
     """An external harness counts with those of its files that an importer knows."""
     what = f"the {point.benchmark_type} benchmark"
-    rows, scores = [], []
-    for name in records.files:
-        if name.endswith((".json", ".jsonl")):
-            if isinstance(found := read_result(root / name), InputError):
-                continue
-            rows += [
-                imported_row(replace(p, faults=reasons + p.faults), settings) for p in found.points
-            ]
-            scores += [] if reasons else found.scores
+    read = (read_result(root / n) for n in records.files if n.endswith((".json", ".jsonl")))
+    results = [found for found in read if not isinstance(found, InputError)]
+    # InferenceX leaves its aggregate beside the file that it was made from.
+    raw = [p for found in results if found.tool != "InferenceX aggregate" for p in found.points]
+    points = raw or [p for found in results for p in found.points]
+    rows = [imported_row(replace(p, faults=reasons + p.faults), settings) for p in points]
+    scores = [] if reasons else [score for found in results for score in found.scores]
     if reasons and not rows:
         workload = Workload(detail=point.benchmark_type)
         rows = [Row(workload=workload, status="invalid", reason=mask("; ".join(reasons)))]

@@ -40,7 +40,8 @@ class Cost:
     from_earlier_runs: bool  # else it is all that the time limit allows
 
     def __str__(self) -> str:
-        return f"{'about' if self.from_earlier_runs else 'at most'} {self.gpu_hours:.3g} GPU-hours"
+        hours = f"{self.gpu_hours:,.0f}" if self.gpu_hours >= 100 else f"{self.gpu_hours:.3g}"
+        return f"{'about' if self.from_earlier_runs else 'at most'} {hours} GPU-hours"
 
 
 def make_agenda(

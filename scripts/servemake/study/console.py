@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
+from servemake.launch.order import Order
 from servemake.planning.labels import label
 from servemake.study.agenda import Item, cost_of
 from servemake.study.current import Study
@@ -43,7 +44,17 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
             yield f"{name} is not tried again: {'; '.join(item.reasons)}"
     fresh = sum(item.state == "fresh" for item in agenda)
     jobs = sum(not launch.refusal for launch in launches)
-    yield f"{fresh} of {len(agenda)} recipes are fresh. New jobs: {jobs}, {total:.3g} GPU-hours."
+    is_free = jobs and not any(_holds_gpus(one.order) for one in launches if not one.refusal)
+    hours = f"{total:,.0f}" if total >= 100 else f"{total:.3g}"
+    yield f"{fresh} of {len(agenda)} recipes are fresh. New jobs: {jobs}, {hours} GPU-hours" + (
+        ", none of them on a real GPU." if is_free else "."
+    )
+
+
+def _holds_gpus(order: Order) -> bool:
+    """Under Slurm, a rehearsal makes the recipe's real request."""
+    is_real = order.launcher == "srun" or not order.plan.deployment.simulated
+    return bool(order.plan.gpu_vendor) and is_real
 
 
 def outcome_lines(study: Study, agenda: list[Item]) -> Iterable[str]:

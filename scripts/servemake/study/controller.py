@@ -26,6 +26,7 @@ from servemake.study.decision import Decision, decide
 from servemake.study.invocation import Invocation, read_invocation
 from servemake.study.launches import PYTHON
 from servemake.study.open_jobs import OpenJob, open_jobs, record_of, settle_ended
+from servemake.study.quiet import quieten_snakemake
 from servemake.study.reruns import Reruns
 from servemake.study.settings import read_settings
 from servemake.study.stages import Stages
@@ -41,6 +42,8 @@ def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | N
     sys.executable = shlex.quote(PYTHON)
     if not workflow.is_main_process:
         return None
+    if "--verbose" not in sys.argv:
+        quieten_snakemake()
     # A large study is millions of small objects that stay, and that need no collecting.
     gc.set_threshold(100_000)
     try:

@@ -1,5 +1,6 @@
 """A new study that uses the installed rules."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -31,11 +32,13 @@ GITIGNORE = """\
 .venv/
 /.cache/
 /config/site.yaml
+/srtslurm.yaml
 
 # Logs and scripts name hosts and paths. The report, plots, tables and measurements do not.
 /results/jobs/
 /results/.work/
 /results/rehearsal/
+/results/profiles/
 """
 SITE_HINTS = """
 # default_account: my-account
@@ -52,8 +55,7 @@ def create_study(folder: Path, site_file: Path | None) -> list[Path]:
     files = {"Snakefile": SNAKEFILE, ".gitignore": GITIGNORE}
     for path in (path for pattern in COPIED for path in sorted(WORKFLOW.glob(pattern))):
         files[str(path.relative_to(WORKFLOW))] = path.read_text()
-    nearby = (folder / "srtslurm.yaml", Path("srtslurm.yaml"))
-    if site_file := site_file or next(filter(Path.exists, nearby), None):
+    if site_file:
         load_site(site_file)
         files["config/site.yaml"] = site_file.read_text(encoding="utf-8-sig")
     elif facts := _slurm_facts():
@@ -64,6 +66,13 @@ def create_study(folder: Path, site_file: Path | None) -> list[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     return list(new)
+
+
+def nearby_site_file(folder: Path) -> Path | None:
+    """Where srt-slurm would look for it."""
+    named = [Path(os.environ.get("SRTSLURM_CONFIG", "")).expanduser()]
+    around = [place / "srtslurm.yaml" for place in (folder, Path(), Path(".."), Path("../.."))]
+    return next(filter(Path.is_file, named + around), None)
 
 
 def _slurm_facts() -> dict[str, object]:

@@ -56,8 +56,8 @@ def decide(study: Study, invocation: Invocation) -> Decision:
 
 
 def _selection(study: Study) -> Selection:
-    for key in study.unused_site_keys:
-        say(f"note: {study.site_file}: `{key}` has no effect here.")
+    if study.unused_site_keys:
+        say(f"note: {study.site_file}: no effect here: {', '.join(study.unused_site_keys)}")
     selection = select(study)
     for error in selection.skipped:
         say(f"skipped: {error}")

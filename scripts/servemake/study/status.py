@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from servemake.errors import InputError
+from servemake.store.formats import Diagnosis
 from servemake.study.agenda import Item, cost_of, make_agenda
 from servemake.study.current import Study
 from servemake.study.inventory import launched_variants
@@ -27,6 +28,9 @@ class Row(Struct, frozen=True, kw_only=True):
     gpu_hours: float | None
     cost: str | None
     slurm_job: str | None
+    simulated: bool
+    diagnosis: Diagnosis | None
+    logs: str | None
 
 
 def survey(study: Study, *, with_measured: bool) -> tuple[list[Row], list[InputError]]:
@@ -44,6 +48,8 @@ def survey(study: Study, *, with_measured: bool) -> tuple[list[Row], list[InputE
 def _row(study: Study, item: Item, shares_name: bool) -> Row:
     variant = item.standing.variant
     cost = cost_of(study, [item]) if item.launches else None
+    failure = item.standing.failure if item.state == "failed" else None
+    logs = study.layout.job(failure.id).logs if failure else None
     return Row(
         recipe=variant.suffixed_name if shares_name else variant.name,
         path=variant.selector,
@@ -58,4 +64,7 @@ def _row(study: Study, item: Item, shares_name: bool) -> Row:
         gpu_hours=cost.gpu_hours if cost else None,
         cost=str(cost) if cost else None,
         slurm_job=next((job.queued.slurm_id for job in item.live if job.queued), None),
+        simulated=variant.deployment.simulated,
+        diagnosis=failure.diagnosis if failure else None,
+        logs=str(logs) if logs and logs.exists() else None,
     )

@@ -39,7 +39,8 @@ def tool_of(document: Document, path: PurePath) -> str | None:
 
 
 def points(document: Document, path: PurePath) -> list[ImportedPoint]:
-    dataset = text(document, "dataset_name")
+    in_folder = re.fullmatch(r"sa-bench_custom_(.+)", path.parent.name)
+    dataset = text(document, "dataset_name") or (in_folder[1] if in_folder else None)
     is_random = dataset is None or dataset.startswith("random")
     isl, osl = _asked_lengths(document, path) if is_random else (None, None)
     point = ImportedPoint(
@@ -52,6 +53,7 @@ def points(document: Document, path: PurePath) -> list[ImportedPoint]:
         rate=number(document, "request_rate"),
         measured_at=moment(document.get("benchmark_end_time_unix") or document.get("date")),
         values=known({**_totals(document), **_latencies(document)}),
+        faults=["the request rate rose during the run"] if document.get("ramp_up_strategy") else [],
     )
     return [point]
 
@@ -82,6 +84,8 @@ def _totals(document: Document) -> dict[str, float | None]:
         "total_tok_s": total or added(output, share(prompt_tokens, duration)),
         "isl_mean": share(prompt_tokens, completed),
         "osl_mean": share(number(document, "total_output_tokens"), completed),
+        "accept_length": number(document, "accept_length")
+        or number(document, "spec_decode_acceptance_length"),
     }
 
 

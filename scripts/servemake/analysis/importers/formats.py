@@ -5,12 +5,19 @@ import json
 from collections.abc import Iterator
 from pathlib import PurePath
 
-from servemake.analysis.importers import aiperf, bench_serving, guidellm, inferencex, lm_eval
+from servemake.analysis.importers import (
+    agentx,
+    aiperf,
+    bench_serving,
+    guidellm,
+    inferencex,
+    lm_eval,
+)
 from servemake.analysis.importers.reading import Document
 from servemake.errors import InputError
 from servemake.store.imports import ImportedFile, ImportedPoint, Score
 
-LOAD_FORMATS = (bench_serving, inferencex, aiperf, guidellm)
+LOAD_FORMATS = (bench_serving, inferencex, agentx, aiperf, guidellm)
 SUPPORTED = (
     "InferenceX, sa-bench, vllm bench serve, SGLang bench_serving, aiperf, guidellm or lm-eval"
 )
@@ -25,8 +32,9 @@ def parse(content: bytes, path: PurePath) -> ImportedFile:
     tool = ""
     points: list[ImportedPoint] = []
     scores: list[Score] = []
-    documents = list(_documents(content, path))
-    for line, document in documents:
+    documents = []
+    for line, document in _documents(content, path):
+        documents.append(document)
         try:
             if lm_eval.recognises(document):
                 tool = "lm-eval"
@@ -35,7 +43,9 @@ def parse(content: bytes, path: PurePath) -> ImportedFile:
             tools = ((one, one.tool_of(document, path)) for one in LOAD_FORMATS)
             reader, tool = next((pair for pair in tools if pair[1]), (None, ""))
             if reader is None:
-                raise UnknownFormat(f"is not a result of {SUPPORTED}.", path, line)
+                # A folder's other files are passed over, but never one that began with results.
+                refusal = InputError if points or scores else UnknownFormat
+                raise refusal(f"is not a result of {SUPPORTED}.", path, line)
             points += reader.points(document, path)
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(
@@ -43,7 +53,7 @@ def parse(content: bytes, path: PurePath) -> ImportedFile:
             ) from error
     if not points and not scores:
         raise UnknownFormat("holds no results.", path)
-    canonical = json.dumps([document for _, document in documents], sort_keys=True)
+    canonical = json.dumps(documents, sort_keys=True)
     return ImportedFile(
         tool=tool,
         digest=_digest(canonical),

@@ -37,11 +37,16 @@ def idle_gpus(subject: Subject) -> Iterator[Problem]:
         if needed < shape.gpus_per_worker and subject.spec.resources.gpu_type.lower() != "cpu":
             message = (
                 f"{_tell(shape, needed, sizes)}. The idle ones would count in every per-GPU "
-                f"figure. Raise the sizes, or give it {needed}."
+                f"figure. Raise the sizes, or set `{_gpus_key(subject, shape)}: {needed}`."
             )
             is_real = subject.spec.model.container != SIMULATOR_IMAGE
             for at in _suspects(subject, shape, needed, sizes):
                 yield Problem(at, message, is_certain=is_real)
+
+
+def _gpus_key(subject: Subject, shape: RoleShape) -> str:
+    is_old_layout = "schema" not in subject.recipe.written
+    return f"resources.gpus_per_{shape.name}" if is_old_layout else f"roles.{shape.name}.gpus"
 
 
 def part_used_node(subject: Subject) -> Iterator[Problem]:
