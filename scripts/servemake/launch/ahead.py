@@ -12,7 +12,7 @@ from servemake.launch.chores import has_gpu
 from servemake.launch.deployment import adopt_environment
 from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order
-from servemake.launch.preparation import Preparation, lacks_checks, lacks_files
+from servemake.launch.preparation import Preparation, lacks_checks, lacks_files, say
 from servemake.launch.shell import options
 from servemake.launch.slurm import OwnJob
 from servemake.launch.watch import Failure, Watch
@@ -36,8 +36,7 @@ def prepare_ahead(order: Order, layout: Layout, python: str) -> None:
 
 def _allocate(order: Order, layout: Layout, python: str) -> None:
     folder = layout.job(order.id)
-    with folder.progress.open("a") as progress:
-        print(f"preparing on the partition {order.preparation['partition']}", file=progress)
+    say(folder, f"preparing on the partition {order.preparation['partition']}")
     # salloc runs the command here, and gives the node back when it ends.
     command = [python, "-m", "servemake.launch", str(layout.root), order.id, OPTION]
     done = subprocess.run(
@@ -48,7 +47,11 @@ def _allocate(order: Order, layout: Layout, python: str) -> None:
         errors="replace",
     )
     if _verdict(folder).exists():
-        raise Failure(load(_verdict(folder), Diagnosis))
+        diagnosis = load(_verdict(folder), Diagnosis)
+        for line in diagnosis.log_lines[-10:]:
+            say(folder, f"  | {line}")
+        say(folder, f"{diagnosis.advice or ''} Logs: {folder.logs}".strip())
+        raise Failure(diagnosis)
     if done.returncode:
         cause, lines = "The preparation was cancelled or refused.", done.stderr.splitlines()
         raise Failure(Diagnosis(cause=cause, log_lines=lines[-5:]))

@@ -45,14 +45,18 @@ def fetch(order: Order, image: str) -> list[Process]:
 
 
 def builds(order: Order) -> list[Process]:
-    """Installing Dynamo once leaves its wheels in the cache. Each ssh host has its own."""
-    users = [p for p in order.plan.processes if p.prepared and order.runtime_of(p) != "none"]
-    if not order.assets.dynamo_build:
+    """Installing Dynamo once leaves its wheels in the cache that a cluster's nodes share.
+
+    Elsewhere each host has a cache of its own, and its first process builds.
+    """
+    if not order.assets.dynamo_build or order.launcher != "srun":
         return []
-    apart = {(p.image, p.node_index if order.launcher == "ssh" else 0): p for p in reversed(users)}
+    users = {p.image: p for p in order.plan.processes if p.prepared}
+    gpus = (0,) if not order.preparation or has_gpu(order) else ()
     return [
-        replace(_like(process, f"dynamo-{number}", ("true",)), node_index=node, gpus=())
-        for number, ((_, node), process) in enumerate(apart.items())
+        replace(_like(process, f"dynamo-{number}", ("true",)), gpus=gpus)
+        for number, process in enumerate(users.values())
+        if order.runtime_of(process) != "none"
     ]
 
 

@@ -46,9 +46,8 @@ class Preparation:
         order = self._order
         for process in _open_checks(order, self._folder):
             ((_, status, lines),) = self._run([process])
-            _, has_run, output = (
-                self._folder.process_log(process.name).read_text().partition(STARTING)
-            )
+            log = self._folder.process_log(process.name)
+            _, has_run, output = log.read_text().partition(STARTING)
             refusal = _REFUSAL.search(output) if status else None
             role = process.name.split("-", 2)[2]
             where = f"The image {process.image}" if process.image else "The installed program"
@@ -61,6 +60,8 @@ class Preparation:
                 cause = f"{process.argv[-1]} is missing in {places}."
                 advice = "Put the program into the site's configs folder, or use another image."
                 raise _failure(cause, advice, process, lines)
+            if status:
+                say(self._folder, f"the check of {role} was inconclusive: see {log}")
             if (note := _note_of(order, self._folder, process)) and has_run:
                 write_atomically(note, "\n".join(lines[-1:]).encode())
 
@@ -93,6 +94,11 @@ class Preparation:
             self._watch.forget_hints()
 
 
+def say(folder: JobFolder, text: str) -> None:
+    with folder.progress.open("a") as progress:
+        print(text, file=progress)
+
+
 def lacks_files(order: Order) -> bool:
     targets = (order.assets.images[image] for image in chores.registry_images(order))
     is_missing = any(is_file_image(file) and not Path(file).exists() for file in targets)
@@ -110,7 +116,7 @@ def _is_imported(order: Order, image: str) -> bool:
 def _missing_builds(order: Order) -> list[Process]:
     def is_built(process: Process) -> bool:
         wheels = Path(order.assets.cache, chores.wheel_folder(order, process))
-        return order.launcher != "ssh" and (wheels / "complete").exists()
+        return (wheels / "complete").exists()
 
     return [process for process in chores.builds(order) if not is_built(process)]
 

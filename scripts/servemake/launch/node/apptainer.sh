@@ -5,5 +5,8 @@ scratch=$(mktemp -d "${TMPDIR:-/tmp}/servemake-XXXXXXXX")
 trap 'chmod -R u+rwX "$scratch"; rm -rf "$scratch"' EXIT
 trap : TERM INT HUP
 room=(--home "$scratch")
-[[ $1 != writable ]] || room=(--no-home --fakeroot --overlay "$scratch")
+if [[ $1 == writable ]]; then
+    room=(--no-home --overlay "$scratch")
+    ((EUID == 0)) || room+=(--fakeroot)
+fi
 apptainer --quiet exec "${room[@]}" "${@:2}"
