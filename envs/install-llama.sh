@@ -9,7 +9,7 @@ if [[ ! -x .envs/llama/bin/llama-server ]]; then
   micromamba create --quiet --yes --prefix "$PWD/.envs/llama" --file envs/llama.yaml
 fi
 if [[ ! -f $model/model.gguf ]]; then
-  bash envs/install-pinned.sh uv
-  .envs/uv/bin/uv run --quiet --native-tls --no-project --python python3 --script envs/llama_to_gguf.py \
+  bash envs/install-pinned.sh gguf
+  .envs/gguf/bin/python envs/llama_to_gguf.py \
     HuggingFaceTB/SmolLM2-135M-Instruct "$model"
 fi

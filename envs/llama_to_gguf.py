@@ -1,6 +1,3 @@
-# /// script
-# dependencies = ["gguf==0.17.1", "huggingface-hub", "ml-dtypes", "numpy", "safetensors"]
-# ///
 """Downloads a SmolLM2 model and writes it as 8-bit GGUF, without torch: HUB_ID FOLDER."""
 
 import json

@@ -89,3 +89,11 @@ def test_digests_of_two_runtimes_do_not_make_an_image_stale():
 )
 def test_only_a_real_failure_ends_a_job(line, is_fatal):
     assert (recognise(line) or (None, False))[1] == is_fatal
+
+
+@pytest.mark.parametrize(("runtime", "has_ranks"), [("pyxis", True), ("docker", False)])
+def test_slurm_starts_tensorrt_llms_ranks_only_where_mpi_reaches_them(scripts, runtime, has_ranks):
+    role = {"args": {"tensor-parallel-size": None, "max-num-seqs": None, "tensor_parallel_size": 2}}
+    files = scripts(runtime=runtime, engine="trtllm", roles={"prefill": role, "decode": role})
+    assert ("--ntasks-per-node=2" in files["start/decode-0-node1.sh"]) == has_ranks
+    assert ("trtllm-llmapi-launch" in files["commands/decode-0-node1.sh"]) == has_ranks

@@ -1,8 +1,27 @@
 """Dynamo's own frontend and mocker workers, with etcd, NATS and nginx, from rendered scripts."""
 
+import sys
+
 import pytest
 
-from tests.programs import MOCKERS, put_on_path
+from tests.programs import MOCKERS, MODEL, put_on_path
+from tests.studies import until
+
+# Runs inside the cluster's network.
+ASK_ONCE = """
+import sys, requests
+from servemake.launch.proof import faults
+from servemake.measure.engine_metrics import read_engine
+from servemake.planning.plan import Listener, Worker
+
+def read():
+    return [read_engine([f"http://10.77.0.{n + 1}:{7500 + n}/metrics"]) for n in range(2)]
+
+before, body = read(), {"model": sys.argv[1], "prompt": "One", "max_tokens": 2}
+requests.post("http://10.77.0.1:8000/v1/completions", json=body, proxies={"no_proxy": "*"})
+workers = [Worker(role="agg", index=n, metrics=(Listener(node_index=n, port=0),)) for n in range(2)]
+print(*faults(workers, 8, before, read()))
+"""
 
 
 @pytest.fixture
@@ -30,3 +49,15 @@ def test_nginx_spreads_requests_over_two_frontends(study):
     served = [study.logs(f"frontend-{n}-*").count("request completed") for n in range(2)]
     assert min(served) >= 12
     assert not study.processes()
+
+
+def test_the_workers_own_metrics_show_which_of_them_sat_idle(study):
+    """A single request can reach only one of two."""
+    roles = {"prefill": None, "decode": None, "agg": {"nodes": 2, "workers": 2}}
+    study.recipe(**MOCKERS | {"roles": roles}, benchmark={"type": "manual"})
+    controller = study.start()
+    until(lambda: "To stop it" in controller.output() or controller.poll())
+    printed = study.cluster.run(sys.executable, "-c", ASK_ONCE, MODEL.name)
+    assert printed.count("sat idle") == 1
+    (next(study.results.glob("jobs/*/scripts")).parent / "stop").touch()
+    assert controller.wait(120) == 0

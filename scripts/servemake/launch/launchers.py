@@ -26,6 +26,12 @@ def srun_words(hosts: Sequence[str], tasks: int = 1) -> list[str]:
     return ["srun", "--overlap", "--export=ALL", *options(step)]
 
 
+def is_mpi_step(order: Order, process: Process) -> bool:
+    """Slurm's PMIx does not reach into the containers of docker and podman."""
+    is_reachable = order.runtime_of(process) not in ("docker", "podman")
+    return bool(process.mpi_nodes) and order.launcher == "srun" and is_reachable
+
+
 def process_words(order: Order, process: Process) -> list[str]:
     """What precedes the command in a start script."""
     hosts = [symbols.hostname(index) for index in process.mpi_nodes or (process.node_index,)]
@@ -34,9 +40,10 @@ def process_words(order: Order, process: Process) -> list[str]:
     if order.launcher == "local":
         return []
     given = dict(process.srun_options)
-    if not process.mpi_nodes:
-        # Only enroot's hook gives a frontend PMIx, and Slurm elsewhere may lack the plugin.
-        if process.kind == "frontend" and order.runtime_of(process) != "pyxis":
+    if not is_mpi_step(order, process):
+        # Only enroot's hook makes use of it here, and Slurm elsewhere may lack the plugin.
+        is_ours = process.kind == "frontend" or process.mpi_nodes
+        if is_ours and order.runtime_of(process) != "pyxis":
             given.pop("mpi", None)
         return [*srun_words(hosts), *options(given)]
     # Without kill-on-bad-exit, the ranks would wait for one that has died.

@@ -7,7 +7,7 @@ import msgspec
 
 from servemake.launch import chores, shell
 from servemake.launch.folders import find_setup_script
-from servemake.launch.launchers import process_words
+from servemake.launch.launchers import is_mpi_step, process_words
 from servemake.launch.order import Order
 from servemake.launch.runtimes import enter_container
 from servemake.launch.signatures import STARTING
@@ -118,7 +118,10 @@ def _preamble(process: Process) -> str:
 
 
 def _argv(order: Order, process: Process) -> tuple[str, ...]:
-    """Left alone, Dynamo's mocker serves its model under the model's path."""
+    if process.mpi_nodes and not is_mpi_step(order, process):
+        # On one node, TensorRT-LLM starts its ranks itself unless this wrapper waits for them.
+        return tuple(word for word in process.argv if word != "trtllm-llmapi-launch")
+    # Left alone, Dynamo's mocker serves its model under the model's path.
     if "dynamo.mocker" in process.argv and "--model-name" not in process.argv:
         return (*process.argv, "--model-name", order.plan.served_model_name)
     return process.argv

@@ -72,6 +72,9 @@ def read_engine(urls: Iterable[str]) -> Reading | None:
     for url in urls:
         try:
             response = requests.get(url, timeout=_TIMEOUT_S, proxies={"no_proxy": "*"})
+            if response.text.startswith("["):  # trtllm-serve has its steps' statistics there
+                other = url.replace("/metrics", "/prometheus/metrics")
+                response = requests.get(other, timeout=_TIMEOUT_S, proxies={"no_proxy": "*"})
             response.raise_for_status()
             _add(reading, response.text)
         except (requests.RequestException, ValueError):

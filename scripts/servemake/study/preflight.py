@@ -7,6 +7,7 @@ from servemake.launch import slurm
 from servemake.launch.assets import resolve_assets
 from servemake.launch.disks import SshDisk
 from servemake.launch.folders import expand
+from servemake.launch.launchers import is_mpi_step
 from servemake.launch.order import Order
 from servemake.launch.runtimes import enter_container
 from servemake.measure.evals import check_files
@@ -63,11 +64,11 @@ def _check_size(order: Order) -> None:
     uses_gpus = order.plan.gpu_vendor and not deployment.simulated
     if order.launcher == "local" and uses_gpus and deployment.nodes > 1:
         raise InputError(f"{needs}. Use --profile slurm or ssh, or --config rehearse=true.")
-    if order.launcher != "srun" and not deployment.simulated:
-        if any(len(process.mpi_nodes) > 1 for process in order.plan.processes):
-            raise InputError("A TensorRT-LLM worker on several nodes needs Slurm.")
-        if order.runtime == "pyxis" and any(process.image for process in order.plan.processes):
-            raise InputError("pyxis needs --profile slurm. Set another runtime in the site file.")
+    processes = order.plan.processes
+    if any(len(p.mpi_nodes) > 1 and not is_mpi_step(order, p) for p in processes):
+        raise InputError("TensorRT-LLM on several nodes needs Slurm, with pyxis or apptainer.")
+    if order.launcher != "srun" and any(order.runtime_of(p) == "pyxis" for p in processes):
+        raise InputError("pyxis needs --profile slurm. Set another runtime in the site file.")
 
 
 def _check_workload(order: Order) -> None:
