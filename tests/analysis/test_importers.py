@@ -145,6 +145,7 @@ def test_files_as_people_save_them(encoding):
     [
         ("", "holds no results"),
         ('{"a": 1}', "is not a result of"),
+        ('{"aiperf_version": "0.13.0", "metrics": {}}', "is not a result of"),
         (json.dumps(RUN) + '\n{"cut', ":2: is not JSON"),
         (json.dumps(RUN | {"duration": "soon"}), "duration must be a number"),
         (json.dumps(RUN | {"completed": 11}), "only 10 were sent"),
@@ -193,3 +194,21 @@ def test_a_file_that_begins_with_results_is_never_passed_over():
     with pytest.raises(InputError) as refusal:
         parse(json.dumps([RUN, {"other": 1}]).encode(), PurePath("a.json"))
     assert type(refusal.value) is InputError
+
+
+def aiperf_export(path, requests=16, loads=(4,)):
+    phases = [{"name": "warmup", "requests": 2, "concurrency": 4}]
+    phases += [{"name": f"at{load}", "requests": 16, "concurrency": load} for load in loads]
+    metrics = {"request_count": requests, "request_throughput": 1, "output_token_throughput": 9}
+    document = {name: {"avg": value} for name, value in metrics.items()}
+    document |= {"input_config": {"phases": phases}, "error_summary": []}
+    return parse(json.dumps(document).encode(), PurePath(path, "export.json")).points[0]
+
+
+def test_each_measured_phase_of_aiperf_counts_once_and_a_warm_up_never():
+    assert not aiperf_export("run").faults
+    assert aiperf_export("copied-warm-up", requests=2).faults
+    assert aiperf_export("run/phases/at4", loads=(4, 8)).concurrency == 4
+    for path, loads in (("run/phases/warmup", [4]), ("run/phases/at4", [4]), ("run", [4, 8])):
+        with pytest.raises(InputError, match=r"warm-up|repeats|mixes"):
+            aiperf_export(path, loads=loads)

@@ -9,7 +9,7 @@ from servemake.checks.subjects import File, Item, MasterEntry, Subject
 from servemake.errors import InputError
 from servemake.recipes.blocks import Block, Place, error_at, find_value
 from servemake.recipes.catalogs import amd
-from servemake.recipes.catalogs.master import MasterReader, is_single_node, is_supported, runs_of
+from servemake.recipes.catalogs.master import MasterReader, is_left_out, is_supported, runs_of
 from servemake.recipes.catalogs.master_spec import Entry, Run
 from servemake.recipes.documents import convert_struct
 from servemake.recipes.filters import MasterFilters
@@ -46,7 +46,7 @@ def read_entries(
 
 
 def _runs(entry: MasterEntry) -> list[Run]:
-    if is_single_node(entry.written):
+    if is_left_out(entry.written):
         return []
     spec = convert_struct(entry.written, Entry, None)
     return list(runs_of(entry.key, spec, entry.written)) if is_supported(spec) else []
@@ -54,25 +54,36 @@ def _runs(entry: MasterEntry) -> list[Run]:
 
 def _item(run: Run, reader: MasterReader, settings: CheckSettings, linked: Linked) -> Item:
     item = Item(run, run.concurrencies)
-    if link := run.settings.get("CONFIG_FILE"):
+    if link := run.link:
         name, _, selector = link.partition(":")
         try:
-            item.subjects = linked(reader.find_recipe(name), selector or None)
+            if run.item.srt_recipe:
+                item.subjects = _built(run, reader, settings)
+            else:
+                item.subjects = linked(reader.find_recipe(name), selector or None)
+        except Skipped:
+            pass
         except InputError as error:
             item.missing = error
             item.is_folder_there = any(path.parent.is_dir() for path in reader.recipe_paths(name))
         return item
     if run.entry.framework not in amd.FRAMEWORKS:
-        item.missing = InputError("the item has no CONFIG_FILE, so servemake cannot run it.")
+        item.missing = InputError(
+            "the item has no `srt-recipe` or CONFIG_FILE, so servemake cannot run it."
+        )
         return item
     try:
         reader.find_models(amd.models_file(run))
     except InputError as error:
         item.missing = None if isinstance(error, Skipped) else error
     else:
-        recipes = reader.load_run(run, f"{run.key}_{run.lengths}_{run.index + 1}")
-        item.subjects = [Subject(recipe, reader.site, settings) for recipe in recipes]
+        item.subjects = _built(run, reader, settings)
     return item
+
+
+def _built(run: Run, reader: MasterReader, settings: CheckSettings) -> list[Subject]:
+    recipes = reader.load_run(run, f"{run.key}_{run.lengths}_{run.index + 1}")
+    return [Subject(recipe, reader.site, settings) for recipe in recipes]
 
 
 def changed_keys(master: File, base: File, site: Site) -> dict[str, Place]:

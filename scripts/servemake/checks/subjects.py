@@ -188,7 +188,7 @@ class Item:
 
     @property
     def is_linked(self) -> bool:
-        return "CONFIG_FILE" in self.run.settings
+        return bool(self.run.link)
 
 
 @dataclass

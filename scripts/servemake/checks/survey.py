@@ -131,7 +131,8 @@ class Survey:
             self.entries.append(result)
             self.engine.check("entry", result, file.path)
             for item in result.items:
-                for subject in () if item.is_linked else item.subjects:
+                is_own_file = item.is_linked and not item.run.item.srt_recipe
+                for subject in () if is_own_file else item.subjects:
                     self.subjects.append(subject)
                     self.engine.check_recipe(subject)
 

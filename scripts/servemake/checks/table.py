@@ -132,7 +132,7 @@ SECTIONS: dict[str, list[Rule]] = {
         Rule("private-address", "warning", {PUBLISHED: text.private_address}, "A private address or host is written in the file."),
     ],
     "Master configs": [
-        Rule("master-recipe", "error", {ENTRY: master.missing_recipe}, "A `CONFIG_FILE` or its variant does not exist."),
+        Rule("master-recipe", "error", {ENTRY: master.missing_recipe}, "An item's recipe or its variant does not exist."),
         Rule("master-image", "error", {ENTRY: master.image}, "A recipe runs another image than its entry names."),
         Rule("master-dynamo", "error", {ENTRY: master.dynamo}, "The recipes of one key pin different Dynamo builds."),
         Rule("master-workers", "error", {ENTRY: master.workers}, "Item and recipe differ in workers."),

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from servemake.analysis.importers.formats import SUPPORTED, UnknownFormat, parse
+from servemake.analysis.importers.formats import SUPPORTED, parse
+from servemake.analysis.importers.reading import UnknownFormat
 from servemake.errors import InputError
 from servemake.store.imports import ImportedFile
 

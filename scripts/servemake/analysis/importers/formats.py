@@ -13,7 +13,7 @@ from servemake.analysis.importers import (
     inferencex,
     lm_eval,
 )
-from servemake.analysis.importers.reading import Document
+from servemake.analysis.importers.reading import Document, UnknownFormat
 from servemake.errors import InputError
 from servemake.store.imports import ImportedFile, ImportedPoint, Score
 
@@ -21,10 +21,6 @@ LOAD_FORMATS = (bench_serving, inferencex, agentx, aiperf, guidellm)
 SUPPORTED = (
     "InferenceX, sa-bench, vllm bench serve, SGLang bench_serving, aiperf, guidellm or lm-eval"
 )
-
-
-class UnknownFormat(InputError):
-    pass
 
 
 def parse(content: bytes, path: PurePath) -> ImportedFile:

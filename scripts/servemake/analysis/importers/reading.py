@@ -7,12 +7,17 @@ from datetime import UTC, datetime
 from typing import Any
 
 from servemake.analysis.privacy import printable
+from servemake.errors import InputError
 
 Document = dict[str, Any]
 
 STATISTICS = {"mean": "mean", "median": "p50", "std": "std", "p99.9": "p99.9"} | {
     f"p{percentile}": f"p{percentile}" for percentile in (50, 90, 95, 99)
 }
+
+
+class UnknownFormat(InputError):
+    """A file that holds no point of its own. In a folder, it is passed over."""
 
 
 def find(document: object, *path: str | int) -> Any:

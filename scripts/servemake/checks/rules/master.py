@@ -11,7 +11,7 @@ from servemake.checks.subjects import MasterEntry, Subject
 from servemake.planning.deployment import RoleShape
 from servemake.planning.flags import joined
 from servemake.recipes.blocks import Place, entries, find_place
-from servemake.recipes.catalogs.master_spec import FixedLengths, Pool, Run
+from servemake.recipes.catalogs.master_spec import FixedLengths, Run, Workers
 
 
 def missing_recipe(entry: MasterEntry) -> Iterator[Problem]:
@@ -66,7 +66,8 @@ def workers(entry: MasterEntry) -> Iterator[Problem]:
 def parallel_sizes(entry: MasterEntry) -> Iterator[Problem]:
     for run, subject, name, pool, shape in _pools(entry):
         # Under DP attention, `tp` is written as the worker's GPUs or as those of one replica.
-        gpus, is_dp = pool.tp * pool.pp * pool.pcp_size, shape.data_parallel > 1
+        gpus = pool.gpus_per_worker or pool.tp * pool.pp * pool.pcp_size
+        is_dp = shape.data_parallel > 1
         per_replica = is_dp and pool.tp == shape.tensor_parallel and pool.ep >= shape.data_parallel
         if gpus != shape.gpus_per_worker and not per_replica:
             said, fact = f"{gpus} GPUs a {name} worker", str(shape.gpus_per_worker)
@@ -130,12 +131,13 @@ def upstream_image(entry: MasterEntry) -> Iterator[Problem]:
         yield from policy.image_is_foreign(stated, engine, place, entry.settings)
 
 
-def _pools(entry: MasterEntry) -> Iterator[tuple[Run, Subject, str, Pool, RoleShape]]:
+def _pools(entry: MasterEntry) -> Iterator[tuple[Run, Subject, str, Workers, RoleShape]]:
     """An aggregated recipe is written as a prefill pool, beside a decode pool without workers."""
     for run, subject in entry.linked:
         for role, shape in subject.shapes.items():
-            name = "prefill" if role == "agg" else role
-            yield run, subject, name, getattr(run.item, name), shape
+            name = ("worker" if run.item.worker else "prefill") if role == "agg" else role
+            if run.entry.multinode:
+                yield run, subject, name, getattr(run.item, name), shape
 
 
 def _differs(

@@ -10,8 +10,8 @@ from servemake.errors import InputError, suggestion
 from servemake.recipes import variants
 from servemake.recipes.blocks import Block, error_at, find_place, find_value, located, merge
 from servemake.recipes.builder import build_recipe, read_concurrencies, to_schema2
-from servemake.recipes.catalogs import amd
-from servemake.recipes.catalogs.master_spec import Entry, FixedLengths, Run, Scenario
+from servemake.recipes.catalogs import amd, fragments
+from servemake.recipes.catalogs.master_spec import Entry, FixedLengths, Run, Scenario, Workers
 from servemake.recipes.documents import convert_struct
 from servemake.recipes.filters import MasterFilters
 from servemake.recipes.recipe import Recipe, UnusedKey
@@ -53,14 +53,16 @@ class MasterReader:
     def load(self, selector: str | None) -> Iterator[Recipe | InputError]:
         data = self.document.data
         keys = [key for key in data if self.is_selected(str(key), data[key], selector)]
-        single = [key for key in keys if is_single_node(data[key])]
+        single = [key for key in keys if is_left_out(data[key])]
         for key in (key for key in keys if key not in single):
             try:
                 yield from self._load_entry(key, selector)
             except InputError as error:
                 yield error if error.path else error_at(error.cause, data.places[key])
         if single:
-            cause = f"{len(single)} single-node entries are left out: each is a shell script."
+            cause = (
+                f"{len(single)} single-node entries are left out: each is a script of InferenceX."
+            )
             yield Skipped(cause, self.document.path, data.places[single[0]].line)
 
     def is_selected(self, key: str, entry: object, selector: str | None) -> bool:
@@ -96,7 +98,7 @@ class MasterReader:
                         yield recipe
             except InputError as error:
                 if selector in (None, name) or _matches(key, selector):
-                    yield error if error.path else error_at(f"{name}: {error.cause}", run.place)
+                    yield _placed(error, name, run)
 
     def _has_lengths(self, run: Run) -> bool:
         scenario = run.scenario
@@ -104,19 +106,22 @@ class MasterReader:
         return not self.filters.seq_lens or bool({run.lengths, exact} & set(self.filters.seq_lens))
 
     def load_run(self, run: Run, name: str) -> Iterator[Recipe]:
-        if link := run.settings.get("CONFIG_FILE"):
+        if link := run.link:
             file, _, selector = link.partition(":")
             source = self.read(self.find_recipe(file))
             if not isinstance(source.data, Block) or not source.data:
                 raise InputError("is no recipe.", source.path)
             found = variants.expand(source.data, selector or None)
-            drafts = [(variant.name, variant.data) for variant in found]
-            unused = _unused_settings(run)
+            drafts, unused = [(one.name, one.data) for one in found], _unused_settings(run)
+            if run.item.srt_recipe:
+                drafts = list(fragments.bind(run, found, unused))
         elif run.entry.framework in amd.FRAMEWORKS:
             source = self.read(self.find_models(amd.models_file(run)))
             drafts, unused = [(None, amd.build(run, source, self.site))], []
         else:
-            raise InputError("there is no CONFIG_FILE among its `additional-settings`.")
+            raise InputError(
+                "it has no `srt-recipe`, and no CONFIG_FILE among its `additional-settings`."
+            )
         for variant, data in drafts:
             written, unused_in_file = to_schema2(data, source.path)
             full_name = f"{name}+{variant}" if len(drafts) > 1 else name
@@ -173,6 +178,12 @@ class MasterReader:
         )
 
 
+def _placed(error: InputError, name: str, run: Run) -> InputError:
+    if error.path or not run.place:
+        return error
+    return type(error)(f"{name}: {error.cause}", run.place.path, run.place.line)
+
+
 def _matches(key: object, selector: str) -> bool:
     return fnmatch.fnmatchcase(str(key), selector)
 
@@ -181,8 +192,11 @@ def is_supported(entry: Entry) -> bool:
     return any(fnmatch.fnmatch(entry.framework, n) for n in (*_LINKING_FRAMEWORKS, *amd.FRAMEWORKS))
 
 
-def is_single_node(entry: object) -> bool:
-    return isinstance(entry, dict) and str(entry.get("multinode")).lower() == "false"
+def is_left_out(entry: object) -> bool:
+    """On one node, only fixed lengths with an `srt-recipe` need no script of InferenceX."""
+    if str(find_value(entry, "multinode")).lower() != "false":
+        return False
+    return "'srt-recipe':" not in repr(find_value(entry, "scenarios", "fixed-seq-len"))
 
 
 def runs_of(key: str, entry: Entry, written: Block) -> Iterator[Run]:
@@ -201,13 +215,18 @@ def runs_of(key: str, entry: Entry, written: Block) -> Iterator[Run]:
 
 
 def _label(run: Run) -> str:
-    if link := run.settings.get("CONFIG_FILE"):
+    if not run.entry.multinode:
+        return _sizes(run.item)
+    if link := run.link:
         file, _, selector = link.partition(":")
         variant = selector.partition("override_")[2].replace("[", "_").replace("]", "")
         return "_".join(filter(None, (Path(file).stem, variant or selector)))
     pools = run.item.prefill, run.item.decode
-    sizes = (f"{'d' if p.dp_attn else 't'}{'ep' if p.ep > 1 else 'p'}{p.tp}" for p in pools)
-    return "-".join((f"{pools[0].num_worker}p{pools[1].num_worker}d", *sizes))
+    return "-".join((f"{pools[0].num_worker}p{pools[1].num_worker}d", *map(_sizes, pools)))
+
+
+def _sizes(pool: Workers) -> str:
+    return f"{'d' if pool.dp_attn else 't'}{'ep' if pool.ep > 1 else 'p'}{pool.tp}"
 
 
 def _unused_settings(run: Run) -> list[UnusedKey]:

@@ -1,4 +1,4 @@
-"""The keys of an InferenceX master config's multi-node entries."""
+"""The keys of an InferenceX master config's entries."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -15,9 +15,10 @@ class _Part(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, renam
     pass
 
 
-class Pool(_Part, frozen=True, kw_only=True):
-    num_worker: Count
-    tp: GpuCount
+class Workers(_Part, frozen=True, kw_only=True):
+    num_worker: Count = 1
+    gpus_per_worker: GpuCount | None = None
+    tp: GpuCount = 1
     ep: GpuCount = 1
     dp_attn: bool = False
     pp: GpuCount = 1
@@ -27,9 +28,21 @@ class Pool(_Part, frozen=True, kw_only=True):
     additional_settings: list[Annotated[str, Meta(pattern="^[A-Za-z_][A-Za-z0-9_]*=")]] = []
 
 
-class Item(_Part, frozen=True, kw_only=True):
-    prefill: Pool
-    decode: Pool
+class Pool(Workers, frozen=True, kw_only=True):
+    num_worker: Count
+    tp: GpuCount
+
+
+class Item(Workers, frozen=True, kw_only=True):
+    """Its own sizes are those of a single-node worker."""
+
+    prefill: Pool = Pool(num_worker=0, tp=1)
+    decode: Pool = Pool(num_worker=0, tp=1)
+    worker: Workers | None = None
+    srt_recipe: str | None = None
+    eval_srt_recipe: str | None = None
+    num_nodes: Count | None = None
+    power: bool = False
     conc_list: list[Concurrency] = []
     conc_start: Concurrency | None = None
     conc_end: Concurrency | None = None
@@ -44,12 +57,14 @@ class Scenario(_Part, frozen=True, kw_only=True):
     search_space: list[Item]
     duration: Positive = 3600
     dram_utilization: float | None = None
+    trace_source: str | None = None
 
 
 class FixedLengths(_Part, frozen=True, kw_only=True):
     search_space: list[Item]
     isl: Positive
     osl: Positive
+    require_power: bool = False
 
 
 class Scenarios(_Part, frozen=True, kw_only=True):
@@ -68,6 +83,7 @@ class Entry(_Part, frozen=True, kw_only=True):
     disagg: bool = False
     router: Any = None
     kv_p2p_transfer: str | None = None
+    srt_recipe_dir: str = ""
     scenarios: Scenarios = Scenarios()
     seq_len_configs: list[FixedLengths] = []
 
@@ -97,8 +113,19 @@ class Run:
     @property
     def settings(self) -> dict[str, str]:
         """Both roles' lists make one environment."""
-        texts = self.item.prefill.additional_settings + self.item.decode.additional_settings
-        return dict(text.split("=", 1) for text in texts)
+        pools = filter(None, (self.item.prefill, self.item.decode, self.item.worker))
+        return dict(text.split("=", 1) for pool in pools for text in pool.additional_settings)
+
+    @property
+    def link(self) -> str | None:
+        """The item's recipe, as FILE or FILE:VARIANT."""
+        if not self.item.srt_recipe:
+            return self.settings.get("CONFIG_FILE")
+        if not self.entry.srt_recipe_dir:
+            return self.item.srt_recipe
+        nodes = "multi" if self.entry.multinode else "single"
+        folder = f"benchmarks/{nodes}_node/srt-slurm-recipes/{self.entry.srt_recipe_dir}"
+        return f"{folder}/{self.item.srt_recipe}"
 
     @property
     def concurrencies(self) -> tuple[int, ...]:
