@@ -78,6 +78,6 @@ def test_a_search_of_a_url_prints_only_full_length_points(serve, servemake):
 
 @pytest.mark.slow
 def test_it_halves_the_measuring_on_noisy_deployments():
-    ours, _, grid, _, our_s, hand_s = np.array([simulated(seed) for seed in range(20)]).T
-    assert (abs(ours - grid) <= 0.05 * grid).sum() >= 19
+    ours, *_, edge, our_s, hand_s = np.array([simulated(seed) for seed in range(20)]).T
+    assert (abs(ours - edge) <= 0.05 * edge).sum() >= 19
     assert our_s.sum() <= hand_s.sum() / 2

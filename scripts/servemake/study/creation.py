@@ -31,6 +31,7 @@ GITIGNORE = """\
 .snakemake/
 .venv/
 /.cache/
+/.envs/
 /config/site.yaml
 /srtslurm.yaml
 
