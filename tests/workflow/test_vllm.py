@@ -51,6 +51,8 @@ def test_decode_receives_its_prompts_from_prefill(study):
 
 
 def test_a_decode_worker_that_computes_its_prompts_itself_is_found_out(study):
+    silenced = {"rule": "connector-mismatch", "paths": ["recipes/mine"], "reason": "on purpose"}
+    study.configure(checks={"silence": [silenced]})
     write_recipe(
         study, {"kv-transfer-config": '{"kv_connector": "ExampleConnector", "kv_role": "kv_both"}'}
     )
@@ -63,5 +65,5 @@ def test_an_unknown_flag_is_found_ahead_of_the_queue(study):
     study.site(preparation_partition="batch")
     output = study.run(status=1)
     assert "refuses a flag of decode: error: unrecognized arguments: --no-such-flag" in output
-    assert "the flags are accepted" in study.logs("prepare-flags-prefill")
+    assert "the flags are accepted" in study.logs("prepare-flags-frontend")
     assert not study.logs("decode-*")

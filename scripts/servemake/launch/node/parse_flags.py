@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import runpy
 import shutil
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 LONGEST_S = 300
@@ -38,5 +40,9 @@ if __name__ == "__main__":
         sys.path[0], sys.argv = "", sys.argv[2:]
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
-        sys.argv = [shutil.which(sys.argv[1]) or sys.argv[1], *sys.argv[2:]]
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        program = shutil.which(sys.argv[1]) or sys.argv[1]
+        own = re.match(rb"#!(/\S*/python[\d.]*)\n", Path(program).read_bytes())
+        if own and (python := own[1].decode()) != sys.executable:
+            os.execv(python, [python, *sys.argv])
+        sys.argv = [program, *sys.argv[2:]]
+        runpy.run_path(program, run_name="__main__")
