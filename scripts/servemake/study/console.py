@@ -27,7 +27,8 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
             continue
         cost = cost_of(study, launch.items)
         total += cost.gpu_hours
-        size = f"{deployment.nodes} node{'s' * (deployment.nodes > 1)}, {deployment.gpus} GPUs"
+        size = f"{deployment.nodes} node{'s' * (deployment.nodes > 1)}, {deployment.gpus} GPU"
+        size += "s" * (deployment.gpus > 1)
         simulated = ", simulated" if deployment.simulated else ""
         yield f"measure {names} ({deployment.topology}): {size}, {cost}{simulated}"
         yield f"  why: {'; '.join(dict.fromkeys(r for i in launch.items for r in i.reasons))}"

@@ -50,7 +50,8 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
     findings = check_before_submission([recipe for _, recipe in due], study.site, settings.checks)
     groups = defaultdict(list)
     for item, recipe in due:
-        blocking = " ".join(str(found) for found in findings[recipe.selector] if found.blocks)
+        blockers = {found.message: found for found in findings[recipe.selector] if found.blocks}
+        blocking = " ".join(map(str, blockers.values()))
         groups[item.key, blocking].append((item, recipe))
     launches: dict[str, Launch] = {}
     for (_, blocking), members in groups.items():

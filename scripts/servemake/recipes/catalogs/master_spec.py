@@ -43,6 +43,7 @@ class Item(Workers, frozen=True, kw_only=True):
     eval_srt_recipe: str | None = None
     num_nodes: Count | None = None
     power: bool = False
+    cpu_power: bool = False
     conc_list: list[Concurrency] = []
     conc_start: Concurrency | None = None
     conc_end: Concurrency | None = None

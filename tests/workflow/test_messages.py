@@ -1,0 +1,29 @@
+from servemake.study.creation import nearby_site_file
+
+
+def test_status_tells_why_a_job_failed_and_where_its_logs_are(study):
+    study.site(runtime="none")
+    study.recipe()
+    output = study.run(status=1, SERVEMAKE_SIM_FAULT="die-at-start")
+    assert "CalledProcessError" not in output
+    assert "none of them on a real GPU" in output
+    row = study.status()["small"]
+    assert (study.root / row["logs"]).is_dir()
+    assert row["diagnosis"]["log_lines"][-1] in study.run("status", program="servemake")
+
+
+def test_plan_uses_the_site_of_its_study(study):
+    study.site(gpu_type="b200")
+    study.recipe(resources={"gpu_type": None})
+    assert "4 x b200" in study.run("plan", "recipes/mine", program="servemake")
+
+
+def test_a_site_file_is_found_where_srt_slurm_finds_it(tmp_path, monkeypatch):
+    (below := tmp_path / "a/b").mkdir(parents=True)
+    for name in ("srtslurm.yaml", "named.yaml"):
+        (tmp_path / name).touch()
+    monkeypatch.chdir(below)
+    monkeypatch.delenv("SRTSLURM_CONFIG", raising=False)
+    assert nearby_site_file(below / "new").samefile(tmp_path / "srtslurm.yaml")
+    monkeypatch.setenv("SRTSLURM_CONFIG", str(tmp_path / "named.yaml"))
+    assert nearby_site_file(below / "new") == tmp_path / "named.yaml"
