@@ -173,7 +173,7 @@ class Cluster:
         (folder / "sshd_config").write_text(
             f"HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\n"
             "StrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\nMaxStartups 100\n"
-            "AcceptEnv PATH APPTAINER_*\n"
+            f"AcceptEnv APPTAINER_*\nSetEnv PATH={os.defpath}:/usr/sbin:{folder}/bin\n"
         )
         Path("/run/sshd").mkdir(exist_ok=True)
         for node in nodes:

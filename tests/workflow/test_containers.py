@@ -64,6 +64,7 @@ def set_up(study, need, image, setup=SETUP, **changes):
     (study.root / "cache").mkdir(exist_ok=True)
     with suppress(FileExistsError):
         (study.root / "cache/images").symlink_to(images)
+        (study.cluster.folder / "bin").symlink_to(need("apptainer").parent)  # for the ssh hosts
     path = f"{study.env['PATH']}{os.pathsep}{need('apptainer').parent}"
     study.env |= {"APPTAINER_NO_HTTPS": "1", "PATH": path}
     study.site(
@@ -72,7 +73,7 @@ def set_up(study, need, image, setup=SETUP, **changes):
         configs_folder=str(configs),
         cache_folder=str(study.root / "cache"),
         default_mounts={str(study.root / "data"): "/data:ro", str(WHEELS): "/srtctl-wheels"},
-        ssh_options=["-F", str(study.cluster.ssh_config), "-o", "SendEnv=PATH APPTAINER_NO_HTTPS"],
+        ssh_options=["-F", str(study.cluster.ssh_config), "-o", "SendEnv=APPTAINER_NO_HTTPS"],
     )
     contained = {
         "model": {"path": str(MODEL), "container": image},
