@@ -146,6 +146,16 @@ def test_secrets_reach_the_process_and_no_file(study):
         assert [path.name for path in files if text.encode() in path.read_bytes()] == [source]
 
 
+def test_a_recipe_outside_the_study_leaves_no_path_in_what_is_committed(study):
+    outside = study.recipe().rename(study.root.parent / "outside.yaml")
+    study.run("--config", f"recipes={outside}")
+    study.run("report")
+    assert {point["valid"] for point in study.points()} == {"true"}
+    assert "recipe is gone" not in study.report()
+    committed = [*study.results.glob("*.*"), *study.results.glob("measurements/*/*.json")]
+    assert not [p for p in committed if p.is_file() and str(outside.parent) in p.read_text()]
+
+
 def test_derived_files_that_are_cut_short_are_rebuilt(study):
     study.recipe()
     study.run()

@@ -72,6 +72,10 @@ class Layout:
         return self.jobs / ".open"
 
     @property
+    def recipe_paths(self) -> Path:
+        return self.jobs / ".recipe-paths"
+
+    @property
     def reruns(self) -> Path:
         return self.jobs / ".reruns.json"
 

@@ -22,16 +22,17 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
     for launch in launches:
         deployment = launch.order.plan.deployment
         names = ", ".join(item.standing.variant.name for item in launch.items)
-        if launch.refusal:
-            yield f"cannot run {names} ({launch.recipes[0].path}): {launch.refusal}"
-            continue
         cost = cost_of(study, launch.items)
-        total += cost.gpu_hours
+        total += 0 if launch.refusal else cost.gpu_hours
         size = f"{deployment.nodes} node{'s' * (deployment.nodes > 1)}, {deployment.gpus} GPU"
         size += "s" * (deployment.gpus > 1)
         simulated = ", simulated" if deployment.simulated else ""
-        yield f"measure {names} ({deployment.topology}): {size}, {cost}{simulated}"
-        yield f"  why: {'; '.join(dict.fromkeys(r for i in launch.items for r in i.reasons))}"
+        verb = "cannot run" if launch.refusal else "measure"
+        yield f"{verb} {names} ({deployment.topology}): {size}, {cost}{simulated}"
+        if launch.refusal:
+            yield f"  {launch.recipes[0].path}: {launch.refusal}"
+        reasons = dict.fromkeys(reason for item in launch.items for reason in item.reasons)
+        yield f"  why: {'; '.join(r for r in reasons if not r.startswith(NOT_SUBMITTED))}"
         yield from (f"  note: {note}" for note in launch.notes)
         if launch.order.tasks:
             yield f"  points: {'; '.join(label(task.point) for task in launch.order.tasks)}"

@@ -1,5 +1,6 @@
 """One call of Snakemake. The rules wire files together and ask this for everything else."""
 
+import asyncio
 import gc
 import multiprocessing.spawn  # noqa: F401  (it notes sys.executable before we change that)
 import os
@@ -126,7 +127,7 @@ class Controller:
         orders += [job.order for job in self.adopted.values()]
         self._relay = Relay({layout.job(order.id).progress: order.name for order in orders})
         if self.study.launcher == "srun":
-            threading.Thread(target=_keep_attentive, args=[executor], daemon=True).start()
+            _keep_attentive(executor)
         os.environ[CONTROLLER_VARIABLE] = str(os.getpid())
         signal.signal(signal.SIGINT, self._interrupt)
         signal.signal(signal.SIGTERM, self._interrupt)
@@ -205,9 +206,11 @@ class Controller:
 def _keep_attentive(executor: Any) -> None:
     """Left alone, the executor soon asks Slurm only every three minutes, even about short jobs."""
     started = time.monotonic()
-    while True:
-        executor.next_seconds_between_status_checks = min((time.monotonic() - started) / 20, 50)
-        time.sleep(1)
+
+    async def sleep() -> None:
+        await asyncio.sleep(min(2 + (time.monotonic() - started) / 20, 60))
+
+    executor.sleep = sleep
 
 
 @contextmanager

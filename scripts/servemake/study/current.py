@@ -14,6 +14,7 @@ from servemake.launch.order import Launcher
 from servemake.planning.deployment import point_key
 from servemake.recipes.site import Runtime, Site
 from servemake.recipes.site_file import read_site
+from servemake.store import selectors
 from servemake.store.formats import Provenance, RecipeRecord
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
@@ -63,7 +64,7 @@ class Study:
         found = [record for h in self.ledger.histories.values() for record in h.recipes]
         by_selector = defaultdict(list)
         for record in sorted(found, key=lambda record: record.recorded_at):
-            by_selector[record.selector].append(record)
+            by_selector[selectors.reveal(self.layout, record.selector)].append(record)
         return dict(by_selector)
 
     def read_store_again(self) -> None:

@@ -20,6 +20,7 @@ from servemake.launch.scripts import write_scripts
 from servemake.launch.watch import Failure
 from servemake.planning.deployment import content_key
 from servemake.recipes.site import Site
+from servemake.store import selectors
 from servemake.store.files import save, write_atomically
 from servemake.store.formats import Diagnosis, JobRecord, RecipeRecord
 from servemake.study.catalog import Catalog, Variant
@@ -87,7 +88,7 @@ def record_recipe(study: Study, variant: Variant) -> None:
     record_key = content_key((variant.selector, variant.points))
     path = study.layout.recipe_record(variant.deployment.key, record_key)
     record = RecipeRecord(
-        selector=variant.selector,
+        selector=selectors.hide(study.layout, variant.selector),
         name=variant.name,
         deployment=variant.deployment,
         points=variant.points,

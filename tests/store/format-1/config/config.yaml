@@ -1,0 +1,3 @@
+recipes: [recipes/mine]
+accuracy:
+  needle: {lengths: [1000], depths: [50]}

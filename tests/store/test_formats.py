@@ -1,0 +1,29 @@
+"""A study stored by each released format opens whole, and none of it is stale."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from servemake.errors import InputError
+from servemake.store.files import load
+from servemake.store.formats import JobRecord
+
+STORED = sorted(Path(__file__).parent.glob("format-*"))
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
+def test_a_released_format_opens(study, stored):
+    shutil.copytree(stored, study.root, dirs_exist_ok=True)
+    then = study.points()
+    assert "New jobs: 0" in study.run()
+    assert {row["state"] for row in study.status().values()} == {"fresh"}
+    assert len(then) == 3
+    for old, new in zip(then, study.points(), strict=True):
+        assert {column: new[column] for column in old} == old
+
+
+def test_a_later_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "job.json").write_text('{"format": 999}')
+    with pytest.raises(InputError, match="needs a newer servemake"):
+        load(tmp_path / "job.json", JobRecord)
