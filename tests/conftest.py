@@ -14,6 +14,9 @@ ROOT = Path(__file__).resolve().parents[1]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# No test may reach a Docker daemon that this machine has for other purposes.
+os.environ["DOCKER_HOST"] = f"unix://{ROOT}/tests/no-such.sock"
+
 
 def missing(reason):
     """CI installs every real component, so there a missing one is a failure."""

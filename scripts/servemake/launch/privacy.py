@@ -8,8 +8,8 @@ from pathlib import Path
 
 from servemake.analysis.privacy import mask
 from servemake.launch.scripts import SECRET_PREFIX
+from servemake.recipes.secrets import is_secret_name
 
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY|CREDENTIALS)$")
 _SHORTEST_SECRET = 6  # masking a value such as "1" would garble every log
 
 
@@ -30,7 +30,7 @@ def secret_mask() -> Mask:
     secrets = (
         value
         for name, value in os.environ.items()
-        if name.startswith(SECRET_PREFIX) or _SECRET_NAME.search(name)
+        if name.startswith(SECRET_PREFIX) or is_secret_name(name)
     )
     return Mask({value: "<secret>" for value in secrets if len(value) >= _SHORTEST_SECRET})
 

@@ -82,9 +82,11 @@ class Study:
 
     def standing(self, variant: Variant) -> Standing:
         earlier = self.measured_versions(variant.selector)
-        return assess(
-            variant, self.provenance(variant), earlier[-1] if earlier else None, self.ledger
-        )
+        # Inspecting reads weights and may ask a daemon, so it waits for something to compare with.
+        jobs = self.ledger.histories[variant.deployment.key].jobs
+        was_resolved = any(j.provenance.image_digest or j.provenance.model_revision for j in jobs)
+        now = self.provenance(variant) if was_resolved else Provenance()
+        return assess(variant, now, earlier[-1] if earlier else None, self.ledger)
 
     def provenance(self, variant: Variant) -> Provenance:
         """What the recipe's references resolve to, as far as this machine can tell."""
