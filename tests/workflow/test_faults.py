@@ -112,6 +112,9 @@ def test_no_point_starts_that_cannot_finish(slurm_study):
     assert [phase["kind"] for phase in slurm_study.jobs()[0]["timeline"]].count("point") == 1
     slurm_study.run()
     assert len(slurm_study.stored()) == 2
+    slurm_study.recipe(benchmark=load | {"num_prompts_mult": 30}, slurm={"time_limit": "1"})
+    assert "Raise slurm.time_limit" in slurm_study.run(status=1)
+    assert not slurm_study.jobs()[-1]["timeline"]
 
 
 def test_ctrl_c(study):

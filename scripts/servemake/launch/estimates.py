@@ -13,6 +13,13 @@ def durations_of(jobs: Iterable[JobRecord]) -> list[tuple[Point, float]]:
     return [(p.point, (p.end - p.start).total_seconds()) for p in phases if p.point]
 
 
+def overhead_of(jobs: Iterable[JobRecord]) -> float:
+    """The seconds around the points, in the last job that got as far as a point."""
+    timelines = [job.timeline for job in jobs if durations_of([job])] or [[]]
+    last = {p.kind: p for p in timelines[-1] if p.kind in ("start-up", "load", "teardown")}
+    return sum((phase.end - phase.start).total_seconds() for phase in last.values())
+
+
 def expected_seconds(point: Point, known: Durations) -> float | None:
     if same := [seconds for other, seconds in known if other == point]:
         return same[-1]

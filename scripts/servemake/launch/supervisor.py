@@ -116,6 +116,8 @@ class Supervisor:
             for task in order.tasks
             if history.last_attempt(self._layout, order.key, task.key) <= task.last_attempt
         ]
+        if order.tasks and not tasks and not order.keep_alive_s:
+            return  # it was requeued after its last point
         try:
             live.start(journal)
             journal.begin("idle")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from servemake.launch.estimates import durations_of, expected_seconds
+from servemake.launch.estimates import durations_of, expected_seconds, overhead_of
 from servemake.planning.deployment import point_key
 from servemake.planning.points import Point
 from servemake.study.current import Study
@@ -78,11 +78,9 @@ def cost_of(study: Study, items: list[Item]) -> Cost:
     gpus = variant.deployment.nodes * variant.deployment.gpus_per_node
     versions = [record.deployment.key for record in study.measured_versions(variant.selector)]
     for key in (variant.deployment.key, *reversed(versions)):
-        jobs = [job for job in study.ledger.histories[key].jobs if durations_of([job])]
+        jobs = study.ledger.histories[key].jobs
         known = durations_of(jobs)
         points = [expected_seconds(p, known) for p in {p for item in items for p in item.wanted}]
-        if jobs and points and None not in points:
-            fixed = [p for p in jobs[-1].timeline if p.kind in ("start-up", "load", "teardown")]
-            seconds = sum((p.end - p.start).total_seconds() for p in fixed)
-            return Cost(gpus * (seconds + sum(filter(None, points))) / 3600, True)
+        if points and None not in points:
+            return Cost(gpus * (overhead_of(jobs) + sum(filter(None, points))) / 3600, True)
     return Cost(gpus * max(i.standing.variant.time_limit_minutes for i in items) / 60, False)

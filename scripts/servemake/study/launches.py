@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from servemake.checks.engine import check_before_submission
 from servemake.launch.disks import Disk
-from servemake.launch.estimates import durations_of
+from servemake.launch.estimates import durations_of, expected_seconds, overhead_of
 from servemake.launch.order import Order, Task
 from servemake.planning.deployment import point_key
 from servemake.planning.plan import Plan
@@ -60,8 +60,22 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
         notes = {str(f): None for r in recipes for f in findings[r.selector] if not f.blocks}
         secrets = {k: v for recipe in reversed(recipes) for k, v in recipe.secrets.items()}
         order = without_site_secrets(_order(study, job_id, items, recipes), secrets)
-        launches[job_id] = Launch(order, items, recipes, secrets, blocking or None, list(notes))
+        refusal = blocking or _lack_of_time(study, order)
+        launches[job_id] = Launch(order, items, recipes, secrets, refusal, list(notes))
     return list(launches.values())
+
+
+def _lack_of_time(study: Study, order: Order) -> str | None:
+    """The job would load its model, find no point that fits, and end."""
+    expected = (expected_seconds(task.point, order.known_durations) or 0 for task in order.tasks)
+    shortest_s, limit = min(expected, default=0), order.plan.allocation.time_limit_minutes
+    minutes = (overhead_of(study.ledger.histories[order.key].jobs) + shortest_s) / 60
+    if order.launcher != "srun" or not shortest_s or minutes <= limit:
+        return None
+    return (
+        f"By its earlier jobs, starting and measuring one more point takes {minutes:.1f} minutes, "
+        f"but the time limit is {limit}. Raise slurm.time_limit."
+    )
 
 
 def _order(study: Study, job_id: str, items: list[Item], recipes: list[Recipe]) -> Order:
