@@ -117,6 +117,7 @@ def test_series_are_found_by_name_topology_or_version():
     [
         "POST /v1/chat/completions",
         "max_tokens=5",
+        "MAX_TOKEN=163840",
         "nvcr.io/nvidia/x:1",
         "recipes/a/b/c.yaml",
         "v0.5.10.1",
@@ -124,3 +125,17 @@ def test_series_are_found_by_name_topology_or_version():
 )
 def test_masking_leaves_public_text(text):
     assert mask(text) == text
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["AWS_SECRET_ACCESS_KEY={}", "GITHUB_TOKEN={}", "serve --api-key {} x", "'api_key': '{}'"],
+)
+def test_masking_hides_secrets_by_their_name(form):
+    assert mask(form.format("hunter2hunter2")) == form.format("<secret>")
+
+
+def test_losing_accuracy_is_a_regression_however_fast():
+    wrong = replace(series(row(200), name="b"), disqualified="it missed the needle")
+    result = compare(series(row(100)), wrong, 3)
+    assert result.regressed and "b is disqualified: it missed the needle." in result.remarks

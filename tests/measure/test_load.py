@@ -8,6 +8,7 @@ import pytest
 
 from servemake.analysis.metrics import summarize
 from servemake.analysis.verdict import judge
+from servemake.measure.asking import ask
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.load import run_load
 from servemake.planning.points import Load
@@ -34,6 +35,12 @@ def test_an_unknown_certificate_is_refused(server, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     assert "certificate verify failed" in measure(server, point()).errors[0]
     assert not server.requests
+
+
+@pytest.mark.parametrize("server", ["https"], indirect=True)
+def test_questions_trust_the_same_authority_as_load(server):
+    server.refusal = 200, {"choices": [{"text": "13"}]}
+    assert ask(Endpoint(url=server.url, model="fake"), "12,", 1, 10, chat=False).text == "13"
 
 
 def test_the_api_key_is_sent_but_never_stored(server, monkeypatch):

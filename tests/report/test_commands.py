@@ -4,8 +4,10 @@ import sys
 from pathlib import PurePath
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.studies import deployment, entry, version
+from servemake.analysis.frontier import groups_of
 from servemake.analysis.imported import with_imports
 from servemake.analysis.importers.formats import parse
 from servemake.analysis.settings import ReportSettings
@@ -92,3 +94,19 @@ def test_exported_points_import_with_the_same_values(layout):
     assert {"tpot_p50_ms", "ttft_std_ms", "output_tok_s"} <= back.rows[0].values.keys()
     assert back.setup.topology == measured.setup.topology
     assert back.rows[0].values == pytest.approx({key: own[key] for key in back.rows[0].values})
+
+
+def test_the_mocker_is_neither_ranked_nor_exported_with_real_engines(layout):
+    mocker = replace(deployment(2), engine="mocker", faked_work=("mocker engine",))
+    shapes = {"real": deployment(), "mocker": mocker}
+    entries = [entry(name, version(layout, shape, [2])) for name, shape in shapes.items()]
+    study = collect(layout, Inventory(entries=entries), ReportSettings()).series
+    assert [group.simulated for group in groups_of(study)] == [False, True]
+    assert [name.split("_")[1] for name, _ in aggregates(study)] == ["real"]
+
+
+def test_faked_work_is_told_when_tables_are_compared(servemake, tabulate, layout, tmp_path):
+    for name, faked in ("old.csv", ("load-format: dummy",)), ("new.csv", ()):
+        tabulate([entry("a", version(layout, replace(deployment(), faked_work=faked), [2]))])
+        layout.points_csv.rename(tmp_path / name)
+    assert "a fakes work." in servemake("compare", "old.csv", "new.csv").stderr

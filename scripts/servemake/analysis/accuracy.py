@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
-from statistics import fmean, stdev
+from statistics import fmean
 
 from msgspec.structs import replace
 
-from servemake.analysis.repeats import t_95
+from servemake.analysis.repeats import margin_95
 from servemake.analysis.settings import ReportSettings
 from servemake.analysis.tables import Cell, Grade
 from servemake.planning.accuracy import GSM8K
@@ -66,5 +66,4 @@ def _merged(runs: list[Grade]) -> Grade:
     values = [run.value for run in runs if run.value is not None]
     if len(values) < 2:
         return runs[0]
-    margin = t_95(len(values) - 1) * stdev(values) / len(values) ** 0.5
-    return replace(runs[0], value=fmean(values), repeats=len(values), margin=margin)
+    return replace(runs[0], value=fmean(values), repeats=len(values), margin=margin_95(values))

@@ -1,7 +1,7 @@
 """Whether one deployment is better or worse than another, beyond noise."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -52,7 +52,10 @@ class Comparison(NamedTuple):
 
     @property
     def regressed(self) -> bool:
-        return bool(self.broken) or any(match.verdict == "worse" for match in self.matches)
+        lost_accuracy = self.after.disqualified and not self.before.disqualified
+        return bool(self.broken or lost_accuracy) or any(
+            match.verdict == "worse" for match in self.matches
+        )
 
     @property
     def summary(self) -> str:
@@ -95,6 +98,7 @@ def compare(before: Series, after: Series, noise_percent: float) -> Comparison:
         remarks.append("Simulated points are never compared with real ones.")
     if before.model_key != after.model_key:
         remarks.append(f"The models differ: {before.model} and {after.model}.")
+    remarks += [*_doubts(before), *_doubts(after)]
     for workload, rows in by_workload(after).items():
         matches += _matches(before, earlier.get(workload, []), rows, noise_percent)
     usable = {(row.workload, row.load) for rows in earlier.values() for row in rows}
@@ -117,7 +121,16 @@ def compare(before: Series, after: Series, noise_percent: float) -> Comparison:
     return Comparison(before, after, _differences(before, after), matches, remarks, broken)
 
 
-def settings_of(series: Series) -> dict[str, str]:
+def _doubts(series: Series) -> Iterator[str]:
+    if series.disqualified:
+        yield f"{series.name} is disqualified: {series.disqualified}."
+    if series.faked:
+        yield f"{series.name} fakes work."
+    if series.stale:
+        yield f"{series.name} is stale: its recipe changed after it was measured."
+
+
+def _settings(series: Series) -> dict[str, str]:
     if series.deployment:
         return series.deployment.settings
     return {name: str(value) for name, value in asdict(series.setup).items() if value}
@@ -126,7 +139,7 @@ def settings_of(series: Series) -> dict[str, str]:
 def _differences(before: Series, after: Series) -> list[tuple[str, str, str]]:
     if bool(before.deployment) != bool(after.deployment):
         before, after = (Series(name="", setup=one.setup) for one in (before, after))
-    old, new = settings_of(before), settings_of(after)
+    old, new = _settings(before), _settings(after)
     names = sorted(name for name in old | new if old.get(name) != new.get(name))
     return [(name, old.get(name, "unset"), new.get(name, "unset")) for name in names]
 

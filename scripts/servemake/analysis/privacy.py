@@ -2,6 +2,8 @@
 
 import re
 
+from servemake.recipes.secrets import hide_secrets
+
 _PUBLIC = r"(?!(?:docker\.io|nvcr\.io|ghcr\.io|quay\.io|public\.ecr\.aws|huggingface\.co)\b)"
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _SECRET_NAME = r"(?:api[-_]?key|secret|password|(?<![a-z])(?:hf|auth|access)[-_]token)"
@@ -14,6 +16,7 @@ _MASKS = [
         (r"(?<=\bhost )[\w.-]+(?=:\d)", "<host>"),
         (r"(?<![\w.:/>…])(?!/v1/)(?:/[\w.@+=-]+){2,}(?=/[\w.@+=-])", "…"),
         (r"/(?:home|users)/[\w.@-]+|(?<![\w./])/root\b", "~"),
+        # Looser than for recipes: a false match costs only a word of a log.
         (r"\b(?:hf_|sk-|ghp_|nvapi-)[a-z0-9_-]*[a-z0-9]{20,}", "<secret>"),
         (r"(?<=Bearer )\S+", "<secret>"),
         (rf"({_SECRET_NAME}['\"]?\s*[=:]\s*['\"]?)[^\s,'\"]+", r"\1<secret>"),
@@ -23,7 +26,7 @@ _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\ufff
 
 
 def mask(text: str) -> str:
-    text = printable(text)
+    text = hide_secrets(printable(text), "<secret>")
     for pattern, replacement in _MASKS:
         text = pattern.sub(replacement, text)
     return text

@@ -18,6 +18,11 @@ def t_95(freedom: float) -> float:
     return _T_975[whole - 1] if whole <= len(_T_975) else 1.96 + 2.372 / whole + 3 / whole**2
 
 
+def margin_95(values: Sequence[float]) -> float:
+    """Half the confidence interval of their mean."""
+    return t_95(len(values) - 1) * stdev(values) / math.sqrt(len(values))
+
+
 def usable_points(rows: Iterable[Row]) -> list[Row]:
     """One row for each point, by rising load. Invalid repeats count for nothing."""
     repeats: dict[tuple[tuple[int, float], Workload, str], list[Row]] = defaultdict(list)
@@ -45,12 +50,11 @@ def _merged(rows: list[Row]) -> Row:
     if len(rows) == 1:
         return rows[0]
     samples = _shared([row.values for row in rows])
-    factor = t_95(len(rows) - 1) / math.sqrt(len(rows))
     totals = {name: sum(samples.pop(name)) for name in ("requests", "failed") if name in samples}
     return replace(
         max(rows, key=lambda row: row.measured_at or ""),
         values={name: fmean(values) for name, values in samples.items()} | totals,
-        margins={name: factor * stdev(values) for name, values in samples.items()},
+        margins={name: margin_95(values) for name, values in samples.items()},
         goodput={name: fmean(all_) for name, all_ in _shared([r.goodput for r in rows]).items()},
         slos={name: all(met) for name, met in _shared([row.slos for row in rows]).items()},
         repeats=len(rows),

@@ -8,6 +8,7 @@ from servemake.recipes.site import doc
 
 Limit = Annotated[float, doc("An upper limit in milliseconds.", gt=0)] | None
 Share = Annotated[float, doc("From 0 to 1.", ge=0, le=1)]
+MAX_FAILED_FRACTION = 0.001
 LATENCY_NAMES = {"ttft": "TTFT", "tpot": "TPOT", "e2e": "E2E"}
 
 
@@ -89,4 +90,4 @@ class ReportSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     ] = ()
     max_failed_fraction: Annotated[
         float, doc("A point with a larger share of failed requests is invalid.", ge=0, le=1)
-    ] = 0.001
+    ] = MAX_FAILED_FRACTION

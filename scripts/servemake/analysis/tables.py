@@ -118,6 +118,7 @@ class Series(_Data, frozen=True, kw_only=True):
     grades: list[Grade] = []
     findings: list[str] = []
     disqualified: str = ""  # why none of its points may be ranked
+    faked: bool = False  # its recipe skips or simulates some of the work
     imported_from: str = ""  # the tool
     selector: str = ""
     deployment: Deployment | None = None
@@ -145,13 +146,12 @@ class Series(_Data, frozen=True, kw_only=True):
     @property
     def tags(self) -> list[str]:
         """What a reader must know beside any of its numbers."""
-        faked = self.deployment.faked_work if self.deployment else ()
         applies = {
             "simulated": self.setup.simulated,
             "imported": self.imported_from,
             "stale": self.stale,
             "disqualified": self.disqualified,
-            "faked work": faked,
+            "faked work": self.faked,
         }
         return [tag for tag, present in applies.items() if present]
 

@@ -1,6 +1,6 @@
 """The verdict on a stored attempt, whatever its kind."""
 
-from servemake.analysis.verdict import judge
+from servemake.analysis.verdict import judge, prompt_slack
 from servemake.planning.points import Load, Needle
 from servemake.store.formats import Measurement
 from servemake.store.records import (
@@ -11,8 +11,6 @@ from servemake.store.records import (
     ProfileRecords,
     SearchRecords,
 )
-
-_SLACK_TOKENS, _SLACK = 2, 0.01
 
 
 def reasons_against(measurement: Measurement, max_failed_fraction: float) -> list[str]:
@@ -36,6 +34,6 @@ def needle_faults(point: Needle, records: NeedleRecords) -> list[str]:
     if records.error:
         return [records.error]
     counted = records.prompt_tokens or point.length
-    if abs(counted - point.length) > max(_SLACK_TOKENS, _SLACK * point.length):
+    if abs(counted - point.length) > prompt_slack(point.length):
         return [f"the server counted {counted} tokens, not {point.length}"]
     return []

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from servemake.analysis.metrics import percentiles, successes
+from servemake.analysis.metrics import Floats, percentiles, successes
+from servemake.analysis.settings import MAX_FAILED_FRACTION
 from servemake.planning.points import Load
 from servemake.store.records import LoadRecords
 
-MAX_FAILED_FRACTION = 0.001
 _PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
 _PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
 _CONCURRENCY_REACHED = 0.98
@@ -27,6 +27,11 @@ def judge(
         *_prompt_lengths(records),
         *_client(point, records),
     ]
+
+
+def prompt_slack(asked: Floats | int, counted_by: str = "tokenizer") -> Floats:
+    """By how many tokens the server's count may differ."""
+    return np.asarray(np.maximum(_PROMPT_SLACK_TOKENS, _PROMPT_SLACK[counted_by] * asked))
 
 
 def _failures(point: Load, records: LoadRecords, allowed: float) -> Iterator[str]:
@@ -47,8 +52,7 @@ def _prompt_lengths(records: LoadRecords) -> Iterator[str]:
     asked, counted = np.array(pairs, float).reshape(-1, 2).T
     if records.counted_by == "server" and np.isnan(counted).any():
         yield "the prompt lengths are unknown: there is no tokenizer, and the server sent no usage"
-    slack = np.maximum(_PROMPT_SLACK_TOKENS, _PROMPT_SLACK[records.counted_by] * asked)
-    if (off := abs(counted - asked) > slack).any():
+    if (off := abs(counted - asked) > prompt_slack(asked, records.counted_by)).any():
         yield (
             f"the prompt lengths were off in {off.sum()} requests: the server counted "
             f"{counted[off].mean():.0f} tokens on average where {asked[off].mean():.0f} were "

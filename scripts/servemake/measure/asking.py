@@ -1,5 +1,6 @@
 """One greedy request whose text matters, and not its timing."""
 
+import os
 from typing import Any, NamedTuple
 
 import requests
@@ -21,6 +22,7 @@ def ask(endpoint: Endpoint, prompt: str, tokens: int, timeout_s: float, *, chat:
     content = {"messages": [{"role": "user", "content": prompt}]} if chat else {"prompt": prompt}
     with requests.Session() as http:
         http.trust_env = False  # as for load, which takes no proxy either
+        http.verify = os.environ.get("SSL_CERT_FILE") or True
         try:
             response = http.post(
                 target.url("/chat/completions" if chat else "/completions"),

@@ -43,6 +43,15 @@ def known_tokens(text: str) -> list[int]:
     ]
 
 
+def hide_secrets(text: str, mask: str) -> str:
+    def hide(match: re.Match[str]) -> str:
+        if match["assigned"] and not is_secret_name(match[0].partition("=")[0]):
+            return match[0]
+        return match[0].replace(match[match.lastgroup or 0], mask)
+
+    return _SECRET_TEXT.sub(hide, text)
+
+
 def take_secrets(data: Any, secrets: dict[str, str]) -> None:
     """Replace each secret in place by {secret:NAME}, and add it to `secrets`."""
     previous = None

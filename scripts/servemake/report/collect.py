@@ -88,7 +88,8 @@ class _Assembler:
 
     def _version(self, name: str, version: Version) -> Series:
         deployment = _public(version.deployment)
-        series = Series(name=name, setup=_setup(deployment), deployment=deployment)
+        faked = bool(deployment.faked_work)
+        series = Series(name=name, setup=_setup(deployment), deployment=deployment, faked=faked)
         outcomes = [(point, self.outcomes[point.file]) for point in version.points]
         rows = [
             completed(self._placed(series, row, point.attempts), series.setup, self.settings)
@@ -100,7 +101,7 @@ class _Assembler:
         cells = [cell for outcome in checks for cell in outcome.cells]
         runs = (grade for outcome in checks for grade in outcome.grades)
         grades = graded(runs, cells, series.model, self.settings)
-        if deployment.faked_work:
+        if faked:
             remark = "not applicable: its recipe fakes work"
             grades = [replace(grade, threshold=None, remark=remark) for grade in grades]
         return replace(
@@ -140,7 +141,7 @@ def _setup(deployment: Deployment) -> Setup:
         precision=deployment.precision,
         speculative=deployment.speculative,
         image=deployment.image,
-        simulated=deployment.simulated,
+        simulated=deployment.simulated or deployment.engine == "mocker",
     )
 
 

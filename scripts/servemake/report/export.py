@@ -7,6 +7,11 @@ from servemake.analysis.repeats import usable_points
 from servemake.analysis.tables import THROUGHPUT, Row, Series
 from servemake.planning.deployment import RoleShape, content_key
 
+_RATES = {
+    "tput_per_gpu": THROUGHPUT,
+    "output_tput_per_gpu": "output_tok_s_per_decode_gpu",
+    "input_tput_per_gpu": "input_tok_s_per_prefill_gpu",
+}
 _LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2e": "e2el"}
 _STATISTICS = {"mean": "mean", "p50": "median", "std": "std"} | {
     p: p for p in ("p90", "p95", "p99")
@@ -15,15 +20,18 @@ _STATISTICS = {"mean": "mean", "p50": "median", "std": "std"} | {
 
 def aggregates(study: Iterable[Series]) -> Iterator[tuple[str, dict[str, object]]]:
     """A file name and content for each point. The format has no place for a doubt about one."""
-    for series in study:
-        if series.deployment is None or series.stale or series.disqualified:
-            continue
-        for row in usable_points(series.rows):
-            if row.status == "valid" and THROUGHPUT in row.values:
-                name = re.sub(r"[^\w.-]+", "-", series.name)[:120]
-                unique = content_key((series.name, row.workload, row.load))[:6]
-                content = _labels(series, row) | _shape(series) | _metrics(row)
-                yield f"agg_{name}_{row.isl}_{row.osl}_conc{row.concurrency}_{unique}.json", content
+    points = [
+        (series, row)
+        for series in study
+        if series.deployment and not series.stale and not series.disqualified
+        for row in usable_points(series.rows)
+        if row.status == "valid" and row.values.keys() >= set(_RATES.values())
+    ]
+    for series, row in [point for point in points if not point[0].setup.simulated] or points:
+        name = re.sub(r"[^\w.-]+", "-", series.name)[:120]
+        unique = content_key((series.name, row.workload, row.load))[:6]
+        content = _labels(series, row) | _shape(series) | _metrics(row)
+        yield f"agg_{name}_{row.isl}_{row.osl}_conc{row.concurrency}_{unique}.json", content
 
 
 def _labels(series: Series, row: Row) -> dict[str, object]:
@@ -44,6 +52,8 @@ def _labels(series: Series, row: Row) -> dict[str, object]:
         "recipe_fingerprint": content_key(deployment),
         "isl": row.isl,
         "osl": row.osl,
+        **({"request_rate": row.rate} if row.rate else {}),
+        **({"workload": row.workload.detail} if row.workload.detail else {}),
         **({"simulated": True} if setup.simulated else {}),
         **({"faked_work": deployment.faked_work} if deployment and deployment.faked_work else {}),
     }
@@ -79,11 +89,7 @@ def _layout(role: RoleShape | None, prefix: str) -> dict[str, object]:
 
 
 def _metrics(row: Row) -> dict[str, object]:
-    metrics: dict[str, object] = {
-        "tput_per_gpu": row.values[THROUGHPUT],
-        "output_tput_per_gpu": row.values["output_tok_s_per_decode_gpu"],
-        "input_tput_per_gpu": row.values["input_tok_s_per_prefill_gpu"],
-    }
+    metrics: dict[str, object] = {theirs: row.values[ours] for theirs, ours in _RATES.items()}
     for latency, theirs in _LATENCIES.items():
         for ours, statistic in _STATISTICS.items():
             if (milliseconds := row.values.get(f"{latency}_{ours}_ms")) is not None:

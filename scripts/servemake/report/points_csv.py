@@ -41,11 +41,7 @@ def read_csv(path: Path) -> list[Series]:
         lines = csv.DictReader(file, restval="")
         try:
             for record in lines:
-                simulated = record["simulated"].lower() == "true"
-                setup = Setup(
-                    model=record["model"], topology=record["topology"], simulated=simulated
-                )
-                series = Series(name=record["recipe"], setup=setup)
+                series = _series(record)
                 found.setdefault(series.name, series).rows.append(_row(record))
         except (KeyError, ValueError, csv.Error, msgspec.ValidationError) as error:
             cause = f"lacks the column {error}" if isinstance(error, KeyError) else error
@@ -53,6 +49,18 @@ def read_csv(path: Path) -> list[Series]:
                 f"is not a points.csv of servemake: {cause}.", path, lines.line_num
             ) from error
     return list(found.values())
+
+
+def _series(record: dict[str, str]) -> Series:
+    labels = record["labels"].split("; ")
+    simulated = record["simulated"].lower() == "true"
+    return Series(
+        name=record["recipe"],
+        setup=Setup(model=record["model"], topology=record["topology"], simulated=simulated),
+        stale="stale" in labels,
+        faked="faked work" in labels,
+        disqualified="it failed an accuracy gate" if "disqualified" in labels else "",
+    )
 
 
 def _row(record: dict[str, str]) -> Row:

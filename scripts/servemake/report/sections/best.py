@@ -42,7 +42,8 @@ def _pick(group: Group, slo: Slo | None, study: Study) -> Pick:
         margin = difference_margin(winner.row, second.row, THROUGHPUT)
         noise = second.throughput * study.settings.noise_percent / 100 if margin is None else margin
         close = ", which is within noise" if lead <= noise else ""
-        sentences.append(f"{lead / second.throughput:.0%} ahead of {second.series.name}{close}.")
+        name = second.series.name + " (faked work)" * second.series.faked
+        sentences.append(f"{lead / second.throughput:.0%} ahead of {name}{close}.")
     elif slo and len({one.series.name for one in group.contenders()}) > 1:
         sentences.append("No other deployment is shown to meet it.")
     undecided = [one for one in group.contenders() if slo and slo.label not in one.row.slos]

@@ -87,7 +87,7 @@ def _facts(series: Series) -> dict[str, str]:
 
 def _accuracy(series: Series) -> str:
     scored = [grade for grade in series.grades if grade.value is not None]
-    if series.deployment and series.deployment.faked_work:
+    if series.faked:
         return "not applicable"
     if scored or series.scores:
         return "; ".join(f"{grade.task} {grade.value:.3f} ({grade.metric})" for grade in scored)
