@@ -173,3 +173,22 @@ def test_a_real_model_scores_as_with_lm_eval_itself(
         return {sample["doc_id"]: sample["resps"] for sample in samples}
 
     assert answers(study.logs("lm-eval")) == answers(next(direct.rglob("samples*")).read_text())
+
+
+@pytest.mark.slow
+def test_needle_and_a_search_share_one_slurm_job(slurm_study):
+    study = slurm_study
+    load = {"concurrencies": [2], "num_prompts_mult": 5, "osl": 48, "random_range_ratio": 1}
+    study.recipe(benchmark=load)
+    study.configure(
+        accuracy={"needle": {"lengths": [1024, 4096]}},
+        search={"max_concurrency": 6},
+        slos=[{"ttft_p95_ms": 10_000}],
+    )
+    study.run()
+    (one,) = series(study).values()
+    assert [cell["state"] for cell in one["cells"]] == ["found"] * 6
+    assert [(p["concurrency"], p["valid"]) for p in study.points()] == [("6", "true")]
+    assert "found concurrency 6" in study.report()
+    assert "submitted" not in study.run()
+    assert len(study.jobs()) == 1
