@@ -43,7 +43,7 @@ def parse(content: bytes, path: PurePath) -> ImportedFile:
                 refusal = InputError if points or scores else UnknownFormat
                 raise refusal(f"is not a result of {SUPPORTED}.", path, line)
             points += reader.points(document, path)
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
             raise InputError(
                 f"cannot be read as a result of {tool}: {error}.", path, line
             ) from error
@@ -79,6 +79,8 @@ def _documents(content: bytes, path: PurePath) -> Iterator[tuple[int, Document]]
     except json.JSONDecodeError as error:
         cause = f"is not JSON ({error.msg}). Import the tool's JSON file, complete."
         raise InputError(cause, path, error.lineno) from error
+    except ValueError as error:
+        raise InputError("holds a number with thousands of digits.", path) from error
     except RecursionError as error:
         raise InputError("is nested too deeply to be a result.", path) from error
 

@@ -35,7 +35,7 @@ def number(document: object, *path: str | int) -> float | None:
     if value is None or value == "":
         return None
     try:
-        result = math.nan if isinstance(value, bool) else float(value)
+        result = float(value)
     except (TypeError, ValueError):
         result = -1
     if result < 0 or isinstance(value, bool):
