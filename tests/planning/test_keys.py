@@ -40,6 +40,7 @@ def test_what_does_not_affect_performance_keeps_the_key(plan_with, changes):
         decode(nodes=2, workers=2),
         decode(kv_events=True),
         {"environment": {"MAX_TOKENS": "4"}},
+        decode(args={"max-prefill-token": 8192}),
         {"engine": {"connector": "lmcache"}},
         {"frontend": {"args": {"router-mode": "kv"}}},
         {"frontend": {"enable_multiple_frontends": True}},
@@ -56,6 +57,11 @@ def test_what_does_not_affect_performance_keeps_the_key(plan_with, changes):
 )
 def test_what_affects_performance_changes_the_key(plan_with, changes):
     assert plan_with(**changes).deployment.key != plan_with().deployment.key
+
+
+def test_a_wheel_that_the_setup_script_installs_is_in_the_key(plan_with):
+    plans = (plan_with(dynamo={"install": False, "source": {"wheel": v}}) for v in ("1.0", "1.2"))
+    assert len({plan.deployment.key for plan in plans}) == 2
 
 
 def test_json_and_numbers_are_compared_by_value(plan_with):

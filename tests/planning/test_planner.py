@@ -168,3 +168,76 @@ def test_the_site_sets_defaults_by_image(plan_with):
 )
 def test_slurm_times(text, minutes):
     assert parse_minutes(text) == minutes
+
+
+def test_a_roles_engine_options_are_laid_over_the_recipes(plan_with):
+    own = {"engine": {"set_visible_devices": True}}
+    plan = plan_with(engine={"connector": "lmcache"}, roles={"prefill": own, "decode": own})
+    [decode] = of(plan, "decode")
+    assert plan.deployment.engine == "vllm"
+    assert "LMCache" in after(decode, "--kv-transfer-config")
+    assert "--device-ids" not in decode.argv
+
+
+def test_burstiness_makes_arrivals_gamma(plan_with):
+    point = plan_with(benchmark={"req_rate": 4, "burstiness": 0.5}).points[0]
+    assert (point.arrivals, point.burstiness) == ("gamma", 0.5)
+
+
+def test_a_dataset_is_found_through_a_mount_and_takes_osl(plan_with, tmp_path, monkeypatch):
+    (tmp_path / "prompts.jsonl").write_text('{"prompt": "Hello"}\n')
+    monkeypatch.setenv("DATA", str(tmp_path))
+    load = {"dataset_name": "custom", "dataset_path": "/data/prompts.jsonl"}
+    point = plan_with(benchmark=load, extra_mount=["$DATA:/data"]).points[0]
+    assert point.data_digest
+    assert point.osl == 16
+
+
+@pytest.mark.parametrize("path", ["~nobody-here/prompts.jsonl", "x" * 300])
+def test_a_dataset_that_cannot_be_read_still_plans(plan_with, path):
+    plan = plan_with(benchmark={"dataset_name": "custom", "dataset_path": path})
+    assert plan.points[0].data_digest is None
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"engine": {"connector": '{"kv_connector": "DecodeBenchConnector"}'}},
+        {"roles": {"decode": {"args": {"load_format": "DUMMY"}}}},
+        {
+            "engine": {"type": "command", "command": "serve --port {port} --load-format dummy"},
+            "frontend": {"type": "vllm-router"},
+        },
+    ],
+)
+def test_faked_work_is_labelled_wherever_it_is_written(plan_with, changes):
+    assert plan_with(**changes).deployment.faked_work
+
+
+def profiled(**decode):
+    return {"profiling": {"type": "nsys", "prefill": {"stop_step": 4}, "decode": decode}}
+
+
+def test_a_profile_without_a_last_step_tells_the_engine_and_the_client_the_same(plan_with):
+    plan = plan_with(**profiled(start_step=5))
+    config = json.loads(after(of(plan, "decode")[0], "--profiler-config"))
+    assert (config["delay_iterations"], config["max_iterations"]) == (5, 10)
+    assert ("decode", 0, 5, 15) in plan.points[0].workers
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (profiled(start_step=9, stop_step=3), "lies before"),
+        (profiled(worker_index=1), "no decode worker 1"),
+        ({"services": [{"name": "etcd", "placement": {"node": "agg"}}]}, "has no nodes"),
+        ({"roles": {"decode": {"gpu_indices": [[]]}}}, "gpu_indices"),
+        ({"roles": {"decode": {"args": {"prefill-context-parallel-size": 2}}}}, "needs 8 GPUs"),
+        ({"roles": {"decode": {"args": {"--pipeline_parallel_size": 2}}}}, "needs 8 GPUs"),
+        ({"engine": {"type": "trtllm"}, "roles": {"decode": {"args": {"port": "x"}}}}, "`port`"),
+    ],
+)
+def test_what_would_fail_in_the_allocation_is_refused_with_its_line(plan_with, changes, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        plan_with(**changes)
+    assert error.value.line

@@ -4,8 +4,9 @@ from servemake.errors import InputError
 from servemake.planning.planner import plan
 from servemake.recipes.blocks import located
 from servemake.recipes.catalogs.shell_text import calculate, read_flags
+from servemake.recipes.filters import MasterFilters
 from servemake.recipes.site import Site
-from servemake.recipes.sources import MasterFilters, load_recipes
+from servemake.recipes.sources import load_recipes
 
 MASTER = """\
 tiny-fp8-mi300x-vllm-disagg:

@@ -1,6 +1,7 @@
 """A master config to its entries, each with the recipes behind its items."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from servemake.checks.reading import each_mistake
@@ -65,7 +66,8 @@ def _item(run: Run, reader: MasterReader, settings: CheckSettings, linked: Linke
             pass
         except InputError as error:
             item.missing = error
-            item.is_folder_there = any(path.parent.is_dir() for path in reader.recipe_paths(name))
+            with suppress(OSError):
+                item.is_folder_there = any(p.parent.is_dir() for p in reader.recipe_paths(name))
         return item
     if run.entry.framework not in amd.FRAMEWORKS:
         item.missing = InputError(

@@ -34,6 +34,6 @@ def _family(name: str) -> str:
 
 @functools.cache
 def _vocabulary(name: str) -> frozenset[str]:
-    file = files("servemake.checks") / "data" / f"{name}.txt"
-    is_known = name.isalpha() and file.is_file()
-    return frozenset(file.read_text(encoding="utf-8").split() if is_known else ())
+    lists = {file.name: file for file in (files("servemake.checks") / "data").iterdir()}
+    file = lists.get(f"{name}.txt")
+    return frozenset(file.read_text(encoding="utf-8").split() if file else ())

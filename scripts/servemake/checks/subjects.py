@@ -14,16 +14,15 @@ from servemake.planning.deployment import RoleShape
 from servemake.planning.engines import ENGINES
 from servemake.planning.flags import find_key
 from servemake.planning.job import Job
-from servemake.planning.plan import Plan
 from servemake.planning.planner import lay_out, plan_job
 from servemake.planning.shapes import role_shapes
 from servemake.planning.support import check_numbers
-from servemake.planning.workloads import LOAD_TYPES
 from servemake.recipes.blocks import Block, Key, Place, find_value
 from servemake.recipes.catalogs.master_spec import Run
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
 from servemake.recipes.spec import RoleName
+from servemake.recipes.workload import LOAD_TYPES
 from servemake.recipes.yaml_reader import Document
 
 _COMMENT = re.compile(r"""(?:[^#"']++|"[^"]*+"|'[^']*+'|["']|(?<=\S)#)*+#+(.*)""")
@@ -48,7 +47,6 @@ class Subject:
         self.spec, self.engine = recipe.spec, recipe.engine.type
         self.shapes: dict[RoleName, RoleShape] = {}
         self.job: Job | None = None
-        self.plan: Plan | None = None
         self.error: InputError | None = None
         if self.engine in ENGINES:
             with suppress(InputError):  # planning says it again
@@ -56,7 +54,7 @@ class Subject:
                 self.shapes = {shape.name: shape for shape in role_shapes(recipe)}
         try:
             self.job = lay_out(recipe, site)
-            self.plan = plan_job(self.job)
+            plan_job(self.job)
         except InputError as error:
             self.error = error
 

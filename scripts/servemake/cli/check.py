@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from servemake.cli.output import JsonOption, print_json, print_message
-from servemake.cli.plan import CONFIG, site_with_folders, study_site_file
+from servemake.cli.site import CONFIG, site_with_folders, study_site_file
 
 if TYPE_CHECKING:
     from servemake.checks.finding import Finding

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from servemake.cli.output import JsonOption, print_json, print_message
+from servemake.cli.site import site_with_folders, study_site_file
 from servemake.errors import InputError
 from servemake.recipes.skipped import Skipped
 
@@ -16,9 +17,6 @@ if TYPE_CHECKING:
     from servemake.planning.plan import Plan
     from servemake.recipes.filters import MasterFilters
     from servemake.recipes.site import Site
-
-CONFIG = Path("config/config.yaml")
-_SITES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
 
 
 def _filter(text: str) -> Any:
@@ -51,9 +49,8 @@ def plan(
     limits = {"min_conc": min_conc, "max_conc": max_conc, "smoke": smoke}
     filters = convert_struct(wanted | limits, MasterFilters, "the command line")
     failures, noted = 0, set[str]()
-    for result in _plans(
-        paths, site_with_folders(site or study_site_file(), recipe_folder or []), filters
-    ):
+    known_site = site_with_folders(site or study_site_file(), recipe_folder or [])
+    for result in _plans(paths, known_site, filters):
         if isinstance(result, Skipped):
             print_message(f"skipped: {result}")
         elif isinstance(result, InputError):
@@ -63,28 +60,6 @@ def plan(
             _show(*result, as_json, noted)
     if failures:
         raise typer.Exit(2)
-
-
-def study_site_file() -> Path | None:
-    """The one that the workflow would use here. The other settings take long to load."""
-    from servemake.recipes.blocks import find_value
-    from servemake.recipes.yaml_reader import read_document
-
-    if CONFIG.exists() and (named := find_value(read_document(CONFIG).data, "site")):
-        return Path(str(named)).expanduser()
-    return next(filter(Path.exists, _SITES), None)
-
-
-def site_with_folders(path: Path | None, recipe_folders: list[str]) -> "Site":
-    from msgspec.structs import replace
-
-    from servemake.recipes.site import Site
-    from servemake.recipes.site_file import read_site
-
-    site, unused = read_site(path) if path else (Site(), [])
-    if unused:
-        print_message(f"note: {path}: no effect here: {', '.join(unused)}")
-    return replace(site, recipe_folders=[*recipe_folders, *site.recipe_folders])
 
 
 def _plans(
@@ -123,8 +98,9 @@ def _show(job: "Job", planned: "Plan", as_json: bool, noted: set[str]) -> None:
 
 def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
     from servemake.planning.flags import joined
+    from servemake.planning.labels import label
     from servemake.planning.listing import shown
-    from servemake.planning.points import Load
+    from servemake.planning.points import Load, Profile, Search
 
     recipe, deployment = job.recipe, planned.deployment
     yield f"{recipe.name}  ({recipe.selector})"
@@ -135,8 +111,10 @@ def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
         + (", simulated" if deployment.simulated else "")
     )
     if loads := [point for point in planned.points if isinstance(point, Load)]:
-        levels = joined((point.concurrency for point in loads), ", ")
-        yield f"  {loads[0].isl} tokens in, {loads[0].osl} out, at concurrency {levels}"
+        first, levels = loads[0], joined(dict.fromkeys(load.concurrency for load in loads), ", ")
+        lengths = f"{first.isl} tokens in, {first.osl} out" if first.isl else "own prompts"
+        yield f"  {lengths}, at concurrency {levels}"
+    yield from (f"  {label(p)}" for p in planned.points if isinstance(p, Search | Profile))
     processes = [*planned.processes, *filter(None, [planned.client])]
     for process in sorted(processes, key=lambda process: process.node_index):
         nodes = "+".join(f"node{node}" for node in process.mpi_nodes or [process.node_index])

@@ -3,7 +3,7 @@
 from servemake.planning import symbols
 from servemake.planning.job import Job
 from servemake.planning.ranks import FIRST_KV_EVENT_PORT, Rank
-from servemake.planning.services import MOONCAKE_METADATA_PORT, address_of, declared
+from servemake.planning.services import address_of, declared, mooncake_master_env
 
 _LOG_FILTER = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn"
 _OBSERVED = {"DYN_LOGGING_SPAN_EVENTS": "true", "DYN_LOGGING_JSONL": "true", "DYN_LOG": "debug"}
@@ -39,12 +39,11 @@ def global_env(job: Job) -> dict[str, str]:
 
 
 def mooncake_env(job: Job, rank: Rank) -> dict[str, str]:
-    service, master = declared(job, "mooncake-master"), address_of(job, "mooncake-master")
-    if service is None or master is None:
+    service = declared(job, "mooncake-master")
+    if service is None or not (master := mooncake_master_env(job)):
         return {}
-    metadata = f"http://{master.partition(':')[0]}:{MOONCAKE_METADATA_PORT}/metadata"
     env = {"MOONCAKE_LOCAL_HOSTNAME": symbols.address(rank.node), **service.options.worker_env}
-    env |= {"MOONCAKE_MASTER": master, "MOONCAKE_TE_META_DATA_SERVER": metadata}
+    env |= master
     if job.recipe.engine.type == "vllm":
         env["MOONCAKE_CONFIG_PATH"] = f"{symbols.LOG_DIR}/mooncake_store_config.json"
     return env

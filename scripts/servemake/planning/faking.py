@@ -23,6 +23,7 @@ _FLAG_VALUES = {
     "disaggregation-transfer-backend": "fake",
     "ep-dispatch-algorithm": "fake",
     "kv-transfer-config": "DecodeBenchConnector",
+    "connector": "DecodeBenchConnector",
 }
 
 
@@ -44,14 +45,23 @@ def faking_switches(recipe: Recipe) -> Iterator[tuple[str, tuple[Key, ...]]]:
         for key, value in role.args.items():
             if label := _faking_flag(key, value):
                 yield label, ("roles", name, "args", key)
-        words = [part for word in role.extra_args for part in word.split("=", 1)]
-        for key, value in itertools.pairwise(words):
-            if label := _faking_flag(key, value):
-                yield label, ("roles", name, "extra_args")
+        for label in _faking_words(role.extra_args):
+            yield label, ("roles", name, "extra_args")
+    engine = recipe.engine
+    if engine.type == "vllm" and (label := _faking_flag("connector", engine.connector)):
+        yield label, ("engine", "connector")
+    if engine.type == "command":
+        words = engine.command.split() if isinstance(engine.command, str) else engine.command
+        yield from ((label, ("engine", "command")) for label in _faking_words(words))
+
+
+def _faking_words(argv: list[str]) -> Iterator[str]:
+    words = [part for word in argv for part in word.split("=", 1)]
+    return filter(None, itertools.starmap(_faking_flag, itertools.pairwise(words)))
 
 
 def _faking_flag(key: str, value: object) -> str | None:
     mark = _FLAG_VALUES.get(dashed(key))
-    if mark and mark in (value if isinstance(value, str) else json.dumps(value)):
+    if mark and mark.lower() in (value if isinstance(value, str) else json.dumps(value)).lower():
         return f"{dashed(key)}: {mark.strip(chr(34))}"
     return None

@@ -24,8 +24,8 @@ def find_key(flags: Flags, *names: str) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def _spellings(names: tuple[str, ...]) -> list[str]:
-    keys = {key for name in names for key in (name, name.replace("-", "_"), f"--{name}")}
-    return sorted(keys, reverse=True)
+    keys = {key for name in names for key in (name, name.replace("-", "_"))}
+    return sorted(keys | {f"--{key}" for key in keys}, reverse=True)
 
 
 def flag(flags: Flags, *names: str) -> Any:

@@ -14,7 +14,7 @@ from servemake.planning.placement import place
 from servemake.planning.plan import Plan, Process
 from servemake.planning.profiling import check_profiling
 from servemake.planning.ranks import assign_ranks
-from servemake.planning.services import service_files, service_processes
+from servemake.planning.services import check_services, service_files, service_processes
 from servemake.planning.shapes import check_parallel_sizes
 from servemake.planning.summary import describe
 from servemake.planning.support import check_support
@@ -44,6 +44,7 @@ def lay_out(recipe: Recipe, site: Site) -> Job:
 
 def plan_job(job: Job) -> Plan:
     check_profiling(job)
+    check_services(job)
     spec, endpoint = job.spec, entrance.endpoint(job)
     services, gates = service_processes(job, discovery_env(job), endpoint)
     processes, workers = plan_workers(job, gates)
@@ -96,8 +97,7 @@ def _check_ports(job: Job, processes: list[Process]) -> None:
     owners: dict[tuple[int, int], str] = {}
     for process in processes:
         for port in process.ports:
-            if (
-                owner := owners.setdefault((process.node_index, port), process.name)
-            ) != process.name:
+            owner = owners.setdefault((process.node_index, port), process.name)
+            if owner != process.name:
                 cause = f"{owner} and {process.name} would both listen on port {port}."
                 raise job.recipe.error(cause, "roles", process.role, "args", "port")

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from servemake.planning import symbols
-from servemake.planning.flags import joined, size
+from servemake.planning.engines.sglang import DATA
+from servemake.planning.flags import flag, joined
 from servemake.planning.job import Job
 from servemake.planning.plan import Worker
 from servemake.planning.points import Load, Profile
@@ -44,9 +45,8 @@ def profile_point(job: Job, workers: Sequence[Worker], loads: Sequence[Load]) ->
     told = []
     for worker in workers:
         window = profiling.window(worker.role) or DEFAULT_STEPS
-        start = window.start_step or 0
         if window.capture_scope == "all" or worker.index == window.worker_index:
-            told.append((worker.role, worker.index, start, window.stop_step or start + 10))
+            told.append((worker.role, worker.index, *window.steps))
     # TensorRT-LLM takes its steps from the environment.
     is_told = job.recipe.engine.type != "trtllm"
     return Profile(load=load, profiler=profiling.type, workers=tuple(told) if is_told else ())
@@ -59,9 +59,17 @@ def check_profiling(job: Job) -> None:
     if profiling.type in BY_TIME and None in (profiling.delay_secs, profiling.duration_secs):
         cause = f"{profiling.type} needs `delay_secs` and `duration_secs`."
         raise error(cause, "profiling", "type")
-    for role in job.recipe.roles if profiling.type in BY_STEP else ():
-        if profiling.window(role) is None:
-            raise error(f"{profiling.type} needs steps for the {role} role.", "profiling", "type")
+    for name, role in job.recipe.roles.items() if profiling.type != "none" else ():
+        window, block = profiling.window(name), "aggregated" if name == "agg" else name
+        if window is None:
+            if profiling.type in BY_STEP:
+                cause = f"{profiling.type} needs steps for the {name} role."
+                raise error(cause, "profiling", "type")
+        elif profiling.type in BY_STEP and window.steps[1] < window.steps[0]:
+            raise error("`stop_step` lies before `start_step`.", "profiling", block, "stop_step")
+        elif window.capture_scope == "selected" and window.worker_index >= role.workers:
+            cause = f"there is no {name} worker {window.worker_index}. They count from 0."
+            raise error(cause, "profiling", block, "worker_index")
 
 
 def _step_env(job: Job, role: RoleName) -> dict[str, str]:
@@ -83,7 +91,7 @@ def profiling_env(job: Job, rank: Rank) -> dict[str, str]:
     elif profiling.type == "rocprofv3":
         env |= {"MORI_ROCTX": "1", "MORI_ROCTX_TRANSFER": "1"}
     elif window := profiling.window(role):
-        env["TLLM_PROFILE_START_STOP"] = f"{window.start_step}-{window.stop_step}"
+        env["TLLM_PROFILE_START_STOP"] = joined(window.steps, "-")
         env["TLLM_LLMAPI_ENABLE_NVTX"] = "1"
     return env
 
@@ -123,7 +131,7 @@ def profiler_preamble(job: Job, rank: Rank) -> str:
 def _rocprof(job: Job, rank: Rank) -> list[str]:
     """It follows forks, and tracing the kernels of every DP rank stalls their collective."""
     profiling, args = job.spec.profiling, job.recipe.roles[rank.worker.role].args
-    is_alone = len(rank.gpus) == 1 or size(args, "dp-size", "data-parallel-size", "dp") == 1
+    is_alone = len(rank.gpus) == 1 or str(flag(args, *DATA) or 1) == "1"
     kernels = is_alone if profiling.kernel_trace is None else profiling.kernel_trace
     return [
         *("rocprofv3", "-P", f"{profiling.delay_secs}:{profiling.duration_secs}:1"),

@@ -47,6 +47,10 @@ class Rank:
     def is_leader(self) -> bool:
         return self.node_rank == 0
 
+    @property
+    def registers_with_dynamo(self) -> bool:
+        return self.is_leader or self.spread.mode in ("local", "per_gpu")
+
 
 def assign_ranks(
     workers: Iterable[PlacedWorker], spread_of: Callable[[PlacedWorker], Spread]

@@ -96,11 +96,17 @@ def address_of(job: Job, kind: str) -> str | None:
     return f"{KINDS[kind].scheme}{host}:{KINDS[kind].ports[0]}"
 
 
+def mooncake_master_env(job: Job) -> dict[str, str]:
+    if not (master := address_of(job, "mooncake-master")):
+        return {}
+    metadata = f"http://{master.partition(':')[0]}:{MOONCAKE_METADATA_PORT}/metadata"
+    return {"MOONCAKE_MASTER": master, "MOONCAKE_TE_META_DATA_SERVER": metadata}
+
+
 def service_processes(
     job: Job, discovery_env: dict[str, str], endpoint: Listener
 ) -> tuple[list[Process], tuple[Listener, ...]]:
     """The processes, and what workers and frontends must wait for."""
-    _check(job)
     implied = ("etcd", "nats") if job.access == "dynamo" else ()
     wanted = [Service(name=kind, type=kind) for kind in implied if not declared(job, kind)]
     wanted += [service for service in job.spec.services if _is_launched(job, service)]
@@ -140,7 +146,7 @@ def _is_launched(job: Job, service: Service) -> bool:
     return service.enabled and not service.external and (is_needed or job.spec.schema == 2)
 
 
-def _check(job: Job) -> None:
+def check_services(job: Job) -> None:
     names = set()
     for index, service in enumerate(job.spec.services):
         cause, key = None, "type"
@@ -206,13 +212,8 @@ def _process(
         "master_port": MOONCAKE_PORT,
         "metadata_port": MOONCAKE_METADATA_PORT,
     }
-    if _kind_of(service) == "mooncake-store" and (master := address_of(job, "mooncake-master")):
-        metadata = f"http://{master.partition(':')[0]}:{MOONCAKE_METADATA_PORT}/metadata"
-        inherited = inherited | {
-            "MOONCAKE_LOCAL_HOSTNAME": symbols.address(node),
-            "MOONCAKE_MASTER": master,
-            "MOONCAKE_TE_META_DATA_SERVER": metadata,
-        }
+    if _kind_of(service) == "mooncake-store" and (master := mooncake_master_env(job)):
+        inherited = inherited | {"MOONCAKE_LOCAL_HOSTNAME": symbols.address(node)} | master
     argv = [*(_words(service) or kind.command(service, node)), *service.args]
     cpus = {"cpus-per-task": service.cpus_per_task, "cpu-bind": service.cpu_bind}
     return Process(

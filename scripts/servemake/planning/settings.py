@@ -127,6 +127,8 @@ def _frontend(job: Job) -> dict[str, Any]:
     if install := dynamo_install(job):
         parts = (install.source, install.reference, install.repository, *install.cargo_patches)
         settings["dynamo"] = " ".join(filter(None, parts))
+    elif job.access == "dynamo" and dynamo.source.wheel:  # a setup script is told to install it
+        settings["dynamo"] = f"wheel {dynamo.source.wheel}"
     return settings | _flags(frontend.args) | _prefixed("env", frontend.env)
 
 

@@ -21,16 +21,20 @@ def role_shapes(recipe: Recipe) -> tuple[RoleShape, ...]:
     )
 
 
+def gpu_factors(recipe: Recipe, shape: RoleShape) -> dict[str, int]:
+    """The flags, as written, whose product is the GPUs that a worker of this role starts."""
+    args = recipe.roles[shape.name].args
+    keys = (find_key(args, *names) for names in ENGINES[recipe.engine.type].gpu_factors(shape))
+    return {key: int(args[key]) for key in keys if key}
+
+
 def check_parallel_sizes(recipe: Recipe) -> None:
     """An engine that asks for more GPUs than its worker holds would fail inside the allocation."""
     for shape in role_shapes(recipe):
-        replicas = 1 if shape.dp_attention else shape.data_parallel
-        needed = shape.tensor_parallel * shape.pipeline_parallel * replicas
-        if needed <= shape.gpus_per_worker:
+        role, sizes = recipe.roles[shape.name], gpu_factors(recipe, shape)
+        if (needed := math.prod(sizes.values())) <= shape.gpus_per_worker:
             continue
-        role, engine = recipe.roles[shape.name], ENGINES[recipe.engine.type]
-        keys = [find_key(role.args, name) for name in engine.numeric_flags if "port" not in name]
-        key = max(filter(None, keys), key=lambda key: int(role.args[key]))
+        key = max(sizes, key=sizes.__getitem__)
         nodes = math.ceil(needed * shape.workers / recipe.spec.resources.gpus_per_node)
         raise recipe.error(
             f"too few {'GPUs' if role.gpus else 'nodes'}: with `{key}: {role.args[key]}` a "

@@ -10,6 +10,7 @@ from servemake.planning.frontends import FRONTENDS
 from servemake.planning.job import Job
 from servemake.recipes.blocks import Key, find_value
 from servemake.recipes.recipe import UnusedKey
+from servemake.recipes.workload import LOAD_TYPES
 
 _Found = Iterator[tuple[tuple[Key, ...], str]]
 
@@ -116,8 +117,9 @@ def _frontend(job: Job) -> _Found:
 def _benchmark(job: Job) -> _Found:
     kind = job.spec.benchmark.type
     read = list(_ALWAYS_READ)
-    if kind in workloads.LOAD_TYPES:
+    if kind in LOAD_TYPES:
         read += workloads.LOAD_KEYS
+        yield from _load(job)
     elif harnesses.is_external(job.spec.benchmark):
         read += [*harnesses.parameters(job), "env", "container_image"]
         read += ["concurrencies"] if "CONC_LIST" in job.spec.benchmark.env else []
@@ -127,6 +129,16 @@ def _benchmark(job: Job) -> _Found:
     yield from _others(job, ("benchmark",), read, f"{kind} does not read it here")
     if job.spec.profiling.type == "none":
         yield from _others(job, ("profiling",), ["type"], "`profiling.type` is none")
+
+
+def _load(job: Job) -> _Found:
+    load = job.spec.benchmark
+    if load.dataset_name == "custom":
+        yield ("benchmark", "trace_file"), "the prompts come from `dataset_path`"
+    else:
+        yield ("benchmark", "dataset_path"), "`dataset_name` is not custom"
+    if load.arrivals == "constant":
+        yield ("benchmark", "burstiness"), "the arrivals are constant"
 
 
 def _services(job: Job) -> Iterator[UnusedKey]:

@@ -92,7 +92,7 @@ def _addresses(job: Job, ranks: list[Rank]) -> Worker:
     worker = ranks[0].worker
     if job.access == "dynamo":
         # What the system server's /health means differs between Dynamo's versions.
-        serving = [r for r in ranks if r.is_leader or r.spread.mode in ("local", "per_gpu")]
+        serving = [rank for rank in ranks if rank.registers_with_dynamo]
         listeners = [Listener(node_index=rank.node, port=rank.system_port) for rank in serving]
     else:
         engine = job.recipe.engine_of(worker.role)

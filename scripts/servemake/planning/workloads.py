@@ -12,9 +12,8 @@ from servemake.planning.plan import Listener, Mount, Process, Worker
 from servemake.planning.points import Load, Point, Search
 from servemake.planning.profiling import profile_point
 from servemake.recipes.goals import SearchGoal
-from servemake.recipes.workload import Benchmark
+from servemake.recipes.workload import LOAD_TYPES, Benchmark
 
-LOAD_TYPES = ("sa-bench", "sglang-bench")
 WARMUP_RATE = 250.0  # requests/s, as in sa-bench
 
 _PASSED_ON = (
@@ -111,13 +110,15 @@ def load_points(job: Job, levels: tuple[int, ...]) -> tuple[Load, ...]:
         if not getattr(load, key):
             raise job.recipe.error(f"{load.type} needs `benchmark.{key}`.", "benchmark", key)
     shared: dict[str, Any] = {key: getattr(load, key) for key in _PASSED_ON}
+    if load.burstiness != 1 and load.arrivals == "poisson":
+        shared["arrivals"] = "gamma"
     if dataset:
         shared |= {"dataset" if is_custom else "trace": str(dataset.path)}
         shared |= {"data_digest": dataset.digest}
     return tuple(
         Load(
             isl=0 if dataset else load.isl or 0,
-            osl=0 if dataset else load.osl or 0,
+            osl=0 if dataset and not is_custom else load.osl or 0,
             concurrency=level,
             requests=max(level * load.num_prompts_mult, load.min_prompts),
             warmup=level * load.num_warmup_mult if load.num_warmups is None else load.num_warmups,

@@ -27,7 +27,9 @@ def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
     kind = legacy.LegacySpec if is_legacy else Spec
     written = coerce(data, kind)
     validate(written, kind, path)
-    for name in ("backend", "engine", "frontend", "benchmark"):
+    if not is_legacy:
+        _settle_engines(written)
+    for name in ("backend", "frontend", "benchmark"):
         if kind_name := find_value(written, name, "type"):
             written[name]["type"] = kind_name.lower()
     if is_legacy:
@@ -47,6 +49,7 @@ def build_recipe(
     """`written` comes from to_schema2. The first document is the one that the user named."""
     path, secrets = documents[0].path, dict[str, str]()
     written = _with_site_defaults(written, site)
+    _inherit_engine(written)
     take_secrets(written, secrets)
     _check_variable_names(written)
     spec = validate(written, Spec, path)
@@ -85,6 +88,23 @@ def read_concurrencies(written: Block) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
+def _settle_engines(written: Block) -> None:
+    """Each becomes a mapping with its type in lower case."""
+    for owner in (written, *written["roles"].values()):
+        if isinstance(name := find_value(owner, "engine"), str):
+            owner.child("engine").put("type", name, owner.places.get("engine"))
+        if name := find_value(owner, "engine", "type"):
+            owner["engine"]["type"] = name.lower()
+
+
+def _inherit_engine(written: Block) -> None:
+    """A role's own engine options are laid over the recipe's."""
+    for role in written["roles"].values():
+        own, common = find_value(role, "engine"), written.get("engine")
+        if isinstance(own, dict) and isinstance(common, dict):
+            role["engine"] = merge(common, own, null_deletes=False)
+
+
 def _settle_frontend(written: Block) -> None:
     frontend = written.child("frontend")
     workers = sum(find_value(written, "roles", name, "workers") or 0 for name in ROLE_NAMES)
@@ -100,9 +120,6 @@ def _with_site_defaults(written: Block, site: Site) -> Block:
         defaults["resources"] = hardware
     if site.default_health_check and "health_check" not in written:
         defaults["health_check"] = site.default_health_check
-    if isinstance(written.get("engine"), str):
-        name = written.pop("engine").lower()
-        written.child("engine").put("type", name, written.places.get("engine"))
     image = written["model"]["container"]
     for pattern, keys in site.recipe_defaults.items():
         if fnmatch.filter((image, site.containers.get(image, image)), pattern):

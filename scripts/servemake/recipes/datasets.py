@@ -2,11 +2,13 @@
 
 import functools
 import hashlib
+import os.path
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from servemake.recipes.paths import with_home
 from servemake.recipes.site import Site
-from servemake.recipes.workload import Benchmark
+from servemake.recipes.workload import LOAD_TYPES, Benchmark
 
 
 class Dataset(NamedTuple):
@@ -19,23 +21,25 @@ def find_dataset(
 ) -> Dataset | None:
     """`mounts` maps host to container paths: srt-slurm's recipes name the latter."""
     name = benchmark.dataset_path if benchmark.dataset_name == "custom" else benchmark.trace_file
-    if not name or benchmark.type not in ("sa-bench", "sglang-bench"):
+    if not name or benchmark.type not in LOAD_TYPES:
         return None
     configs = site.configs_folder or (site.srtctl_root and f"{site.srtctl_root}/configs")
     known = {configs: "/configs", site.workspace_folder: "/infmax-workspace"}
-    path = Path(name).expanduser()
+    path = with_home(name)
     for host, target in (known | site.default_mounts | mounts).items():
         if host and PurePosixPath(name).is_relative_to(target := target.partition(":")[0]):
-            path = Path(host).expanduser() / PurePosixPath(name).relative_to(target)
-    path = (path if path.exists() else recipe_path.parent / path).absolute()
-    return Dataset(path, _digest(path, *_version(path)) if path.is_file() else None)
-
-
-def _version(path: Path) -> tuple[int, int]:
-    return path.stat().st_mtime_ns, path.stat().st_size
+            path = with_home(os.path.expandvars(host)) / PurePosixPath(name).relative_to(target)
+    try:
+        path = (path if path.exists() else recipe_path.parent / path).absolute()
+        stat = path.stat()
+        version = stat.st_mtime_ns, stat.st_size
+        return Dataset(path, _digest(path, version) if path.is_file() else None)
+    except OSError:
+        return Dataset(path, None)
 
 
 @functools.cache
-def _digest(path: Path, modified_ns: int, size: int) -> str:
+def _digest(path: Path, version: tuple[int, int]) -> str:
+    """`version` only keys the cache."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

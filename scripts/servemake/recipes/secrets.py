@@ -17,6 +17,7 @@ _ABOUT_MODEL_TOKENS = re.compile(
     r"(?:^|_)(?:PER|NUM|MAX|MIN|EOS|BOS|PAD|STOP|START|END|FIRST|DRAFT|MASK|IMAGE|AUDIO)_TOKEN"
     r"|TOKEN_ID$"
 )
+_LIMIT_NAME = re.compile(r"(?:^|_)(?:MAX|MIN|NUM|PER)_\w*TOKEN$")
 _SECRET_TEXT = re.compile(
     r"\b(?P<known>hf_[A-Za-z0-9]{30,}|(?:sk|nvapi|glpat)-[\w-]{20,}|gh[pousr]_\w{30,}"
     r"|github_pat_\w{30,}|AKIA[A-Z0-9]{16})"
@@ -64,10 +65,16 @@ def take_secrets(data: Any, secrets: dict[str, str]) -> None:
             take_secrets(value, secrets)
         elif "⟦" in f"{key}{value}" or "\0" in str(value):
             raise error_at("text cannot hold a NUL or the character ⟦.", place)
-        elif is_secret_name(label) and str(value).lower() not in _NO_SECRET:
+        elif is_secret_name(label) and _can_be_secret(label, str(value)):
             data[key] = _keep(_variable(label), str(value), secrets)
         elif isinstance(value, str) and len(value) > 12 and _SECRET_TEXT.search(value):
             data[key] = _SECRET_TEXT.sub(lambda match: _mask(match, secrets), value)
+
+
+def _can_be_secret(label: object, value: str) -> bool:
+    """A small number under max-prefill-token is a count, and belongs in the deployment key."""
+    is_count = _LIMIT_NAME.search(_variable(label)) and re.fullmatch(r"-?[0-9]{1,7}", value)
+    return not is_count and value.lower() not in _NO_SECRET
 
 
 def _flag(argument: object) -> str:

@@ -11,12 +11,13 @@ from servemake.recipes import variants
 from servemake.recipes.blocks import Block, find_value
 from servemake.recipes.builder import build_recipe, to_schema2
 from servemake.recipes.filters import MasterFilters
+from servemake.recipes.paths import with_home
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
 from servemake.recipes.skipped import Skipped
 from servemake.recipes.yaml_reader import Document, Unreadable, read_document
 
-__all__ = ["MasterFilters", "Skipped", "find_recipe_files", "load_recipes"]
+__all__ = ["Skipped", "find_recipe_files", "load_recipes"]
 
 _SUFFIXES = (".yaml", ".yml")
 _RECIPE_KEYS = {"base", "name", "model", "resources", "roles", "backend"}
@@ -31,14 +32,14 @@ def split_selector(spec: str) -> tuple[str, str | None]:
 def is_folder_spec(spec: str) -> bool:
     """Files that are no recipe, and master configs, are skipped where a whole folder is meant."""
     pattern = split_selector(spec)[0]
-    return Path(pattern).expanduser().is_dir() or "**" in pattern
+    return with_home(pattern).is_dir() or "**" in pattern
 
 
 def find_recipe_files(spec: str) -> list[Path]:
     pattern = split_selector(spec)[0]
     if not pattern:
         raise InputError("the path of a recipe cannot be empty.")
-    path = Path(pattern).expanduser()
+    path = with_home(pattern)
     if path.exists() and not path.is_dir():
         return [path]
     # Path.glob takes no absolute pattern.
@@ -68,9 +69,9 @@ def load_recipes(
     in_folder = in_folder or is_folder_spec(spec)
     for path in files:
         try:
-            yield from _load_file(read_document(path), selector, site, filters, in_folder)
+            yield from load_document(read_document(path), selector, site, filters, in_folder)
         except InputError as error:
-            yield error if error.path else InputError(error.cause, path)
+            yield error
 
 
 def layout_of(data: object) -> Literal["recipe", "master", "mad", "changelog", "other"]:
@@ -87,10 +88,14 @@ def layout_of(data: object) -> Literal["recipe", "master", "mad", "changelog", "
 
 
 def load_document(
-    document: Document, selector: str | None, site: Site
+    document: Document,
+    selector: str | None,
+    site: Site,
+    filters: MasterFilters = _NO_FILTERS,
+    in_folder: bool = False,
 ) -> Iterator[Recipe | InputError]:
     try:
-        yield from _load_file(document, selector, site, _NO_FILTERS, in_folder=False)
+        yield from _load_file(document, selector, site, filters, in_folder)
     except InputError as error:
         yield error if error.path else InputError(error.cause, document.path)
 
@@ -108,23 +113,21 @@ def _load_file(
     data = document.data
     if not data:
         raise Unreadable("is empty.", document.path)
-    if isinstance(data, Block) and data.keys() & _RECIPE_KEYS:
-        yield from _load_variants(document, selector, site)
-        return
-    from servemake.recipes.catalogs import mad, master  # most calls never need them
-
-    if what := _companion(data):
-        raise (Skipped if in_folder else InputError)(f"is no recipe, but {what}.", document.path)
+    layout = layout_of(data)
+    if layout in ("changelog", "other"):
+        refusal = Skipped if in_folder else InputError
+        raise refusal(f"is no recipe, but {_companion(data)}.", document.path)
     if not isinstance(data, Block):
         raise InputError("is no recipe: its top level must be a mapping.")
-    if not (master.is_master(data) or mad.is_mad(data)):
-        yield from _load_variants(document, selector, site)
-    elif in_folder:
+    if layout == "recipe":
+        return _load_variants(document, selector, site)
+    if in_folder:
         raise Skipped("lists many deployments; name it to select them.", document.path)
-    elif master.is_master(data):
-        yield from master.load_master(document, selector, site, filters)
-    else:
-        yield from mad.load_mad(document, selector, site)
+    from servemake.recipes.catalogs import mad, master  # most calls never need them
+
+    if layout == "master":
+        return master.load_master(document, selector, site, filters)
+    return mad.load_mad(document, selector, site)
 
 
 def _companion(data: object) -> str | None:

@@ -83,7 +83,7 @@ class Role(Section, frozen=True, kw_only=True):
     nodes: Count | Literal["colocate"] | None = None
     workers: Count
     gpus: GpuCount | None = None
-    gpu_indices: list[Count | list[Count]] = []
+    gpu_indices: list[Count | Annotated[list[Count], Meta(min_length=1)]] = []
     env: Text = {}
     args: Free = {}
     extra_args: list[str] = []

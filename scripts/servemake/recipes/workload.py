@@ -7,6 +7,8 @@ from msgspec import Meta
 from servemake.recipes.goals import Accuracy, SearchGoal
 from servemake.recipes.spec import Free, Natural, Placement, Port, Positive, Section, Text
 
+LOAD_TYPES = ("sa-bench", "sglang-bench")  # servemake's own client sends these
+
 
 class Benchmark(Section, frozen=True, kw_only=True):
     type: str = "manual"
@@ -83,6 +85,11 @@ class ProfileWindow(Section, frozen=True, kw_only=True):
     capture_scope: Literal["selected", "all"] = "selected"
     worker_index: Natural = 0
     worker_rank: Natural = 0
+
+    @property
+    def steps(self) -> tuple[int, int]:
+        start = self.start_step or 0
+        return start, start + 10 if self.stop_step is None else self.stop_step
 
 
 class Profiling(Section, frozen=True, kw_only=True):

@@ -85,7 +85,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, content: bytes, path: Path) -> In
 
 
 @functools.lru_cache(maxsize=8192)
-def read_scalar(text: str, tag: str | None = None) -> Any:
+def _read_scalar(text: str, tag: str | None = None) -> Any:
     tag = tag or _SCALARS.resolve(yaml.ScalarNode, text, (True, False))
     if tag not in _TYPED or ":" in text:
         return text
@@ -131,7 +131,7 @@ class _Builder:
         if type(event) is yaml.ScalarEvent:
             text = event.value
             self.grow(1 + len(text) // 100, depth, event)
-            value = read_scalar(text, event.tag) if event.implicit[0] or event.tag else text
+            value = _read_scalar(text, event.tag) if event.implicit[0] or event.tag else text
         else:
             self.grow(1, depth, event)
             is_mapping = type(event) is yaml.MappingStartEvent

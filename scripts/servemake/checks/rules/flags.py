@@ -9,12 +9,13 @@ from servemake.checks.finding import Problem
 from servemake.checks.spelling import meant
 from servemake.checks.subjects import Setting, Subject
 from servemake.planning.flags import dashed
+from servemake.planning.placeholders import EVERYWHERE
 from servemake.planning.unused_keys import unused_keys
 from servemake.recipes.blocks import Place, entries
 
 _JSON_FLAG = re.compile(r".*-config|hf-overrides|.*-override-args|.*-kwargs")
 _PLACEHOLDER = re.compile(r"(?<![$%q])\{([a-z_]+)\}")
-_EVERYWHERE = {"interface", "rdma_devices"}
+_EVERYWHERE = set(EVERYWHERE)
 _IN_VARIABLES = _EVERYWHERE | {"node", "node_ip", "node_id"}
 _SO_ANYWAY = {"model-path: /model", "enable_config_dump: true", "data-parallel-hybrid-lb: true"}
 _FRACTIONS = (

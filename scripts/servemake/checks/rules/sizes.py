@@ -12,11 +12,12 @@ from servemake.checks.subjects import Setting, Subject
 from servemake.errors import InputError
 from servemake.planning.deployment import RoleShape
 from servemake.planning.engines import sglang
+from servemake.planning.flags import dashed
 from servemake.planning.job import SIMULATOR_IMAGE
 from servemake.planning.placement import place
+from servemake.planning.shapes import gpu_factors
 from servemake.recipes.blocks import Place
 
-_CONTEXT_PARALLEL = {"vllm": "prefill-context-parallel-size", "trtllm": "context-parallel-size"}
 _DIVIDES_TENSOR = {
     "sglang": (sglang.EXPERT, ("attn-cp-size",), ("moe-dense-tp-size",)),
     "vllm": (("decode-context-parallel-size",),),
@@ -124,11 +125,9 @@ def _demands(subject: Subject) -> Iterator[tuple[RoleShape, int, list[Setting]]]
         extra = " ".join(subject.recipe.roles[name].extra_args)
         if subject.engine not in _DIVIDES_TENSOR or re.search(r"parallel|-[tdp]p\b", extra):
             continue
-        names: list[tuple[str, ...]] = [sglang.TENSOR, sglang.PIPELINE]
-        names += [] if shape.dp_attention or subject.engine == "trtllm" else [sglang.DATA]
-        names += [(key,)] if (key := _CONTEXT_PARALLEL.get(subject.engine)) else []
-        sizes = [size for spellings in names if (size := subject.flag(name, *spellings)).number]
-        yield shape, math.prod(size.number or 1 for size in sizes), sizes
+        factors = gpu_factors(subject.recipe, shape)
+        sizes = [subject.flag(name, dashed(key)) for key in factors]
+        yield shape, math.prod(factors.values()), sizes
 
 
 def _fits(subject: Subject, role: str) -> bool:

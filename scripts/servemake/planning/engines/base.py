@@ -14,7 +14,7 @@ from servemake.recipes.recipe import Recipe
 
 class Engine:
     options: tuple[str, ...] = ()  # the keys of `engine` that it reads
-    numeric_flags: tuple[str, ...] = ()  # planning depends on them
+    numeric_flags: tuple[str, ...] = ("port",)  # planning depends on them
     uses_mpi = False  # a worker is one step over all its nodes
 
     def launch(self, job: Job, rank: Rank) -> Launch:
@@ -23,6 +23,10 @@ class Engine:
     def shape(self, held: RoleShape, flags: Flags) -> RoleShape:
         """Adds the parallel sizes."""
         return held
+
+    def gpu_factors(self, shape: RoleShape) -> tuple[tuple[str, ...], ...]:
+        """The flags, each with its aliases, whose product is the GPUs that a worker starts."""
+        return ()
 
     def spread(self, recipe: Recipe, worker: PlacedWorker, access: Access) -> Spread:
         return Spread()

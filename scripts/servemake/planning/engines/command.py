@@ -12,7 +12,6 @@ from servemake.recipes.recipe import Recipe
 
 class AnyCommand(Engine):
     options = ("command", "health_path", "served_model_name")
-    numeric_flags = ("port",)
 
     def launch(self, job: Job, rank: Rank) -> Launch:
         worker = rank.worker

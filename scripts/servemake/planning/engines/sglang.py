@@ -56,6 +56,9 @@ class SGLang(Engine):
             dp_attention=is_on(flags, "enable-dp-attention") and size(flags, *DATA) > 1,
         )
 
+    def gpu_factors(self, shape: RoleShape) -> tuple[tuple[str, ...], ...]:
+        return (TENSOR, PIPELINE) if shape.dp_attention else (TENSOR, PIPELINE, DATA)
+
     def speculative(self, flags: Flags) -> str | None:
         algorithm = flag(flags, "speculative-algorithm", "speculative-algo")
         steps = flag(flags, "speculative-num-steps")

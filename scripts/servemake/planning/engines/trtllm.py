@@ -12,7 +12,7 @@ from servemake.planning.job import Job, Launch
 from servemake.planning.ranks import Rank
 
 TENSOR, PIPELINE = "tensor-parallel-size", "pipeline-parallel-size"
-EXPERT = "moe-expert-parallel-size"
+EXPERT, CONTEXT = "moe-expert-parallel-size", "context-parallel-size"
 _GRACE_GPUS = ("gb200", "gb300", "vrnvl72")
 
 
@@ -25,7 +25,7 @@ class TensorRtLlm(Engine):
         "numa_memory_bind",
         "sequential_node_start",
     )
-    numeric_flags = (TENSOR, PIPELINE, EXPERT)
+    numeric_flags = (TENSOR, PIPELINE, EXPERT, CONTEXT, "port")
     uses_mpi = True
 
     def launch(self, job: Job, rank: Rank) -> Launch:
@@ -56,6 +56,9 @@ class TensorRtLlm(Engine):
             expert_parallel=size(flags, EXPERT),
             dp_attention=dp_attention,
         )
+
+    def gpu_factors(self, shape: RoleShape) -> tuple[tuple[str, ...], ...]:
+        return (TENSOR,), (PIPELINE,), (CONTEXT,)
 
     def speculative(self, flags: Flags) -> str | None:
         if not (config := json_flag(flags, "speculative-config")):

@@ -27,7 +27,8 @@ from servemake.recipes.recipe import Recipe
 
 TENSOR, PIPELINE, DATA = "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"
 RPC_PORT = "data-parallel-rpc-port"
-_REPLICA = (TENSOR, PIPELINE, "prefill-context-parallel-size")
+CONTEXT = "prefill-context-parallel-size"
+_REPLICA = (TENSOR, PIPELINE, CONTEXT)
 _PER_NODE = ("data-parallel-size-local", "data-parallel-start-rank", "data-parallel-hybrid-lb")
 _SERVER = ("headless", "host", "port", "master-addr", "nnodes", "node-rank")
 
@@ -108,6 +109,9 @@ class Vllm(Engine):
             expert_parallel=tensor * data if is_on(flags, "enable-expert-parallel") else 1,
         )
 
+    def gpu_factors(self, shape: RoleShape) -> tuple[tuple[str, ...], ...]:
+        return (TENSOR,), (PIPELINE,), (DATA,), (CONTEXT,)
+
     def speculative(self, flags: Flags) -> str | None:
         if flag(flags, "speculative-config") is None:
             return None
@@ -177,10 +181,10 @@ def _layout(job: Job, rank: Rank) -> list[str]:
 
 def _profiler_flag(job: Job, rank: Rank) -> dict[str, str]:
     window = job.spec.profiling.window(rank.worker.role)
-    if job.spec.profiling.type not in ("nsys", "torch") or not window or window.stop_step is None:
+    if job.spec.profiling.type not in ("nsys", "torch") or not window:
         return {}
-    start = window.start_step or 0
-    steps = {"delay_iterations": start, "max_iterations": window.stop_step - start}
+    start, stop = window.steps
+    steps = {"delay_iterations": start, "max_iterations": stop - start}
     traces = f"{symbols.LOG_DIR}/profiles/{rank.worker.role}"
     torch = {"profiler": "torch", "torch_profiler_dir": traces}
     profiler = torch if job.spec.profiling.type == "torch" else {"profiler": "cuda"}

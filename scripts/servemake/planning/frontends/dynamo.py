@@ -37,11 +37,7 @@ class Dynamo(Frontend):
         return False
 
     def registrations(self, job: Job, role: str) -> int:
-        return sum(
-            rank.is_leader or rank.spread.mode in ("local", "per_gpu")
-            for rank in job.ranks
-            if rank.worker.role == role
-        )
+        return sum(rank.registers_with_dynamo for rank in job.ranks if rank.worker.role == role)
 
     def files(self, job: Job) -> dict[str, str]:
         policy = job.spec.frontend.worker_selection

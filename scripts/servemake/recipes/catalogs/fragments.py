@@ -92,7 +92,8 @@ def _served(run: Run, variants: list[Variant]) -> list[tuple[Variant, list[int]]
 
 def _fits(run: Run, data: Block) -> bool:
     args = find_value(data, "roles", "agg", "args")
-    flags = {str(key).replace("_", "-"): value for key, value, _ in entries(args or {})}
+    args = args if isinstance(args, dict) else {}
+    flags = {str(key).replace("_", "-"): value for key, value in args.items()}
 
     def size(*names: str) -> int:
         text = next((str(flags[name]) for name in names if name in flags), "1")

@@ -4,6 +4,7 @@ import fnmatch
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from servemake.errors import InputError, suggestion
@@ -14,6 +15,7 @@ from servemake.recipes.catalogs import amd, fragments
 from servemake.recipes.catalogs.master_spec import Entry, FixedLengths, Run, Scenario, Workers
 from servemake.recipes.documents import convert_struct
 from servemake.recipes.filters import MasterFilters
+from servemake.recipes.paths import with_home
 from servemake.recipes.recipe import Recipe, UnusedKey
 from servemake.recipes.site import Site
 from servemake.recipes.skipped import Skipped
@@ -157,7 +159,7 @@ class MasterReader:
         folder = self.document.path.parent
         around = [p for p in folder.resolve().parents[:3] if (p / "benchmarks").is_dir()]
         named = (self.site.workspace_folder, self.site.srtctl_root, *self.site.recipe_folders)
-        return [folder, *around, *(Path(name).expanduser() for name in named if name)]
+        return [folder, *around, *(with_home(name) for name in named if name)]
 
     def recipe_paths(self, link: str) -> Iterator[Path]:
         inner = link.removeprefix(f"{RECIPES_FOLDER}/").removeprefix("recipes/")
@@ -170,8 +172,10 @@ class MasterReader:
         return self._find(name, paths)
 
     def _find(self, name: str, candidates: Iterator[Path]) -> Path:
-        if found := next((path for path in candidates if path.is_file()), None):
-            return found
+        for path in candidates:
+            with suppress(OSError):  # as in a folder of someone else
+                if path.is_file():
+                    return path
         raise InputError(
             f"{name} is in none of {', '.join(map(str, self._roots))}. "
             "Name the folder that holds it in the site's `recipe_folders`."

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from servemake.recipes.blocks import Block, Key, Place, error_at, find_place
 from servemake.recipes.spec import Count, GpuCount, Positive
 
+_LENGTH_LABELS = {(1024, 1024): "1k1k", (8192, 1024): "8k1k", (1024, 8192): "1k8k"}
 Concurrency = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
@@ -109,7 +110,8 @@ class Run:
     def lengths(self) -> str:
         if isinstance(self.scenario, Scenario):
             return "agentic"
-        return length_label(self.scenario.isl, self.scenario.osl)
+        isl, osl = self.scenario.isl, self.scenario.osl
+        return _LENGTH_LABELS.get((isl, osl), f"{isl}_{osl}")
 
     @property
     def settings(self) -> dict[str, str]:
@@ -143,9 +145,3 @@ class Run:
         if not (text.isdecimal() and len(text) < 5):
             raise error_at(f"{setting} must be a whole number, not `{text}`.", self.place)
         return int(text)
-
-
-def length_label(isl: int, osl: int) -> str:
-    return {(1024, 1024): "1k1k", (8192, 1024): "8k1k", (1024, 8192): "1k8k"}.get(
-        (isl, osl), f"{isl}_{osl}"
-    )

@@ -1,0 +1,35 @@
+"""The site that `plan` and `check` use."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from servemake.cli.output import print_message
+
+if TYPE_CHECKING:
+    from servemake.recipes.site import Site
+
+CONFIG = Path("config/config.yaml")
+_SITES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
+
+
+def study_site_file() -> Path | None:
+    """The one that the workflow would use here. The other settings take long to load."""
+    from servemake.recipes.blocks import find_value
+    from servemake.recipes.paths import with_home
+    from servemake.recipes.yaml_reader import read_document
+
+    if CONFIG.exists() and (named := find_value(read_document(CONFIG).data, "site")):
+        return with_home(named)
+    return next(filter(Path.exists, _SITES), None)
+
+
+def site_with_folders(path: Path | None, recipe_folders: list[str]) -> "Site":
+    from msgspec.structs import replace
+
+    from servemake.recipes.site import Site
+    from servemake.recipes.site_file import read_site
+
+    site, unused = read_site(path) if path else (Site(), [])
+    if unused:
+        print_message(f"note: {path}: no effect here: {', '.join(unused)}")
+    return replace(site, recipe_folders=[*recipe_folders, *site.recipe_folders])
