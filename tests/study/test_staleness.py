@@ -106,6 +106,8 @@ EDITS = {
     "one more worker": (recipe(roles={"prefill": {"nodes": 2, "workers": 2}}), A),
     "the GPU type": (recipe(resources={"gpu_type": "h200"}), A),
     "a setup script's content": (lambda study: study.write("configs/setup.sh", "other\n"), A),
+    "a comment as the site's preamble": (lambda s: s.site(default_bash_preamble="# no"), set()),
+    "the site's preamble": (lambda s: s.site(default_bash_preamble="export NCCL_ALGO=Ring"), A | B),
     "the cluster": (lambda study: study.site(cluster="south"), A | B),
     "the model's weights": (
         lambda study: study.write("models/one/model.safetensors", "tuned!!"),

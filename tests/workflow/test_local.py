@@ -100,7 +100,9 @@ def test_one_failure_does_not_stop_the_others(study):
 def test_a_finding_blocks_only_its_recipe_and_only_if_it_spoils_the_run(study):
     study.recipe("a.yaml", name="claims-4p4d")
     study.recipe("b.yaml", name="b", roles={"decode": {"args": {"max-model-len": 70}}})
+    study.recipe("c.yaml", name="c", environment={"C": "1"}, benchmark={"prefix_tokens": 900})
     output = study.run(status=1)
+    assert "c was not submitted: The shared prefix" in output
     assert re.search(r"b was not submitted: recipes/mine/b.yaml:\d+", output)
     assert "note: recipes/mine/a.yaml" in output
     assert {point["recipe"] for point in study.points()} == {"claims-4p4d"}

@@ -42,8 +42,7 @@ def search(
 
     from servemake.analysis.metrics import summarize
     from servemake.analysis.search import Seen, observe, run_search
-    from servemake.analysis.settings import Slo
-    from servemake.analysis.settings import MAX_FAILED_FRACTION
+    from servemake.analysis.settings import MAX_FAILED_FRACTION, Slo
     from servemake.analysis.verdict import judge
     from servemake.cli.load_sweep import discover, progress_line
     from servemake.measure.load import prepare, run_load

@@ -42,6 +42,7 @@ def deployment_settings(job: Job) -> Settings:
         "model revision": spec.identity.model.revision,
         "engine": job.recipe.engine.type,
         "setup script": spec.setup_script,
+        "site preamble": _preamble(job.site.default_bash_preamble),
         "client node": placement.client,
         "infra node": placement.infra,
     }
@@ -65,6 +66,13 @@ def deployment_settings(job: Job) -> Settings:
         for key, value in sorted(settings.items())
         if value is not None and not secrets.PLACEHOLDER.fullmatch(str(value))
     }
+
+
+def _preamble(text: str) -> str | None:
+    """It may set any variable. Only a digest is kept, of all but its comments and secrets."""
+    lines = [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
+    secrets.take_secrets(lines, {})
+    return f"#{content_key(lines)[:8]}" if lines else None
 
 
 def public_reference(reference: str) -> str:

@@ -11,7 +11,8 @@ from servemake.launch.launchers import is_mpi_step
 from servemake.launch.order import Order
 from servemake.launch.runtimes import enter_container
 from servemake.measure.evals import check_files
-from servemake.planning.points import Eval, Load, Search
+from servemake.measure.limits import check_point
+from servemake.planning.points import Eval, Load, Profile, Search
 from servemake.study.launches import Launch
 
 
@@ -75,10 +76,8 @@ def _check_workload(order: Order) -> None:
     for point in (task.point for task in order.tasks):
         if isinstance(point, Eval) and not point.rehearsed:
             check_files(point)
-        point = point.load if isinstance(point, Search) else point
-        if (
-            isinstance(point, Load)
-            and (file := point.dataset or point.trace)
-            and not point.data_digest
-        ):
-            raise InputError(f"The prompts in {expand(file)} cannot be read.")
+        load = point.load if isinstance(point, Search | Profile) else point
+        if isinstance(load, Load):
+            if (file := load.dataset or load.trace) and not load.data_digest:
+                raise InputError(f"The prompts in {expand(file)} cannot be read.")
+            check_point(load)
