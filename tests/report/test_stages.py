@@ -1,5 +1,6 @@
 import json
 import shutil
+from datetime import datetime
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -7,11 +8,14 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.studies import START, deployment, entry, version
-from servemake.analysis.settings import Ladder, Slo
+from servemake.analysis.settings import Ladder, ReportSettings, Slo
+from servemake.analysis.tables import Series, Tables
 from servemake.planning.points import Command
+from servemake.report.page import render_summary
 from servemake.report.parallel import spread
 from servemake.store import files
-from servemake.store.formats import Diagnosis, Measurement
+from servemake.store.formats import Diagnosis, JobRecord, Measurement
+from servemake.store.imports import Setup
 from servemake.store.inventory import StoredPoint
 from servemake.store.records import CommandRecords
 
@@ -169,3 +173,12 @@ def test_work_spread_over_processes_keeps_its_order_and_its_errors(tmp_path):
     assert spread(abs, [-1, -2, -3, -4, -5], least_each=1) == [1, 2, 3, 4, 5]
     with pytest.raises(FileNotFoundError):
         spread(Path.read_text, [tmp_path / "a", tmp_path / "b"], least_each=1)
+
+
+def test_an_exit_status_comes_with_the_last_line_of_its_log():
+    diagnosis = Diagnosis(cause="It exited with status 1.", log_lines=["loading", "no such flag"])
+    job = JobRecord(
+        id="j", deployment_key="k", state="failed", submitted_at=datetime.now(), diagnosis=diagnosis
+    )
+    tables = Tables(series=[Series(name="a", setup=Setup(), failure=job)])
+    assert "status 1. Its log ends: no such flag" in render_summary(tables, ReportSettings())

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from servemake.analysis.tables import Series
 from servemake.report.columns import counted
 from servemake.report.sections.context import Study
+from servemake.store.formats import Diagnosis
 
 ORDER = ("failed", "disqualified", "invalid", "stale", "incomplete", "unverified", "no GPU count")
 _MOST_REASONS = 3
@@ -26,7 +27,7 @@ def _problems(series: Series) -> Iterator[tuple[str, str]]:
     reasons = _some(series.reasons)
     if series.failure or series.state == "failed":
         diagnosis = series.failure and series.failure.diagnosis
-        yield "failed", diagnosis.cause if diagnosis else reasons or "Its job left no diagnosis."
+        yield "failed", _cause(diagnosis) if diagnosis else reasons or "Its job left no diagnosis."
     if series.disqualified:
         yield "disqualified", series.disqualified
     if invalid := [row for row in series.rows if row.status == "invalid"]:
@@ -52,6 +53,14 @@ def _problems(series: Series) -> Iterator[tuple[str, str]]:
     if not series.setup.gpus and len(invalid) < len(series.rows):
         advice = " Import its files again with --gpus." if series.imported_from else ""
         yield "no GPU count", f"It is not ranked.{advice}"
+
+
+def _cause(diagnosis: Diagnosis) -> str:
+    """An exit status alone tells nothing."""
+    lines = [line.strip() for line in diagnosis.log_lines if line.strip()]
+    if lines and "exited with status" in diagnosis.cause:
+        return f"{diagnosis.cause} Its log ends: {lines[-1][:200]}"
+    return diagnosis.cause
 
 
 def _some(reasons: list[str]) -> str:
