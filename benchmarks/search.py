@@ -40,8 +40,7 @@ class Result(NamedTuple):
     ours: int
     by_hand: int
     second_grid: int
-    highest: int
-    edge: int
+    grid: int
     our_seconds: float
     hand_seconds: float
 
@@ -56,24 +55,21 @@ def by_hand(meter: Meter) -> int:
     return low
 
 
-def by_grid(meter: Meter, around: int) -> tuple[int, int]:
-    """Of every concurrency, or one in each percent: the highest that passes, and the edge.
-
-    The highest is the luckiest run. The edge has as many misses below it as passes above it.
-    """
-    levels, passed = [max(1, int(around / GRID_REACH) - 1)], [0]
-    while levels[-1] <= max(around, passed[-1]) * GRID_REACH + 1:
-        passed += [levels[-1]] * meter.passes(levels[-1])
-        levels.append(max(levels[-1] + 1, int(levels[-1] * GRID_STEP)))
-    return passed[-1], [0, *levels][len(passed) - 1]
+def by_grid(meter: Meter, around: int) -> int:
+    """The highest that passes, of every concurrency or of one in each percent."""
+    level, highest = max(1, int(around / GRID_REACH) - 1), 0
+    while level <= max(around, highest) * GRID_REACH + 1:
+        highest = level if meter.passes(level) else highest
+        level = max(level + 1, int(level * GRID_STEP))
+    return highest
 
 
 def compare(search: Search, run: Callable[[Load], LoadRecords]) -> Result:
     ours, hand, grid = (Meter(search, run) for _ in range(3))
     found = max(run_search(search, [], ours.take).found, default=0)
     bisected = by_hand(hand)
-    (highest, edge), (again, _) = by_grid(grid, bisected), by_grid(grid, bisected)
-    return Result(found, bisected, again, highest, edge, ours.seconds, hand.seconds)
+    highest, again = by_grid(grid, bisected), by_grid(grid, bisected)
+    return Result(found, bisected, again, highest, ours.seconds, hand.seconds)
 
 
 def simulated(seed: int) -> Result:
@@ -101,16 +97,15 @@ def main() -> None:
         results = [real(asked.url, asked.isl, asked.osl, asked.tpot_p95_ms)]
     else:
         results = list(map(simulated, seeds))
-    print("search  by hand  again highest  edge  search s  by hand s")
+    print("search  by hand  again    grid  search s  by hand s")
     for result in results:
-        print("{:6} {:8} {:6} {:7} {:5} {:9.0f} {:10.0f}".format(*result))
-    ours, hand, again, highest, edge, our_s, hand_s = np.array(results).T
+        print("{:6} {:8} {:6} {:7} {:9.0f} {:10.0f}".format(*result))
+    ours, hand, again, grid, our_s, hand_s = np.array(results).T
     shares = our_s / hand_s
     print(f"time: {our_s.sum() / hand_s.sum():.2f} of by hand in all", end=", ")
     print(f"median {np.median(shares):.2f}, worst {shares.max():.2f}")
     for name, found in ("search", ours), ("by hand", hand), ("a second grid", again):
-        close = [(abs(found - grid) <= 0.05 * grid).sum() for grid in (highest, edge)]
-        print("{}: within 5% of the grid's highest in {}, of its edge in {}".format(name, *close))
+        print(f"{name}: within 5% of the grid in {(abs(found - grid) <= 0.05 * grid).sum()}")
 
 
 if __name__ == "__main__":

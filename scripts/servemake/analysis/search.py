@@ -22,7 +22,9 @@ FIRST_PROBE = 4
 MOST_GROWTH = 4
 NEAR = 0.1  # a latency this close to its limit tells where the limit is crossed
 AIM = 0.5  # of the tolerance; the rest is left for noise
-NOISE = 0.025  # of a latency, between two runs of one point
+NOISE = 0.02  # of a latency, between two runs of one point
+MOST_NEAR_MISSES = 4
+RETRY_STEP = 0.3  # of the tolerance, from one near miss to the next try
 MOST_BIAS = 1.4  # of probes, against a full-length point beside them
 
 
@@ -36,6 +38,10 @@ class Seen(NamedTuple):
     @property
     def passes(self) -> bool:
         return bool(self.throughput) and all(ratio <= 1 for ratio in self.ratios)
+
+    @property
+    def worst(self) -> float:
+        return max(self.ratios, default=math.inf)
 
 
 def observe(search: Search, point: Load, records: LoadRecords | None) -> Seen:
@@ -89,9 +95,9 @@ def conclusion(
     above = [one for one in seen if not one.passes and one.concurrency > max(found, default=0)]
     if above and not min(above).throughput:
         return found, "invalid"
-    return found, "lowest" if not found else "highest" if found[
-        -1
-    ] == search.highest else "tolerance"
+    if not found:
+        return found, "lowest"
+    return found, "highest" if found[-1] == search.highest else "tolerance"
 
 
 def _next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
@@ -110,7 +116,7 @@ def _next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
     crossing, is_known = _crossing(search, low, high, sorted(seen))
     closest = min(bound - 1, crossing if is_known else math.inf)
     if best >= search.lowest and closest < max(best + 1, best * (1 + AIM * search.tolerance)):
-        return _last_word(search, best, seen)
+        return _confirmation(search, best, seen)
     if not is_known:
         return _probe(search, int(crossing))
     # A point just below the crossing ends the search. Each miss shows that it must be lower.
@@ -119,20 +125,21 @@ def _next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
     return search.at(min(max(round(aim), best + 1), bound - 1))
 
 
-def _last_word(search: Search, best: int, seen: Sequence[Seen]) -> Load | None:
-    """The point one tolerance above the best, unless it is sure to miss even with good luck."""
-    level = min(max(best + 1, int(best * (1 + search.tolerance))), search.highest)
-    full = [one for one in seen if one.is_full and one.concurrency >= best]
-    known = [*full, *(one for one in _calibrated(seen) if one.concurrency > best)]
-    worst = {one.concurrency: max(one.ratios, default=math.inf) for one in reversed(known)}
-    if any(one.concurrency == level for one in full) or any(
-        worst[one.concurrency] > 1 + NOISE for one in full if one.concurrency < level
-    ):
+def _confirmation(search: Search, best: int, seen: Sequence[Seen]) -> Load | None:
+    """Shows that the load just past the tolerance misses. A miss within noise does not show it."""
+    full = {one.concurrency: one.worst for one in seen if one.is_full and one.concurrency >= best}
+    curve = {one.concurrency: one.worst for one in _calibrated(seen) if one.concurrency > best}
+    levels, ratios = zip(*sorted((curve | full).items()), strict=True)
+    level = int(best * (1 + search.tolerance)) + 1
+    # Probes can tell only from a point at the limit: one far below it may lie beside a cliff.
+    expected = np.interp(level, levels, np.minimum(ratios, 1 + 2 * NEAR))
+    if full[best] > 1 - 2 * NOISE and expected > 1 + 2 * NOISE:
         return None
-    # Beside a cliff, probes say little about a full-length point.
-    levels = sorted(worst)
-    expected = np.interp(level, levels, [min(worst[c], 1 + 2 * NEAR) for c in levels])
-    return None if worst[best] > 1 - NEAR and expected > 1 + NOISE else search.at(level)
+    clear = min((c for c in full if full[c] > 1 + NOISE), default=search.highest + 1)
+    while level in full:
+        level = max(level + 1, round(level * (1 + RETRY_STEP * search.tolerance)))
+    is_settled = level >= clear or sum(best < c < clear for c in full) >= MOST_NEAR_MISSES
+    return None if is_settled else search.at(level)
 
 
 def _crossing(
@@ -150,13 +157,14 @@ def _crossing(
         growth = min(MOST_GROWTH, (1 + NEAR) / max(*low.ratios, NEAR) ** 2)
         return min(step, math.ceil(low.concurrency * growth), search.highest), False
     if low is None:
-        shrink = min(max(high.ratios, default=math.inf) * 1.2, MOST_GROWTH)
+        shrink = min(high.worst * 1.2, MOST_GROWTH)
         return max(high.concurrency / shrink, search.lowest), high.concurrency == search.lowest
     a, b = low.concurrency, high.concurrency
     guess, before, after = _line(low, high) if high.ratios else (a, 0.0, math.inf)
     is_cliff = after > before * (b / a) ** 2 * (1 + NEAR)
-    near_low = before > 1 - NEAR and _is_close(search, a, guess) and not is_cliff
-    near_high = after < 1 + NEAR and _is_close(search, guess, b)
+    reach = 1 + 2 * search.tolerance
+    near_low = before > 1 - NEAR and guess <= a * reach and not is_cliff
+    near_high = after < 1 + NEAR and b <= guess * reach
     if _is_close(search, a, b) or near_low or near_high:
         return (a if is_cliff and not near_high else guess), True
     margin = (b / a) ** 0.05
