@@ -3,6 +3,8 @@
 Each row is one new process, on a study of the given size with ten stored points a recipe.
 """
 
+import json
+import multiprocessing
 import os
 import shutil
 import sys
@@ -20,7 +22,7 @@ from servemake.study.selection import select
 from servemake.study.submission import record_recipe
 from tests.studies import StudyFolder, until
 
-SIZES = (3, 100, 1000)
+SIZES = (3, 100, 1000)  # small, usual, and ten times that
 LOAD = {"isl": 1024, "osl": 128, "concurrencies": [2**n for n in range(10)], "num_prompts_mult": 2}
 
 
@@ -60,6 +62,14 @@ def store_points(folder):
                 files.save(layout.attempt(key, point_key(key, point), 1), stored, durable=False)
 
 
+def result_file(number):
+    """As `vllm bench serve` writes it."""
+    run = {"backend": "vllm", "model_id": "made-up", "max_concurrency": number + 1, "duration": 5}
+    counts = {"num_prompts": 10, "completed": 10, "failed": 0}
+    tokens = {"total_input_tokens": 640, "total_output_tokens": 160, "output_throughput": 32}
+    return run | counts | tokens | {"median_ttft_ms": 20, "median_tpot_ms": 10, "mean_ttft_ms": 21}
+
+
 def by_size(folder, count):
     study = StudyFolder(folder)
     write_recipes(study, count)
@@ -68,8 +78,12 @@ def by_size(folder, count):
         return timed(study, *arguments, program="servemake")
 
     yield "`servemake plan`", command("plan", "--json", "recipes/mine")
+    yield "`servemake check`", command("check", "--fail-on", "error", "recipes/mine")
     yield "`snakemake -n`, all stale", timed(study, "-n")
-    store_points(study)
+    # A child's peak memory starts at its parent's, so this process must stay small.
+    filler = multiprocessing.Process(target=store_points, args=[study])
+    filler.start()
+    filler.join()
     yield "`snakemake report`, from nothing", timed(study, "report")
     timed(study)
     yield "`snakemake`, nothing to do", timed(study)
@@ -78,6 +92,8 @@ def by_size(folder, count):
     yield "`servemake export`", command("export")
     study.configure(prices={"h100": 3})
     yield "`snakemake report`, after a new price", timed(study, "report")
+    results = [study.write(f"old/{n}.json", json.dumps(result_file(n))) for n in range(count)]
+    yield "`servemake import`, a file for each", command("import", "--gpus", 8, *results)
     shutil.rmtree(folder)
 
 
@@ -85,16 +101,27 @@ def once(folder):
     study = StudyFolder(folder)
     yield "`servemake init`", timed(study, "init", "new", program="servemake")
     yield "`snakemake`: the quickstart", timed(study)
+    shutil.rmtree(study.results / "plots")
+    shutil.rmtree(study.results / ".work")
+    yield "`snakemake report`: the quickstart, from nothing", timed(study, "report")
+    yield "`snakemake profile`: the quickstart", timed(study, "profile")
     study.write("Empty", "rule all:\n    input: []\n")
     yield "`snakemake` on an empty Snakefile", timed(study, "--snakefile", "Empty")
     with study:
-        server = study.start("simulate", "--port", 18_321, program="servemake")
+        server = study.start(
+            "simulate", "--port", 18_321, program="servemake", SERVEMAKE_SIM_SPEED="20"
+        )
         until(server.output)
         url = "http://127.0.0.1:18321"
         for requests in (200, 2000):
             load = ["--isl", 128, "--osl", 16, "--concurrency", 64, "--requests", requests]
             label = f"`servemake load`, {requests} requests"
             yield label, timed(study, "load", url, *load, program="servemake")
+        for lengths in ("1K,20K", "10K,200K"):
+            needle = timed(study, "needle", url, "--lengths", lengths, program="servemake")
+            yield f"`servemake needle`, {lengths}", needle
+        search = ["--isl", 128, "--osl", 16, "--slo", "tpot_p95_ms=50", "--max-concurrency", 64]
+        yield "`servemake search`", timed(study, "search", url, *search, program="servemake")
 
 
 def main(sizes):
