@@ -105,7 +105,7 @@ def once(folder):
     shutil.rmtree(study.results / ".work")
     yield "`snakemake report`: the quickstart, from nothing", timed(study, "report")
     yield "`snakemake profile`: the quickstart", timed(study, "profile")
-    study.write("Empty", "rule all:\n    input: []\n")
+    study.write("Empty", "")
     yield "`snakemake` on an empty Snakefile", timed(study, "--snakefile", "Empty")
     with study:
         server = study.start(
