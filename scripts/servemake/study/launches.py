@@ -11,6 +11,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from servemake.checks.engine import check_before_submission
+from servemake.checks.finding import Finding
 from servemake.launch.disks import Disk
 from servemake.launch.estimates import durations_of, expected_seconds, overhead_of
 from servemake.launch.order import Order, Task
@@ -25,6 +26,7 @@ from servemake.study.site_secrets import without_site_secrets
 
 PYTHON = sys.executable
 REHEARSED_KEEP_ALIVE_S = 60
+SPOIL_ONLY_NUMBERS = ("idle-gpus",)  # of which a rehearsal has none that count
 
 
 @dataclass
@@ -48,16 +50,21 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
         if i.launches
     ]
     findings = check_before_submission([recipe for _, recipe in due], study.site, settings.checks)
+    excused = SPOIL_ONLY_NUMBERS if settings.rehearse else ()
+
+    def blocks(finding: Finding) -> bool:
+        return finding.blocks and finding.rule not in excused
+
     groups = defaultdict(list)
     for item, recipe in due:
-        blockers = {found.message: found for found in findings[recipe.selector] if found.blocks}
+        blockers = {found.message: found for found in filter(blocks, findings[recipe.selector])}
         blocking = " ".join(map(str, blockers.values()))
         groups[item.key, blocking].append((item, recipe))
     launches: dict[str, Launch] = {}
     for (_, blocking), members in groups.items():
         items, recipes = [item for item, _ in members], [recipe for _, recipe in members]
         job_id = _job_id(study, items[0].standing.variant, taken=launches)
-        notes = {str(f): None for r in recipes for f in findings[r.selector] if not f.blocks}
+        notes = {str(f): None for r in recipes for f in findings[r.selector] if not blocks(f)}
         secrets = {k: v for recipe in reversed(recipes) for k, v in recipe.secrets.items()}
         order = without_site_secrets(_order(study, job_id, items, recipes), secrets)
         refusal = blocking or _lack_of_time(study, order)
