@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.mutations import KINDS, try_mutations
-from benchmarks.planning import past_limits, report
+from benchmarks.planning import report, report_refusals
 
 CHECK = [sys.executable, "-m", "servemake", "check", "--json"]
 MUTATIONS = 100 * len(KINDS)
@@ -21,11 +21,7 @@ def time_it(corpus: Path) -> None:
     report("check the first file", [*lenient, str(files[0])])
     report("check one file of the fullest folder", [*lenient, str(min(fullest.glob("*.yaml")))])
     report("check the largest file", [*lenient, str(largest)])
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "recipe.yaml")
-        for label, text in past_limits(files[0].read_text(encoding="utf-8")).items():
-            path.write_text(text, encoding="utf-8")
-            report(f"refuse {label}", [*CHECK, str(path)], status=2)
+    report_refusals(CHECK, files[0])
 
 
 def mutate(corpus: Path) -> None:

@@ -39,6 +39,14 @@ def past_limits(recipe: str) -> dict[str, str]:
     }
 
 
+def report_refusals(command: list[str], recipe: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "recipe.yaml")
+        for label, text in past_limits(recipe.read_text(encoding="utf-8")).items():
+            path.write_text(text, encoding="utf-8")
+            report(f"refuse {label}", [*command, str(path)], status=2)
+
+
 def main(folders: list[str]) -> None:
     files = sorted(path for folder in folders for path in Path(folder).rglob("*.yaml"))
     largest = max(files, key=lambda path: path.stat().st_size)
@@ -48,11 +56,7 @@ def main(folders: list[str]) -> None:
     )
     report("plan the first file", [*PLAN, str(files[0])])
     report("plan the largest file", [*PLAN, str(largest)])
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "recipe.yaml")
-        for label, text in past_limits(files[0].read_text(encoding="utf-8")).items():
-            path.write_text(text, encoding="utf-8")
-            report(f"refuse {label}", [*PLAN, str(path)], status=2)
+    report_refusals(PLAN, files[0])
 
 
 if __name__ == "__main__":

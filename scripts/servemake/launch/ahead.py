@@ -12,7 +12,8 @@ from servemake.launch.chores import has_gpu
 from servemake.launch.deployment import adopt_environment
 from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order
-from servemake.launch.preparation import Preparation, lacks_checks, lacks_files, say
+from servemake.launch.preparation import Preparation, lacks_checks, lacks_files
+from servemake.launch.progress import say, say_evidence
 from servemake.launch.shell import options
 from servemake.launch.slurm import OwnJob
 from servemake.launch.watch import Failure, Watch
@@ -48,9 +49,7 @@ def _allocate(order: Order, layout: Layout, python: str) -> None:
     )
     if _verdict(folder).exists():
         diagnosis = load(_verdict(folder), Diagnosis)
-        for line in diagnosis.log_lines[-10:]:
-            say(folder, f"  | {line}")
-        say(folder, f"{diagnosis.advice or ''} Logs: {folder.logs}".strip())
+        say_evidence(folder, diagnosis, folder.logs)
         raise Failure(diagnosis)
     if done.returncode:
         cause, lines = "The preparation was cancelled or refused.", done.stderr.splitlines()

@@ -9,8 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from servemake.launch.order import Order
-from servemake.launch.privacy import publishable, secret_mask
+from servemake.launch.privacy import publishable
 from servemake.launch.processes import disk_failure
+from servemake.launch.progress import say, say_evidence
 from servemake.launch.watch import Watch
 from servemake.planning.points import Point
 from servemake.store import history
@@ -54,8 +55,7 @@ class Journal:
         return sum(phase.kind == "queue" for phase in self.record.timeline)
 
     def say(self, text: str) -> None:
-        with suppress(OSError), self._folder.progress.open("a") as file:
-            file.write(secret_mask()(text) + "\n")
+        say(self._folder, text)
 
     def begin(self, kind: PhaseKind, label: str = "", *, ended: Point | None = None) -> None:
         self.record.timeline.append(replace(self._phase, end=now(), point=ended))
@@ -91,9 +91,7 @@ class Journal:
     def fail(self, diagnosis: Diagnosis) -> None:
         log = diagnosis.process and self._folder.process_log(diagnosis.process)
         self.say(f"FAILED: {diagnosis.cause}")
-        for line in diagnosis.log_lines[-10:]:
-            self.say(f"  | {line}")
-        self.say(f"{diagnosis.advice or ''} Logs: {log or self._folder.logs}".strip())
+        say_evidence(self._folder, diagnosis, log or self._folder.logs)
         self.record.diagnosis = replace(
             diagnosis,
             cause=self._public(diagnosis.cause),

@@ -10,6 +10,7 @@ from servemake.launch.images import is_file_image, recorded_digest
 from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order
 from servemake.launch.processes import Running, stop_all
+from servemake.launch.progress import say
 from servemake.launch.signatures import REFUSED_FLAG, STARTING
 from servemake.launch.watch import Failure, Watch
 from servemake.planning.deployment import content_key
@@ -92,11 +93,6 @@ class Preparation:
         finally:
             stop_all(running)
             self._watch.forget_hints()
-
-
-def say(folder: JobFolder, text: str) -> None:
-    with folder.progress.open("a") as progress:
-        print(text, file=progress)
 
 
 def lacks_files(order: Order) -> bool:

@@ -40,8 +40,11 @@ class Cost:
     from_earlier_runs: bool  # else it is all that the time limit allows
 
     def __str__(self) -> str:
-        hours = f"{self.gpu_hours:,.0f}" if self.gpu_hours >= 100 else f"{self.gpu_hours:.3g}"
-        return f"{'about' if self.from_earlier_runs else 'at most'} {hours} GPU-hours"
+        return f"{'about' if self.from_earlier_runs else 'at most'} {hours_text(self.gpu_hours)}"
+
+
+def hours_text(gpu_hours: float) -> str:
+    return f"{gpu_hours:,.0f} GPU-hours" if gpu_hours >= 100 else f"{gpu_hours:.3g} GPU-hours"
 
 
 def make_agenda(

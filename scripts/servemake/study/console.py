@@ -7,7 +7,7 @@ from pathlib import Path
 
 from servemake.launch.order import Order
 from servemake.planning.labels import label
-from servemake.study.agenda import Item, cost_of
+from servemake.study.agenda import Item, cost_of, hours_text
 from servemake.study.current import Study
 from servemake.study.launches import Launch
 from servemake.study.submission import NOT_SUBMITTED
@@ -47,8 +47,7 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
     fresh = sum(item.state == "fresh" for item in agenda)
     jobs = sum(not launch.refusal for launch in launches)
     is_free = jobs and not any(_holds_gpus(one.order) for one in launches if not one.refusal)
-    hours = f"{total:,.0f}" if total >= 100 else f"{total:.3g}"
-    yield f"{fresh} of {len(agenda)} recipes are fresh. New jobs: {jobs}, {hours} GPU-hours" + (
+    yield f"{fresh} of {len(agenda)} recipes are fresh. New jobs: {jobs}, {hours_text(total)}" + (
         ", none of them on a real GPU." if is_free else "."
     )
 

@@ -35,7 +35,6 @@ def decide(study: Study, invocation: Invocation) -> Decision:
     if invocation.draws_graph:  # of a study that is fresh, too
         selection.rerun.update(variant.selector for variant in selection.variants)
     jobs = settle_ended(study.layout) if invocation.acts else open_jobs(study.layout)
-    study.read_store_again()
     agenda = make_agenda(study, selection, reruns, jobs)
     planned = plan_launches(study, agenda)
     if not invocation.draws_graph:
