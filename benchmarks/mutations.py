@@ -85,5 +85,5 @@ def _would_be_a_mistake(kind: str, text: str) -> bool:
 
 
 def _findings(path: Path) -> set[tuple[int, str]]:
-    findings = Survey(Site(), CheckSettings()).run([str(path)]).engine.findings()
+    findings = Survey(Site(), CheckSettings()).run([str(path)]).checker.findings()
     return {(finding.line, finding.message) for finding in findings}

@@ -68,7 +68,7 @@ def write(tmp_path, monkeypatch):
 def check():
     def findings(*paths, base=None, **settings):
         survey = Survey(Site(), convert_struct(settings, CheckSettings, "config"), base)
-        return survey.run(map(str, paths)).engine.findings()
+        return survey.run(map(str, paths)).checker.findings()
 
     return findings
 

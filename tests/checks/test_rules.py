@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from servemake.checks.engine import check_before_submission
+from servemake.checks.checker import check_before_submission
 from servemake.checks.manual import manual
 from servemake.checks.settings import CheckSettings
 from servemake.errors import InputError

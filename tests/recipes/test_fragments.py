@@ -42,7 +42,7 @@ def master(tmp_path):
 
 
 def findings(path):
-    return {found.rule for found in Survey(Site(), CheckSettings()).run([path]).engine.findings()}
+    return {found.rule for found in Survey(Site(), CheckSettings()).run([path]).checker.findings()}
 
 
 def test_an_item_completes_its_fragment(master):

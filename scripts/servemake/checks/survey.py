@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from servemake.checks import table
-from servemake.checks.engine import Engine
+from servemake.checks.checker import Checker
 from servemake.checks.finding import problem_of
 from servemake.checks.masters import changed_keys, read_entries
 from servemake.checks.reading import read_file, read_recipes, yaml_files_in
@@ -36,7 +36,7 @@ class Survey:
     def __init__(self, site: Site, settings: CheckSettings, earlier: Earlier | None = None) -> None:
         """`earlier` finds the base's version of a file."""
         self.site, self.settings, self.earlier = site, settings, earlier
-        self.engine = Engine(settings)
+        self.checker = Checker(settings)
         self.subjects: list[Subject] = []
         self.entries: list[MasterEntry] = []
         self.unreadable: list[InputError] = []
@@ -86,7 +86,7 @@ class Survey:
                     self._refuse(mistakes, path)
                     for subject in file.subjects if mistakes else ():
                         subject.forget_missing_keys()
-                self.engine.check_file(file)
+                self.checker.check_file(file)
             except InputError as error:
                 self._refuse([error], path)
         return self._files[identity]
@@ -95,7 +95,7 @@ class Survey:
         for error in errors:
             rule = table.UNREADABLE if isinstance(error, Unreadable) else table.INVALID
             self.unreadable += [error] if rule is table.UNREADABLE else []
-            self.engine.report(rule, [problem_of(error)], path)
+            self.checker.report(rule, [problem_of(error)], path)
 
     def _check_recipes(self, path: Path, selector: str | None) -> list[Subject]:
         if (file := self._open(path)) is None:
@@ -117,7 +117,7 @@ class Survey:
         if (key := (str(subject.recipe.path), subject.recipe.variant)) not in self._checked:
             self._checked.add(key)
             self.subjects.append(subject)
-            self.engine.check_recipe(subject)
+            self.checker.check_recipe(subject)
 
     def _check_master(self, file: File, selector: str | None) -> None:
         results = list(read_entries(file, selector, self.site, self.settings, self._check_recipes))
@@ -129,12 +129,12 @@ class Survey:
                 self._refuse([result], file.path)
                 continue
             self.entries.append(result)
-            self.engine.check("entry", result, file.path)
+            self.checker.check("entry", result, file.path)
             for item in result.items:
                 is_own_file = item.is_linked and not item.run.item.srt_recipe
                 for subject in () if is_own_file else item.subjects:
                     self.subjects.append(subject)
-                    self.engine.check_recipe(subject)
+                    self.checker.check_recipe(subject)
 
     def _check_folders(self) -> None:
         checked: dict[Path, list[Recipe]] = {}
@@ -146,7 +146,7 @@ class Survey:
             for path in yaml_files_in(folder, MOST_SIBLINGS):
                 if str(path) not in own:
                     recipes += self._unchecked_recipes(path)
-            self.engine.check("folder", Folder(recipes, own), folder)
+            self.checker.check("folder", Folder(recipes, own), folder)
 
     def _unchecked_recipes(self, path: Path) -> list[Recipe]:
         with suppress(InputError):
@@ -169,7 +169,7 @@ class Survey:
                 log.keys |= set(map(str, master_file.document.data))
                 if log.base and (old := self._base_of(master_file)):
                     log.changed |= changed_keys(master_file, old, self.site)
-            self.engine.check("changelog", log, file.path)
+            self.checker.check("changelog", log, file.path)
 
     def _base_of(self, file: File) -> File | None:
         try:

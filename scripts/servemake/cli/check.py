@@ -59,7 +59,7 @@ def check(
             if review or not (as_json or github):
                 markdown = write_review(survey, paths, earlier, site)
     gc.enable()
-    findings = survey.engine.findings()
+    findings = survey.checker.findings()
     if review and markdown:
         review.write_text(markdown, encoding="utf-8")
     if markdown and not review:
@@ -96,7 +96,7 @@ def _sum_up(survey: "Survey", findings: list["Finding"]) -> None:
     for error in survey.unreadable:
         print_message(f"error: {error}")
     counts = Counter(finding.severity for finding in findings)
-    blocking, silenced = sum(finding.blocks for finding in findings), len(survey.engine.silenced)
+    blocking, silenced = sum(finding.blocks for finding in findings), len(survey.checker.silenced)
     print_message(
         f"{len(survey.subjects)} recipe(s) checked: {counts['error']} error(s), of which "
         f"{blocking} would stop a run; {counts['warning']} warning(s)"

@@ -1,12 +1,11 @@
 """The file of prompts that a recipe names, as the machine that sends the load sees it."""
 
 import functools
-import hashlib
 import os.path
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from servemake.recipes.paths import with_home
+from servemake.recipes.paths import file_digest, with_home
 from servemake.recipes.site import Site
 from servemake.recipes.workload import LOAD_TYPES, Benchmark
 
@@ -33,13 +32,12 @@ def find_dataset(
         path = (path if path.exists() else recipe_path.parent / path).absolute()
         stat = path.stat()
         version = stat.st_mtime_ns, stat.st_size
-        return Dataset(path, _digest(path, version) if path.is_file() else None)
+        return Dataset(path, _digest_of_version(path, version) if path.is_file() else None)
     except OSError:
         return Dataset(path, None)
 
 
 @functools.cache
-def _digest(path: Path, version: tuple[int, int]) -> str:
+def _digest_of_version(path: Path, version: tuple[int, int]) -> str | None:
     """`version` only keys the cache."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)

@@ -42,7 +42,7 @@ class MooncakeStore(Section, frozen=True, kw_only=True):
     store_config: Free = {}
 
 
-class Backend(spec.Engine, frozen=True, kw_only=True):
+class Backend(spec.EngineOptions, frozen=True, kw_only=True):
     prefill_environment: Text = {}
     decode_environment: Text = {}
     aggregated_environment: Text = {}

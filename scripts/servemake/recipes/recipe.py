@@ -9,7 +9,7 @@ from servemake.errors import InputError
 from servemake.recipes import spec, workload
 from servemake.recipes.blocks import Block, Key, Place, error_at, find_place
 from servemake.recipes.datasets import Dataset
-from servemake.recipes.spec import Engine, Free, Role, RoleName, Section, Text
+from servemake.recipes.spec import EngineOptions, Free, Role, RoleName, Section, Text
 from servemake.recipes.yaml_reader import Duplicate
 
 ROLE_NAMES: tuple[RoleName, ...] = get_args(RoleName)
@@ -44,7 +44,7 @@ class Common(Section, frozen=True, kw_only=True):
 
 class Spec(Common, frozen=True, kw_only=True):
     resources: spec.Resources = spec.Resources()
-    engine: str | Engine = Engine()
+    engine: str | EngineOptions = EngineOptions()
     roles: spec.Roles
     frontend: spec.Frontend = spec.Frontend()
     dynamo: spec.Dynamo = spec.Dynamo()
@@ -85,12 +85,12 @@ class Recipe:
         return {name: role for name, role in named if role and role.workers}
 
     @cached_property
-    def engine(self) -> Engine:
+    def engine(self) -> EngineOptions:
         return self.engine_of(next(iter(self.roles)))
 
-    def engine_of(self, role: RoleName) -> Engine:
+    def engine_of(self, role: RoleName) -> EngineOptions:
         engine = self.roles[role].engine or self.spec.engine
-        return Engine(type=engine) if isinstance(engine, str) else engine
+        return EngineOptions(type=engine) if isinstance(engine, str) else engine
 
     def place(self, *keys: Key) -> Place | None:
         """Where a key, named as in schema 2, was written: place("roles", "decode", "nodes")."""

@@ -38,7 +38,7 @@ class Slurm(Section, frozen=True, kw_only=True):
     time_limit: str | None = None
 
 
-class Engine(Section, frozen=True, kw_only=True):
+class EngineOptions(Section, frozen=True, kw_only=True):
     type: str = "sglang"
     served_model_name: str | None = None
     gpu_type: str | None = None
@@ -90,7 +90,7 @@ class Role(Section, frozen=True, kw_only=True):
     kv_events: bool | Free = False
     srun_options: Text = {}
     container: str | None = None
-    engine: str | Engine | None = None
+    engine: str | EngineOptions | None = None
     critical: bool = True
     restart: str | Free = "never"
     sidecar: bool = False

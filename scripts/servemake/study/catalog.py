@@ -1,6 +1,5 @@
 """Recipe files to variants: as much of their plans as tells what is stale."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from functools import cache
@@ -17,6 +16,7 @@ from servemake.planning.deployment import Deployment, content_key
 from servemake.planning.plan import Plan
 from servemake.planning.points import Eval, Point
 from servemake.recipes.filters import MasterFilters
+from servemake.recipes.paths import file_digest
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.site import Site
 from servemake.recipes.sources import (
@@ -75,7 +75,7 @@ class Catalog:
         self._with_data = cache(with_data)
         self._recipes: dict[tuple[str, MasterFilters], Recipe] = {}
         self._plans: dict[tuple[str, MasterFilters], Plan] = {}
-        self._digest = cache(_digest)
+        self._digest = cache(file_digest)
 
     def variants(self, spec: str, filters: MasterFilters) -> Iterator[Variant | InputError]:
         selector, in_folder = split_selector(spec)[1], is_folder_spec(spec)
@@ -143,7 +143,7 @@ class Catalog:
         """A recipe only names its setup script, but the content is part of what it measures."""
         deployment = variant.deployment
         if script := variant.setup_script and find_setup_script(self._site, variant.setup_script):
-            content = {"setup script content": str(self._digest(script))}
+            content = {"setup script content": str(self._digest(script))[:12]}
             deployment = replace(deployment, settings=deployment.settings | content)
         data = self._additions.gsm8k_data
         points = (self._with_data(p, data) if isinstance(p, Eval) else p for p in variant.points)
@@ -176,11 +176,3 @@ def _selector(recipe: Recipe) -> str:
 def _canonical(path: Path) -> Path:
     whole = Path(os.path.normpath(path.absolute()))
     return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
-
-
-def _digest(path: Path) -> str | None:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:12]
-    except OSError:
-        return None

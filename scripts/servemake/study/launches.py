@@ -10,7 +10,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from servemake.checks.engine import check_before_submission
+from servemake.checks.checker import check_before_submission
 from servemake.checks.finding import Finding
 from servemake.launch.disks import Disk
 from servemake.launch.estimates import durations_of, expected_seconds, overhead_of

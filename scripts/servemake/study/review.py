@@ -19,7 +19,7 @@ MOST_FINDINGS, MOST_CHANGES, MOST_DIFFERENCES = 60, 25, 15
 
 def write_review(survey: Survey, specs: list[str], base: Base, site: Path | None) -> str:
     study = open_study({"rehearse": False} | ({"site": str(site)} if site else {}))
-    comparison, findings = Comparison(study, survey.site, specs, base), survey.engine.findings()
+    comparison, findings = Comparison(study, survey.site, specs, base), survey.checker.findings()
     lines = [
         *_headline(comparison, findings, base),
         *_findings(findings),
@@ -89,8 +89,8 @@ def _verdicts(survey: Survey, findings: list[Finding]) -> Iterator[str]:
     rows = []
     for name in RULES:
         own = [finding.severity for finding in findings if finding.rule == name]
-        reasons = {why: None for f, why in survey.engine.silenced.items() if f.rule == name}
-        verdict = "fail" if own else "pass" if name in survey.engine.tried else "not applicable"
+        reasons = {why: None for f, why in survey.checker.silenced.items() if f.rule == name}
+        verdict = "fail" if own else "pass" if name in survey.checker.tried else "not applicable"
         notes = [f"{own.count(kind)} {kind}(s)" for kind in ("error", "warning") if kind in own]
         rows.append((name, verdict, "; ".join([*notes, *(f"silenced: {why}" for why in reasons)])))
     order = ("fail", "pass", "not applicable")

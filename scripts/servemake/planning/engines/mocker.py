@@ -32,7 +32,7 @@ class Mocker(Engine):
 
     def launch(self, job: Job, rank: Rank) -> Launch:
         role = rank.worker.role
-        engine, defaults = job.recipe.engine_of(role), spec.Engine()
+        engine, defaults = job.recipe.engine_of(role), spec.EngineOptions()
         argv = ["python3", "-m", "dynamo.mocker", "--model-path", job.model_argument]
         argv += disaggregation_mode(rank)
         argv += ["--bootstrap-ports", str(rank.bootstrap_port)] if role == "prefill" else []

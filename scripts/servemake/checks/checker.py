@@ -31,14 +31,14 @@ def check_before_submission(
     """Each recipe's findings, by selector. Comments and siblings never block, and are not read."""
     found = {}
     for recipe in recipes:
-        engine = Engine(settings)
-        engine.check_recipe(Subject(recipe, site, settings))
-        engine.report(RULES["duplicate-key"], lost_values(recipe.duplicates), recipe.path)
-        found[recipe.selector] = engine.findings()
+        checker = Checker(settings)
+        checker.check_recipe(Subject(recipe, site, settings))
+        checker.report(RULES["duplicate-key"], lost_values(recipe.duplicates), recipe.path)
+        found[recipe.selector] = checker.findings()
     return found
 
 
-class Engine:
+class Checker:
     def __init__(self, settings: CheckSettings) -> None:
         for silence in settings.silence:
             if silence.rule not in SILENCEABLE:
