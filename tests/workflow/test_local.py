@@ -79,10 +79,10 @@ def test_bad_settings_stop_the_call(study, arguments, told):
         ("nodes: 2", "nodes: 1", r"2p1d.yaml:\d+: .*node"),
     ],
 )
-def test_a_bad_recipe_stops_the_call(study, old, new, told):
+def test_a_dry_run_names_a_bad_recipe(study, old, new, told):
     recipe = study.root / "recipes/quickstart/2p1d.yaml"
     recipe.write_text(recipe.read_text().replace(old, new))
-    assert re.search(told, study.run(status=2))
+    assert re.search(told, study.run("-n", status=2))
     assert not study.jobs()
 
 
@@ -172,9 +172,8 @@ def test_derived_files_that_are_cut_short_are_rebuilt(study):
 
 
 def test_ctrl_c_stops_a_job_on_this_machine(study):
-    study.recipe(benchmark={"osl": 400})
-    controller = study.start()
-    study.wait_for_point(2)
+    study.recipe()
+    controller = study.start_stalling()
     controller.send_signal(signal.SIGINT)
     assert controller.wait(20) != 0
     assert not study.processes()

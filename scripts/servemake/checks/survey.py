@@ -18,6 +18,7 @@ from servemake.recipes.site import Site
 from servemake.recipes.sources import (
     find_recipe_files,
     is_folder_spec,
+    is_foreign,
     layout_of,
     load_document,
     split_selector,
@@ -26,7 +27,6 @@ from servemake.recipes.yaml_reader import Unreadable
 
 MOST_SIBLINGS = 60  # a fuller folder is not read for the sake of one recipe
 CHANGELOG = "perf-changelog.yaml"
-_TELLING_KEYS = {"base", "model", "roles", "benchmark", "frontend", "schema"}
 _MASTER_FOLDERS = (".", "configs", ".github/configs")
 
 Earlier = Callable[[Path], Path | None]
@@ -76,7 +76,7 @@ class Survey:
             self._files[identity] = None
             try:
                 file = read_file(path)
-                if in_folder and _is_foreign(file.document.data):
+                if in_folder and is_foreign(file.document.data):
                     del self._files[identity]
                     return None
                 self._files[identity] = file
@@ -177,12 +177,6 @@ class Survey:
         except InputError as error:
             self.unreadable.append(InputError(f"in the base, it {error.cause}", file.path))
             return None
-
-
-def _is_foreign(data: object) -> bool:
-    """YAML of some other program, such as a Conda environment or a profile."""
-    is_recipe_like = isinstance(data, dict) and data.keys() & _TELLING_KEYS
-    return bool(data) and layout_of(data) == "recipe" and not is_recipe_like
 
 
 def _masters_near(folder: Path) -> Iterable[File]:

@@ -12,7 +12,7 @@ from servemake.recipes.blocks import Block, find_value
 from servemake.recipes.builder import build_recipe, to_schema2
 from servemake.recipes.filters import MasterFilters
 from servemake.recipes.paths import with_home
-from servemake.recipes.recipe import Recipe
+from servemake.recipes.recipe import Recipe, Spec
 from servemake.recipes.site import Site
 from servemake.recipes.skipped import Skipped
 from servemake.recipes.yaml_reader import Document, Unreadable, read_document
@@ -21,6 +21,7 @@ __all__ = ["Skipped", "find_recipe_files", "load_recipes"]
 
 _SUFFIXES = (".yaml", ".yml")
 _RECIPE_KEYS = {"base", "name", "model", "resources", "roles", "backend"}
+_TELLING_KEYS = {"base", "model", "roles", "backend", "benchmark", "frontend", "schema"}
 _NO_FILTERS = MasterFilters()
 
 
@@ -87,6 +88,14 @@ def layout_of(data: object) -> Literal["recipe", "master", "mad", "changelog", "
     return "mad" if isinstance(data, Block) and mad.is_mad(data) else "recipe"
 
 
+def is_foreign(data: object) -> bool:
+    """YAML of some other program, such as a Conda environment or a profile."""
+    is_recipe_like = isinstance(data, dict) and (
+        data.keys() & _TELLING_KEYS or data.keys() <= set(Spec.__struct_fields__)
+    )
+    return bool(data) and not is_recipe_like and layout_of(data) == "recipe"
+
+
 def load_document(
     document: Document,
     selector: str | None,
@@ -119,6 +128,8 @@ def _load_file(
         raise refusal(f"is no recipe, but {_companion(data)}.", document.path)
     if not isinstance(data, Block):
         raise InputError("is no recipe: its top level must be a mapping.")
+    if in_folder and is_foreign(data):
+        raise Skipped("is no recipe: it has no `model`.", document.path)
     if layout == "recipe":
         return _load_variants(document, selector, site)
     if in_folder:

@@ -22,12 +22,14 @@ class Decision:
     launches: dict[str, Launch] = field(default_factory=dict)
     adopted: dict[str, OpenJob] = field(default_factory=dict)
     refused: list[Launch] = field(default_factory=list)
+    errors: list[InputError] = field(default_factory=list)  # of recipes that have no plan
 
     @property
     def leaves_undone(self) -> bool:
         """Whether a recipe has no result, and no job of this call is to give it one."""
         idle = (item.standing for item in self.agenda if not item.launches and not item.live)
-        return bool(self.refused) or any(s.failure and not s.has_valid_point for s in idle)
+        has_failed = any(s.failure and not s.has_valid_point for s in idle)
+        return bool(self.refused or self.errors) or has_failed
 
 
 def decide(study: Study, invocation: Invocation) -> Decision:
@@ -48,9 +50,12 @@ def decide(study: Study, invocation: Invocation) -> Decision:
         launches={launch.order.id: launch for launch in planned if not launch.refusal},
         adopted={job.order.id: job for item in agenda for job in item.live},
         refused=[launch for launch in planned if launch.refusal],
+        errors=selection.errors,
     )
     if invocation.acts:
         _record(study, decision, reruns)
+    elif selection.errors:  # a dry run is there to find them
+        raise InputError("Not every recipe can be planned. A real run measures the others.")
     return decision
 
 
@@ -58,10 +63,13 @@ def _selection(study: Study) -> Selection:
     if study.unused_site_keys:
         say(f"note: {study.site_file}: no effect here: {', '.join(study.unused_site_keys)}")
     selection = select(study)
-    for error in selection.skipped:
-        say(f"skipped: {error}")
-    if selection.errors:
-        raise InputError("\nerror: ".join(map(str, selection.errors)))
+    for skipped in dict.fromkeys(map(str, selection.skipped)):
+        say(f"skipped: {skipped}")
+    errors = "\nerror: ".join(dict.fromkeys(map(str, selection.errors)))
+    if not selection.variants:
+        raise InputError(errors)
+    if errors:
+        say(f"error: {errors}")
     return selection
 
 

@@ -20,48 +20,57 @@ class Selection:
 
 
 def select(study: Study) -> Selection:
+    """A recipe that cannot be read or planned does not keep the others from being chosen."""
     settings = study.settings
     specs = [
         s for spec in settings.recipes for s in ([spec] if Path(spec).exists() else _split([spec]))
     ]
     found = [item for spec in specs for item in study.catalog.variants(spec, settings.filters)]
     variants = list({v.selector: v for v in found if isinstance(v, Variant)}.values())
-    skipped: list[InputError] = [item for item in found if isinstance(item, Skipped)]
-    errors = [item for item in found if isinstance(item, InputError) and item not in skipped]
-    if not variants and not errors:
-        errors = skipped or [InputError(f"The filters leave no recipe of {', '.join(specs)}.")]
+    faults = [item for item in found if isinstance(item, InputError)]
+    skipped: list[InputError] = [fault for fault in faults if isinstance(fault, Skipped)]
+    errors = [fault for fault in faults if not isinstance(fault, Skipped)]
+    if not variants:
+        nothing = InputError(f"The filters leave no recipe of {', '.join(specs)}.")
+        return Selection([], set(), errors or skipped or [nothing], skipped if errors else [])
     if only := _split(settings.only):
-        meant: list[InputError] = [
-            e for e in errors if isinstance(e, Unplannable) and _matches([e.name], only)
-        ]
-        if meant or _unmatched(variants, only):
-            errors = meant or errors
-        else:
-            errors, skipped = [], skipped + [e for e in errors if not isinstance(e, Unplannable)]
-        variants = [] if errors else _matching(variants, only, "only")
-    rerun = [] if errors else _matching(variants, _split(settings.rerun), "rerun")
-    return Selection(variants, {variant.selector for variant in rerun}, errors, skipped)
+        if unmatched := _unmatched("only", only, variants, errors):
+            return Selection([], set(), [*errors, *unmatched], skipped)
+        variants = [variant for variant in variants if _matches(variant, only)]
+        skipped += [error for error in errors if not _matches(error, only)]
+        errors = [error for error in errors if _matches(error, only)]
+    rerun = _split(settings.rerun)
+    if unmatched := _unmatched("rerun", rerun, variants, errors):
+        return Selection([], set(), [*errors, *unmatched], skipped)
+    return Selection(
+        variants, {v.selector for v in variants if _matches(v, rerun)}, errors, skipped
+    )
 
 
 def _split(values: Iterable[str]) -> list[str]:
     return [part.strip() for value in values for part in value.split(",") if part.strip()]
 
 
-def _words(variant: Variant) -> list[str]:
-    return [variant.name, variant.deployment.topology, variant.suffixed_name]
+def _words(item: Variant | InputError) -> list[str]:
+    if isinstance(item, Variant):
+        return [item.name, item.deployment.topology, item.suffixed_name]
+    return [item.name] if isinstance(item, Unplannable) else []
 
 
-def _matches(words: Sequence[str], globs: Sequence[str]) -> bool:
-    return any(w == glob or fnmatchcase(w.lower(), glob.lower()) for w in words for glob in globs)
+def _matches(item: Variant | InputError, globs: Sequence[str]) -> bool:
+    return any(w == g or fnmatchcase(w.lower(), g.lower()) for g in globs for w in _words(item))
 
 
-def _unmatched(variants: list[Variant], globs: list[str]) -> list[str]:
-    return [glob for glob in globs if not any(_matches(_words(v), [glob]) for v in variants)]
-
-
-def _matching(variants: list[Variant], globs: list[str], setting: str) -> list[Variant]:
-    for glob in _unmatched(variants, globs):
-        known = {word for variant in variants for word in _words(variant)[:2]}
-        names = ", ".join(nearest(glob, sorted(known), count=5, cutoff=0))
-        raise InputError(f"{setting}={glob} matches no recipe. The nearest names are: {names}.")
-    return [variant for variant in variants if _matches(_words(variant), globs)]
+def _unmatched(
+    setting: str, globs: list[str], variants: list[Variant], errors: list[InputError]
+) -> list[InputError]:
+    items: list[Variant | InputError] = [*variants, *errors]
+    known = sorted({word for item in items for word in _words(item)[:2]})
+    return [
+        InputError(
+            f"{setting}={glob} matches no recipe. The nearest names are: "
+            f"{', '.join(nearest(glob, known, count=5, cutoff=0))}."
+        )
+        for glob in globs
+        if not any(_matches(item, [glob]) for item in items)
+    ]

@@ -1,0 +1,42 @@
+"""What recipes=, only= and rerun= choose from a folder in which some files are bad."""
+
+import pytest
+
+from servemake.study.current import open_study
+from servemake.study.selection import select
+
+
+@pytest.fixture
+def mixed(study):
+    study.recipe(benchmark={"concurrencies": [1]})
+    study.recipe("typo.yaml", name="typo", resources={"gpus_per_nod": 2})
+    study.recipe("crowded.yaml", name="crowded", roles={"decode": {"workers": 2, "gpus": 2}})
+    study.write("recipes/mine/conda.yaml", {"name": "tools", "dependencies": ["python"]})
+    return study
+
+
+@pytest.mark.parametrize(
+    ("settings", "chosen", "errors"),
+    [
+        ({}, ["small"], ["crowded.yaml", "typo.yaml"]),
+        ({"only": "small"}, ["small"], []),
+        ({"only": "small,crowded"}, ["small"], ["crowded.yaml"]),
+        ({"only": "crowded"}, [], ["crowded.yaml"]),
+        ({"rerun": "crowded"}, ["small"], ["crowded.yaml", "typo.yaml"]),
+        ({"only": "small,typo"}, [], ["crowded.yaml", "typo.yaml", "only=typo matches no"]),
+        ({"rerun": "smal"}, [], ["crowded.yaml", "typo.yaml", "rerun=smal matches no"]),
+    ],
+)
+def test_every_file_is_chosen_or_named(mixed, monkeypatch, settings, chosen, errors):
+    monkeypatch.chdir(mixed.root)
+    selection = select(open_study(settings))
+    assert [variant.name for variant in selection.variants] == chosen
+    assert all(text in str(error) for text, error in zip(errors, selection.errors, strict=True))
+    assert len(selection.errors) + len(selection.skipped) >= 3
+
+
+def test_bad_recipes_do_not_stop_the_others(mixed):
+    assert "gpus_per_node" in mixed.run(status=1)
+    assert [point["recipe"] for point in mixed.points()] == ["small"]
+    (mixed.root / "recipes/mine/small.yaml").unlink()
+    assert "crowded.yaml" in mixed.run(status=2)
