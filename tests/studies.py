@@ -111,6 +111,12 @@ class StudyFolder:
         self._started.append(process)
         return process
 
+    def start_stalling(self, **env):
+        """Returns during a second point that never ends, so that a test cannot come too late."""
+        controller = self.start(SERVEMAKE_SIM_FAULT="stall-after:9", **env)
+        self.wait_for_point(2)
+        return controller
+
     def run(self, *arguments, status=0, **options):
         """The output of a call that must end with this status."""
         process = self.start(*arguments, **options)

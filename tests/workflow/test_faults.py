@@ -2,6 +2,7 @@
 report tells what happened, and the same command completes the study."""
 
 import os
+import shutil
 import signal
 import subprocess
 
@@ -11,12 +12,15 @@ from tests.studies import until
 
 slow = pytest.mark.slow
 POINTS = [1, 2, 4]
+SLOW_SQUEUE = """#!/bin/sh
+case "$*" in *--name*) trap "" INT; [ -e slow ] && echo asked >slow && sleep 3; esac
+exec {real} "$@"
+"""
 
 
 @pytest.fixture
 def study(slurm_study):
     slurm_study.recipe(benchmark={"concurrencies": POINTS, "osl": 200})
-    slurm_study.configure(patience={"start_s": 15, "token_s": 5})
     return slurm_study
 
 
@@ -51,6 +55,11 @@ def interrupted(study):
     return controller
 
 
+def supervisor_of(study):
+    on_nodes = [p for node in study.cluster.nodes for p in study.cluster.processes(node)]
+    return next(p for p in on_nodes if "servemake.launch" in p.cmdline())
+
+
 @pytest.mark.parametrize(
     ("fault", "role", "told", "finished"),
     [
@@ -68,6 +77,7 @@ def interrupted(study):
     ],
 )
 def test_a_faulty_process(study, fault, role, told, finished):
+    study.configure(patience={"start_s": 15, "token_s": 5})
     study.run(status=1, SERVEMAKE_SIM_FAULT=fault, SERVEMAKE_SIM_FAULT_ROLE=role)
     assert_recovers(study, told, finished=finished)
 
@@ -77,7 +87,7 @@ def test_a_faulty_process(study, fault, role, told, finished):
     ["decode", *(pytest.param(name, marks=slow) for name in ("prefill", "frontend", "etcd"))],
 )
 def test_a_process_killed_during_a_point(study, name):
-    controller = interrupted(study)
+    controller = study.start_stalling()
     for process in study.processes(f".{name}-"):
         process.kill()
     assert controller.wait() == 1
@@ -86,19 +96,8 @@ def test_a_process_killed_during_a_point(study, name):
 
 
 @slow
-def test_scancel(study):
-    controller = interrupted(study)
-    study.cluster.run("scancel", *study.queue())
-    assert controller.wait() == 1
-    assert_recovers(study, "was cancelled", finished=1)
-
-
-@slow
 def test_the_time_limit(study):
-    study.configure(patience={"token_s": 100})
-    controller = interrupted(study)
-    for process in study.processes(".decode-"):
-        process.suspend()  # Slurm looks at time limits only twice a minute
+    controller = study.start_stalling()
     study.cluster.run("scontrol", "update", f"JobId={study.queue()[0]}", "EndTime=now+1")
     assert controller.wait() == 1
     assert_recovers(study, "reached its time limit", finished=1)
@@ -117,10 +116,25 @@ def test_no_point_starts_that_cannot_finish(slurm_study):
     assert not slurm_study.jobs()[-1]["timeline"]
 
 
-def test_ctrl_c(study):
-    controller = interrupted(study)
+def test_ctrl_c_while_the_executor_asks_slurm(study):
+    squeue = study.write("bin/squeue", SLOW_SQUEUE.format(real=shutil.which("squeue")))
+    squeue.chmod(0o755)
+    controller = study.start_stalling(PATH=f"{squeue.parent}:{study.env['PATH']}")
+    slowness = study.write("slow", "")
+    until(slowness.read_text)
     os.killpg(controller.pid, signal.SIGINT)
+    slowness.unlink()
     assert controller.wait() != 0
+    assert_recovers(study, "was cancelled", finished=1)
+
+
+def test_a_cancelled_job_lasts_until_its_supervisor_has_said_why(study):
+    controller = study.start_stalling()
+    supervisor = supervisor_of(study)
+    study.cluster.run("scancel", *study.queue())
+    until(lambda: not study.queue())
+    assert not supervisor.is_running()
+    assert controller.wait() == 1
     assert_recovers(study, "was cancelled", finished=1)
 
 
@@ -164,9 +178,8 @@ def test_preemption(study):
 
 @slow
 def test_the_supervisor_is_killed(study):
-    controller = interrupted(study)
-    on_nodes = [p for node in study.cluster.nodes for p in study.cluster.processes(node)]
-    next(p for p in on_nodes if "servemake.launch" in p.cmdline()).kill()
+    controller = study.start_stalling()
+    supervisor_of(study).kill()
     assert controller.wait() == 1
     assert_recovers(study, "ended without a word", finished=1)
 
@@ -224,6 +237,7 @@ def test_forcing_and_deleting_spare_the_measurements(study, option):
 @slow
 @pytest.mark.parametrize("fault", ["slow-load:25", "ignore-sigterm"])
 def test_what_is_no_reason_to_fail(study, fault):
+    study.configure(patience={"start_s": 15})
     study.run(SERVEMAKE_SIM_FAULT=fault)
     assert_complete(study, {})
 

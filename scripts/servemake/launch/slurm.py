@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache
 from pathlib import Path
 
@@ -21,11 +22,16 @@ CPU_DIRECTIVES = {"exclusive", "cpus-per-task", "cpus-per-gpu"}
 RESERVED_DIRECTIVES = {"job-name", "output", "chdir"}
 SHARED_DIRECTIVES = {"account", "comment", "wckey"}  # a preparation takes these from its job
 PREPARATION_MINUTES = 120
-ENDINGS = {
-    "PREEMPTED": "was preempted",
-    "TIMEOUT": "reached its time limit",
-    "NODE_FAIL": "lost a node",
-}
+
+
+class Ending(Enum):
+    """Named as Slurm names a job's state."""
+
+    PREEMPTED = "was preempted"
+    TIMEOUT = "reached its time limit"
+    NODE_FAIL = "lost a node"
+    REQUEUED = "was requeued"
+    CANCELLED = "was cancelled"
 
 
 @dataclass(frozen=True)
@@ -167,17 +173,19 @@ class OwnJob:
     def seconds_left(self) -> float:
         return _seconds(run_program(["squeue", "-h", "-j", self.id, "-o", "%L"]).strip())
 
-    def ending(self) -> str | None:
+    def ending(self) -> Ending | None:
         """Why Slurm is ending the job, if it is."""
         facts = self._show()
         if facts.get("PreemptTime", "None") != "None":
-            return ENDINGS["PREEMPTED"]
+            return Ending.PREEMPTED
         if facts.get("Reason") == "TimeLimit":
-            return ENDINGS["TIMEOUT"]
+            return Ending.TIMEOUT
         if facts["JobState"] == "RUNNING":
             return None
         requeued = facts.get("Restarts") != self.facts.get("Restarts")
-        return ENDINGS.get(facts["JobState"], "was requeued" if requeued else "was cancelled")
+        return Ending.__members__.get(
+            facts["JobState"], Ending.REQUEUED if requeued else Ending.CANCELLED
+        )
 
     def requeue(self) -> None:
         run_program(["scontrol", "requeue", self.id])

@@ -17,7 +17,7 @@ from servemake.launch.journal import Journal
 from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order
 from servemake.launch.processes import disk_failure
-from servemake.launch.slurm import OwnJob
+from servemake.launch.slurm import Ending, OwnJob
 from servemake.launch.sweep import Sweep
 from servemake.launch.watch import Failure, Watch
 from servemake.store import history
@@ -152,13 +152,14 @@ class Supervisor:
         with suppress(LaunchError):
             if ending := self._slurm.ending():
                 if (
-                    ending == "was preempted"
+                    ending is Ending.PREEMPTED
                     and "no-requeue" not in self._order.plan.allocation.directives
                 ):
                     # Snakemake's executor waits for a preempted job until it has run again.
                     with suppress(LaunchError):
                         self._slurm.requeue()
-                return Diagnosis(cause=f"The job {ending}.", advice=RESUME, point=diagnosis.point)
+                cause = f"The job {ending.value}."
+                return Diagnosis(cause=cause, advice=RESUME, point=diagnosis.point)
         return diagnosis
 
     def _end_with_controller(self) -> None:

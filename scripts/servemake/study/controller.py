@@ -1,14 +1,10 @@
 """One call of Snakemake. The rules wire files together and ask this for everything else."""
 
-import asyncio
 import gc
-import multiprocessing.spawn  # noqa: F401  (it notes sys.executable before we change that)
 import os
-import shlex
 import signal
 import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -24,6 +20,7 @@ from servemake.store.locks import try_lock
 from servemake.study.console import Relay, outcome_lines, say
 from servemake.study.current import Study
 from servemake.study.decision import Decision, decide
+from servemake.study.executor import adjust, python_command
 from servemake.study.invocation import Invocation, read_invocation
 from servemake.study.launches import PYTHON
 from servemake.study.open_jobs import OpenJob, open_jobs, record_of, settle_ended
@@ -39,9 +36,8 @@ ADOPTED_POLL_S = 5
 
 def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | None":
     """A compute node reads the Snakefile too, hours later. There it needs only its order."""
-    # The executor puts this path on a shell's command line as it is.
-    sys.executable = shlex.quote(PYTHON)
     if not workflow.is_main_process:
+        sys.executable = python_command(PYTHON)  # no hook reaches the executor there
         return None
     if "--verbose" not in sys.argv:
         quieten_snakemake()
@@ -52,8 +48,6 @@ def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | N
     except (ServemakeError, OSError) as error:
         say(f"error: {error}")
         sys.exit(2)
-    if python := controller.study.site.compute_python:
-        sys.executable = shlex.quote(python)
     workflow.register_resource("held_nodes", controller.capacity)
     return controller
 
@@ -127,7 +121,7 @@ class Controller:
         orders += [job.order for job in self.adopted.values()]
         self._relay = Relay({layout.job(order.id).progress: order.name for order in orders})
         if self.study.launcher == "srun":
-            _keep_attentive(executor)
+            adjust(executor, self.study.site.compute_python or PYTHON)
         os.environ[CONTROLLER_VARIABLE] = str(os.getpid())
         signal.signal(signal.SIGINT, self._interrupt)
         signal.signal(signal.SIGTERM, self._interrupt)
@@ -157,6 +151,8 @@ class Controller:
     def finish(self) -> None:
         if self._relay:
             self._relay.stop()
+        for error in dict.fromkeys(map(str, self._decision.errors)):
+            say(f"not measured: {error}")
         for launch in self._decision.refused:
             say(f"{launch.order.name} was not submitted: {launch.refusal}")
         for line in outcome_lines(self.study, self._decision.agenda):
@@ -167,6 +163,8 @@ class Controller:
 
     def finish_after_error(self) -> None:
         """Snakemake skips what follows a failed job, but the report must show the failure."""
+        if self._interrupted.is_set():
+            self._cancel_slurm_jobs()  # also those that were being submitted at the interrupt
         try:
             self._settle()
             self.stages.run_all()
@@ -190,27 +188,23 @@ class Controller:
             Reruns(self.study).forget_finished()
 
     def _interrupt(self, *_: object) -> None:
-        """Snakemake cancels the Slurm jobs that it submitted, but only waits for the others."""
         self._interrupted.set()
-        for job in self.adopted.values():
-            if job.queued:
-                with suppress(LaunchError):
-                    run_program(["scancel", job.queued.slurm_id])
+        self._cancel_slurm_jobs()
         for child in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 if "servemake.launch" in child.cmdline():
                     child.terminate()
         raise KeyboardInterrupt
 
-
-def _keep_attentive(executor: Any) -> None:
-    """Left alone, the executor soon asks Slurm only every three minutes, even about short jobs."""
-    started = time.monotonic()
-
-    async def sleep() -> None:
-        await asyncio.sleep(min(2 + (time.monotonic() - started) / 20, 60))
-
-    executor.sleep = sleep
+    def _cancel_slurm_jobs(self) -> None:
+        """The executor knows no adopted job, and forgets its own while it asks Slurm about them."""
+        ours = self.launches.keys() | self.adopted.keys()
+        held = [job.queued for job in self._open_jobs() if job.queued and job.order.id in ours]
+        if ids := [job.slurm_id for job in held if job.state != "COMPLETING"]:
+            try:
+                run_program(["scancel", *ids])
+            except LaunchError as error:
+                say(f"warning: Slurm jobs {', '.join(ids)} may still run: {error}")
 
 
 @contextmanager
