@@ -20,7 +20,10 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self.send_json(200, {"data": [{"id": "fake", "owned_by": self.server.owner}]})
+        if self.path == "/metrics":
+            self.send_text(200, f"vllm:num_preemptions_total {len(self.server.requests)}\n")
+        else:
+            self.send_json(200, {"data": [{"id": "fake", "owned_by": self.server.owner}]})
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -28,6 +31,11 @@ class Handler(BaseHTTPRequestHandler):
         body |= {"at": time.monotonic(), "port": self.client_address[1], "path": self.path}
         body["authorization"] = self.headers["Authorization"]
         self.server.requests.append(body)
+        if not body.get("stream") and not self.server.refusal:
+            usage = {"prompt_tokens": self.server.count(body["text"])}
+            choice = {"index": 0, "message": {"content": f"{body['text']} #### 2"}}
+            self.send_json(200, {"choices": [choice], "usage": usage})
+            return
         if self.server.refusal:
             self.send_json(*self.server.refusal)
             return
@@ -40,8 +48,12 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(b"0\r\n\r\n")
 
     def send_json(self, status, value):
-        content = json.dumps(value).encode()
+        self.send_text(status, json.dumps(value))
+
+    def send_text(self, status, text):
+        content = text.encode()
         self.send_response(status)
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         self.wfile.write(content)
@@ -127,8 +139,8 @@ def pacer(pacer_program):
 
 @pytest.fixture
 def command():
-    def run(url, options, before=()):
-        arguments = [sys.executable, "-m", "servemake", "load", url, "--json", *options.split()]
+    def run(url, options, before=(), name="load"):
+        arguments = [sys.executable, "-m", "servemake", name, url, "--json", *options.split()]
         result = subprocess.run([*before, *arguments], capture_output=True, text=True)
         assert "Traceback" not in result.stderr, result.stderr
         result.rows = [json.loads(line) for line in result.stdout.splitlines()]

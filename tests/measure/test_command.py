@@ -56,6 +56,16 @@ def test_bad_usage_sends_nothing(server, command, options, message):
     assert message in result.stderr
 
 
+def test_engine_counters_leave_out_the_warm_up(server, command):
+    [row] = command(server.url, f"{SMALL} --warmup 3 --metrics {server.url}/metrics").rows
+    assert row["preemptions"] == 4  # this server counts each request as one
+
+
+def test_a_wrong_metrics_url_is_told_before_any_load(server, command):
+    result = command(server.url, f"{SMALL} --metrics {server.url}/other")
+    assert (result.returncode, server.requests) == (2, [])
+
+
 def test_a_closed_port_is_an_error(command):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

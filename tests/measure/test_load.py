@@ -2,6 +2,7 @@ import os
 import signal
 import threading
 import time
+from itertools import chain
 
 import psutil
 import pytest
@@ -10,7 +11,7 @@ from servemake.analysis.metrics import summarize
 from servemake.analysis.verdict import judge
 from servemake.measure.asking import ask
 from servemake.measure.endpoint import Endpoint
-from servemake.measure.load import run_load
+from servemake.measure.load import run_load, stall_in
 from servemake.planning.points import Load
 
 
@@ -37,10 +38,26 @@ def test_an_unknown_certificate_is_refused(server, monkeypatch):
     assert not server.requests
 
 
-@pytest.mark.parametrize("server", ["https"], indirect=True)
-def test_questions_trust_the_same_authority_as_load(server):
-    server.refusal = 200, {"choices": [{"text": "13"}]}
-    assert ask(Endpoint(url=server.url, model="fake"), "12,", 1, 10, chat=False).text == "13"
+def test_a_heartbeat_is_no_first_token_and_no_prompt_has_zero_tokens(server):
+    answer, server.count = server.answer, lambda text: 0
+    server.answer = lambda body: chain([{"choices": [{"text": ""}]}], answer(body))
+    records = measure(server, point(requests=1))
+    assert records.first_token_s[0] >= server.ttft_s
+    assert records.prompt_tokens == [None]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (200, {"choices": [{"text": "1"}], "usage": {"prompt_tokens": "many"}}),
+        (200, {"choices": [{"text": "", "finish_reason": "abort"}]}),
+        (200, {"choices": []}),
+        (307, {}),
+    ],
+)
+def test_an_odd_answer_is_an_error_and_not_a_wrong_answer(server, reply):
+    server.refusal = reply
+    assert ask(Endpoint(url=server.url, model="fake"), "12,", 1, 10, chat=False).error
 
 
 def test_the_api_key_is_sent_but_never_stored(server, monkeypatch):
@@ -81,6 +98,7 @@ def test_a_server_without_tokens_ends_the_point(server, warmup):
     load = point(warmup=warmup)
     records = measure(server, load, stall_timeout_s=0.3)
     assert "the server stalled" in judge(load, records)[-1]
+    assert stall_in(records)
     assert len(server.measured) == 3
 
 

@@ -68,6 +68,12 @@ def test_prompt_lengths_may_differ_by_special_tokens_only():
     assert "lengths are unknown" in judge(point(), unknown)[0]
 
 
+def test_streams_that_a_proxy_held_back_are_invalid():
+    long = {"output_tokens": [100, 100], "first_token_s": [2.499, 2.5]}
+    assert "arrived all at once" in judge(point(), records(**long))[0]
+    assert judge(point(), records(**long | {"first_token_s": [2.4, 2.4]})) == []
+
+
 @pytest.mark.parametrize(
     ("change", "settings", "reason"),
     [

@@ -70,6 +70,14 @@ BODIES = {
         FINE,
     ),
     "unprintable tokens": (events(*[text("")] * 3, text("", "length"), USAGE, "[DONE]"), FINE),
+    "a heartbeat, and no usage": (
+        events(text(""), *[text("a")] * 3, "[DONE]"),
+        (4, None, 3, None),
+    ),
+    "dropped events of special tokens": (
+        events(delta(content="a"), {"choices": [{"delta": {}, "finish_reason": "length"}]}, USAGE),
+        (2, 7, 3, None),
+    ),
     "error object": (
         events(text("a"), {"error": {"message": "boom"}}, "[DONE]"),
         (1, None, 1, "error event: boom"),
@@ -107,6 +115,27 @@ def test_any_chunking_and_any_reads_read_alike(case, data):
 def test_a_response_cut_before_its_end_fails():
     whole = response(GOOD)
     assert all(outcome([whole[:cut]])[3] for cut in range(whole.rindex(b"[DONE]")))
+
+
+@pytest.mark.parametrize("must_fill", [True, False])
+@pytest.mark.parametrize(
+    ("sent", "counted", "cause"),
+    [
+        (2, None, "no usage"),
+        (4, None, "no usage"),
+        (3, 300, "more tokens"),
+        (20, 1, "fewer tokens"),
+    ],
+)
+def test_a_token_count_that_is_unknown_or_absurd_fails(sent, counted, cause, must_fill):
+    usage = {"usage": {"completion_tokens": counted}}
+    reply = read([response(events(*[text("a b")] * sent, usage, "[DONE]"))])
+    assert cause in reply.failure(must_fill=must_fill)
+
+
+@pytest.mark.parametrize("wrap", [response, b"HTTP/1.0 200 OK\r\n\r\n".__add__])
+def test_events_without_blank_lines_cannot_be_timed(wrap):
+    assert "blank lines" in outcome([wrap(GOOD.replace(b"\n\n", b"\n"))])[3]
 
 
 def test_a_body_may_end_with_its_connection():

@@ -18,7 +18,7 @@ def point_telemetry(
     readings: Sequence[Readings],
     power: Sequence[tuple[PowerLog, set[int]]],
 ) -> Telemetry:
-    """`readings` run from before the point to after it. `power` has each node and its GPUs."""
+    """`readings` span the measured requests. `power` has each node and its GPUs."""
     engine = _engine_figures(roles, readings)
     start, length_s = records.started_unix_s, max(filter(None, records.last_token_s), default=0)
     each = [log.watts(gpus, start, start + length_s) for log, gpus in power if start and gpus]
@@ -38,7 +38,7 @@ def _engine_figures(roles: Sequence[str], readings: Sequence[Readings]) -> dict[
             for role, old, new in zip(roles, before, after, strict=True)
             if old is not None and new and name in new and role != skipped_role
         ]
-        return sum(gains) if gains else None
+        return sum(gains) if gains and min(gains) >= 0 else None  # a counter that fell was reset
 
     def told(name: str) -> list[list[float]]:
         samples = ([one[name] for one in sample if one and name in one] for sample in during)

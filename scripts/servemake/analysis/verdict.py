@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from servemake.analysis.metrics import Floats, percentiles, successes
+from servemake.analysis.metrics import Floats, Successes, percentiles, successes
 from servemake.analysis.settings import MAX_FAILED_FRACTION
 from servemake.planning.points import Load
-from servemake.store.records import LoadRecords
+from servemake.store.records import ClientHealth, LoadRecords
 
 _PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
 _PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
@@ -16,16 +16,20 @@ _CONCURRENCY_REACHED = 0.98
 # Lag makes a point invalid when it is past both an absolute and a relative limit.
 _MEAN_LAG_S, _MEAN_LAG_SHARE = 0.02, 0.05
 _TAIL_LAG_S, _TAIL_LAG_SHARE = 0.05, 0.1
+# A reply of some length was held back if it came after a wait, and faster than any model writes.
+_HELD_TOKENS, _HELD_TTFT_MS, _HELD_TPOT_MS = 32, 250, 0.05
 
 
 def judge(
     point: Load, records: LoadRecords, *, max_failed_fraction: float = MAX_FAILED_FRACTION
 ) -> list[str]:
-    """The reasons why the point is invalid. None means that it is valid."""
+    """The reasons why the point is invalid. Without any, it is valid."""
+    good = successes(records)
     return [
         *_failures(point, records, max_failed_fraction),
         *_prompt_lengths(records),
-        *_client(point, records),
+        *_held_back(good),
+        *_client(point, records.client, good),
     ]
 
 
@@ -60,8 +64,17 @@ def _prompt_lengths(records: LoadRecords) -> Iterator[str]:
         )
 
 
-def _client(point: Load, records: LoadRecords) -> Iterator[str]:
-    client, good = records.client, successes(records)
+def _held_back(good: Successes) -> Iterator[str]:
+    long = good.output_tokens >= _HELD_TOKENS
+    held = long & (good.ttft_ms > _HELD_TTFT_MS) & (good.tpot_ms < _HELD_TPOT_MS)
+    if held.sum() > long.sum() / 2:
+        yield (
+            f"the tokens of {held.sum()} requests arrived all at once, so TTFT and TPOT are "
+            "unknown: the server, or a proxy before it, buffers its streams"
+        )
+
+
+def _client(point: Load, client: ClientHealth | None, good: Successes) -> Iterator[str]:
     if client is None or not len(good.e2e_ms):
         return
     paced = point.rate not in (None, float("inf")) or bool(point.trace and point.trace_speed)

@@ -1,5 +1,6 @@
 """`servemake needle` and `servemake gsm8k`: the accuracy of any endpoint."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -40,9 +41,7 @@ def needle(
     from servemake.recipes.goals import NeedleGrid
 
     asked = {
-        "lengths": [n.strip().lower().replace("k", "000") for n in lengths.split(",")]
-        if lengths
-        else [],
+        "lengths": [_tokens(length) for length in lengths.split(",")] if lengths else [],
         "depths": [n.strip(" %") for n in depths.split(",")],
     }
     grid = convert_struct({**asked, "pause_s": pause, "chat": chat}, NeedleGrid, "needle")
@@ -53,7 +52,7 @@ def needle(
         reason = "; ".join(needle_faults(point, records))
         results.append(result := "failed" if reason else "found" if records.found else "missed")
         rows.append([point.length, point.depth, result, reason or repr(records.answer[:50])])
-        print_message(f"{point.depth}% of {point.length} tokens: {result}")
+        print_message(f"needle at {point.depth}% of {point.length} tokens: {result}")
         if json:
             print_json(
                 {
@@ -66,8 +65,17 @@ def needle(
             )
     if not json:
         print_table(["tokens", "depth %", "result", "answer"], rows)
-    print_message(f"Found {results.count('found')} of {len(results)}. " + _SIMULATED * simulated)
+    print_message(f"Found {results.count('found')} of {len(results)}.")
+    if simulated:
+        print_message(_SIMULATED)
     raise typer.Exit(int(set(results) != {"found"}))
+
+
+def _tokens(length: str) -> int | str:
+    """1.5K is 1500. Other text is left for the schema to judge."""
+    if short := re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([km])", length.strip().lower()):
+        return round(float(short[1]) * (1000 if short[2] == "k" else 1_000_000))
+    return length.strip()
 
 
 def gsm8k(

@@ -137,7 +137,7 @@ def load(
         gpus,
         json,
         uncapped=concurrency is None,
-        metrics_url=metrics,
+        metrics_url=metrics if not metrics or "://" in metrics else f"http://{metrics}",
         power=PowerLog(power_command(power)) if power else None,
     )
     if not sweep.run(url, model, tokenizer, points):

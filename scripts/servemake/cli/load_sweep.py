@@ -20,7 +20,7 @@ from servemake.errors import EndpointError, InputError
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.limits import check_point
 from servemake.measure.load import prepare, run_load
-from servemake.measure.power import PowerLog
+from servemake.measure.power import FEWEST_SAMPLES, LONGEST_GAP_S, PowerLog
 from servemake.measure.sampling import sampled
 from servemake.measure.target import Target
 from servemake.measure.tokenizer import resolve_tokenizer
@@ -65,6 +65,7 @@ class Sweep:
             check_point(point)
         endpoint, simulated = discover(url, model, tokenizer)
         prepare(endpoint, points, processes=self.processes)
+        self._check_telemetry()
         rows = []
         try:
             for point in points:
@@ -80,6 +81,15 @@ class Sweep:
                 print_table([*_TABLE.values(), "verdict"], map(_cells, rows))
         return all(row["valid"] for row in rows)
 
+    def _check_telemetry(self) -> None:
+        if self.metrics_url and not self._read_engine()[0]:
+            raise EndpointError(f"{self.metrics_url} gives no metrics of an engine that is known.")
+        deadline = time.monotonic() + LONGEST_GAP_S
+        while self.power and not self.power.gpus:
+            if time.monotonic() > deadline:
+                raise InputError("No GPU tells its power. Is nvidia-smi or amd-smi on the PATH?")
+            time.sleep(0.05)
+
     def _label(self, point: Load) -> str:
         return "open loop" if self.uncapped else f"concurrency {point.concurrency}"
 
@@ -91,13 +101,19 @@ class Sweep:
         return [read_engine([self.metrics_url])]
 
     def _measure(self, endpoint: Endpoint, point: Load, simulated: bool) -> dict[str, object]:
-        before = self._read_engine()
-        with progress_line(self._label(point)) as progress, sampled(self._read_engine) as during:
+        label = self._label(point)
+
+        def count_from_here() -> None:
+            readings[:] = [self._read_engine()]
+
+        with progress_line(label) as progress, sampled(self._read_engine) as readings:
+            count_from_here()
             records = run_load(
                 endpoint,
                 point,
                 salt=secrets.token_hex(),
                 progress=progress,
+                warmed_up=count_from_here,
                 stall_timeout_s=self.stall_timeout_s,
                 processes=self.processes,
             )
@@ -105,12 +121,12 @@ class Sweep:
         reasons = judge(point, records, max_failed_fraction=self.max_failed_fraction)
         total = metrics.total_tok_s
         power = [(self.power, self.power.gpus)] if self.power else []
-        telemetry = point_telemetry(records, ["agg"], [before, *during, self._read_engine()], power)
+        telemetry = point_telemetry(records, ["agg"], [*readings, self._read_engine()], power)
         if told := telemetry_values(telemetry, known(asdict(metrics))):
             figures = ", ".join(f"{name} {value:.4g}" for name, value in told.items())
-            print_message(f"{self._label(point)}: {figures}")
+            print_message(f"{label}: {figures}")
         if power and not telemetry.watts:
-            print_message(f"{self._label(point)}: too few samples of GPU power to tell its energy")
+            print_message(f"{label}: no energy: that takes {FEWEST_SAMPLES} samples of each GPU")
         return {
             "recipe": None,
             "topology": None,
@@ -151,10 +167,10 @@ def discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpoi
 
 def _cells(row: dict[str, object]) -> list[object]:
     verdict = "valid" if row["valid"] else "INVALID"
-    return [*(_rounded(row[column]) for column in _TABLE), verdict]
+    return [*(rounded(row[column]) for column in _TABLE), verdict]
 
 
-def _rounded(value: object) -> object:
+def rounded(value: object) -> object:
     if not isinstance(value, float):
         return value
     return f"{value:,.0f}" if value >= 1000 else f"{value:.2f}"

@@ -9,7 +9,6 @@ from servemake.cli.accuracy import Model, Url
 from servemake.cli.output import JsonOption, print_json, print_message, print_table
 from servemake.errors import InputError
 
-_TABLE = ("concurrency", "ttft_p95_ms", "tpot_p95_ms", "output_tok_s", "meets_slo", "reason")
 _ENDINGS = {"highest": " --max-concurrency ended it.", "invalid": " Higher loads were invalid."}
 
 
@@ -44,7 +43,7 @@ def search(
     from servemake.analysis.search import Seen, observe, run_search
     from servemake.analysis.settings import MAX_FAILED_FRACTION, Slo
     from servemake.analysis.verdict import judge
-    from servemake.cli.load_sweep import discover, progress_line
+    from servemake.cli.load_sweep import discover, progress_line, rounded
     from servemake.measure.load import prepare, run_load
     from servemake.planning.labels import goal
     from servemake.planning.points import Load, Search
@@ -107,12 +106,11 @@ def search(
         for row in shown:
             print_json(row)
     else:
-        print_table(_TABLE, ([_short(row[key]) for key in _TABLE] for row in shown))
+        limited = [f"{latency}_p{rank}_ms" for latency, rank, _ in asked.limits]
+        latencies = [*limited, "meets_slo"] if limited else ["ttft_p50_ms", "tpot_p50_ms"]
+        keys = ["concurrency", "output_tok_s", *latencies, "reason"]
+        print_table(keys, ([rounded(row[key]) for key in keys] for row in shown))
     found = f"concurrency {', '.join(map(str, result.found))}" if result.found else "nothing"
     label = " These numbers are simulated." * simulated
     print_message(f"For {goal(asked)}: {found}.{_ENDINGS.get(result.ended_by, '')}{label}")
     raise typer.Exit(int(not result.found))
-
-
-def _short(value: object) -> object:
-    return f"{value:,.1f}" if isinstance(value, float) else value

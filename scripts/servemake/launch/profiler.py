@@ -12,6 +12,7 @@ from servemake.errors import LaunchError
 from servemake.launch.deployment import LiveDeployment
 from servemake.launch.order import Task
 from servemake.launch.watch import Failure
+from servemake.measure.session import direct_session
 from servemake.measure.target import Target
 from servemake.planning.points import Load, Profile
 from servemake.store.records import ProfileRecords
@@ -65,13 +66,13 @@ def _tell(live: LiveDeployment, point: Profile, verb: str) -> None:
         }
         url = live.nodes.url(control, f"{prefix}/{verb}_profile")
         try:
-            requests.post(
-                url,
-                json=body if verb == "start" else {},
-                headers=Target(url).headers,
-                timeout=CONTROL_TIMEOUT_S,
-                proxies={"no_proxy": "*"},
-            ).raise_for_status()
+            with direct_session() as http:
+                http.post(
+                    url,
+                    json=body if verb == "start" else {},
+                    headers=Target(url).headers,
+                    timeout=CONTROL_TIMEOUT_S,
+                ).raise_for_status()
         except requests.RequestException as error:
             raise LaunchError(
                 f"{role} worker {index} did not {verb} its profiler: {error}"

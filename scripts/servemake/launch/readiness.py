@@ -13,12 +13,14 @@ from msgspec.structs import replace
 from servemake.launch.nodes import Nodes
 from servemake.launch.order import Order
 from servemake.launch.watch import Watch
+from servemake.measure.session import direct_session
 from servemake.planning.plan import Listener
 from servemake.store.formats import Diagnosis
 
 POLL_S = 0.1
 TIMEOUT_S = 10
 LEAST_ACTIVITY_BYTES = 8 << 20
+_NO_ANSWER = (requests.RequestException, LookupError, TypeError, AttributeError)
 DYNAMO_DECODERS = ("decode", "backend", "tensorrt_llm")
 
 
@@ -45,8 +47,7 @@ class Readiness:
     def __init__(self, order: Order, nodes: Nodes, watch: Watch, api_key: str | None) -> None:
         self._order, self._plan, self._nodes, self._watch = order, order.plan, nodes, watch
         self._were_healthy: set[Listener] = set()
-        self._http = requests.Session()
-        self._http.trust_env = False  # a proxy for the internet does not reach our nodes
+        self._http = direct_session()
         self._http.headers["Connection"] = "close"
         if api_key:
             self._http.headers["Authorization"] = f"Bearer {api_key}"
@@ -88,7 +89,7 @@ class Readiness:
                 return None
         except requests.Timeout:
             return f"a request got no token within {timeout_s:g} s"
-        except (requests.RequestException, LookupError, TypeError):
+        except _NO_ANSWER:
             pass
         return "a request got no valid answer"
 
@@ -148,7 +149,7 @@ class Readiness:
         try:
             answer = self._http.get(self._nodes.url(frontend, path), timeout=TIMEOUT_S).json()
             prefill, decode = count(answer)
-        except (requests.RequestException, LookupError, TypeError):
+        except _NO_ANSWER:
             return f"{where} does not answer"
         if prefill < expected.prefill or decode < expected.decode:
             return (

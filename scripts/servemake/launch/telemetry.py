@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from servemake.analysis.telemetry import point_telemetry
 from servemake.launch import proof
@@ -22,6 +23,8 @@ class Sampler:
         self._order, self._nodes, self._watch = order, nodes, watch
         self._logs: dict[int, PowerLog] = {}
         self._gpus: dict[int, set[int]] = defaultdict(set)
+        self._readings: list[proof.Readings] = []
+        self._when_warm: proof.Readings | None = None
         for slot in order.plan.deployment.slots:
             self._gpus[slot.node_index].update(slot.gpus)
 
@@ -47,15 +50,25 @@ class Sampler:
                 raise Failure(Diagnosis(cause=cause, advice=advice))
             self._watch.pause(0.1)
 
-    def watching(self) -> AbstractContextManager[list[proof.Readings]]:
+    @contextmanager
+    def watching(self) -> Iterator[list[proof.Readings]]:
+        self._when_warm = None
         if not self._order.telemetry.enabled:
-            return nullcontext([])
-        return sampled(lambda: proof.read_workers(self._order.plan.workers, self._nodes))
+            yield []
+            return
+        with sampled(self._read) as self._readings:
+            yield self._readings
+
+    def end_warmup(self) -> None:
+        """The engines' figures count from here."""
+        self._when_warm = self._read()
+        self._readings.clear()
 
     def result(self, records: LoadRecords, readings: list[proof.Readings]) -> Telemetry:
         roles = [worker.role for worker in self._order.plan.workers]
         power = [(log, self._gpus[index]) for index, log in self._logs.items()]
-        return point_telemetry(records, roles, readings, power)
+        before, *later = readings
+        return point_telemetry(records, roles, [self._when_warm or before, *later], power)
 
     def faults(self, records: LoadRecords, telemetry: Telemetry) -> list[str]:
         is_long = max(records.sent_s, default=0) > LONG_POINT_S
@@ -65,6 +78,9 @@ class Sampler:
     def stop(self) -> None:
         for log in self._logs.values():
             log.close()
+
+    def _read(self) -> proof.Readings:
+        return proof.read_workers(self._order.plan.workers, self._nodes)
 
     def _silent(self) -> list[int]:
         return [index for index, log in self._logs.items() if not self._gpus[index] <= log.gpus]

@@ -8,6 +8,8 @@ from math import isfinite
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from servemake.measure.session import direct_session
+
 # Each engine's name for a quantity. Samples are summed over their labels.
 NAMES = {
     "in_flight": (
@@ -71,10 +73,9 @@ def read_engine(urls: Iterable[str]) -> Reading | None:
     reading: Reading = defaultdict(float)
     for url in urls:
         try:
-            response = requests.get(url, timeout=_TIMEOUT_S, proxies={"no_proxy": "*"})
+            response = _get(url)
             if response.text.startswith("["):  # trtllm-serve has its steps' statistics there
-                other = url.replace("/metrics", "/prometheus/metrics")
-                response = requests.get(other, timeout=_TIMEOUT_S, proxies={"no_proxy": "*"})
+                response = _get("/prometheus/metrics".join(url.rsplit("/metrics", 1)))
             response.raise_for_status()
             _add(reading, response.text)
         except (requests.RequestException, ValueError):
@@ -85,11 +86,13 @@ def read_engine(urls: Iterable[str]) -> Reading | None:
 def read_version(url: str, headers: Mapping[str, str]) -> str | None:
     for path, key in _VERSIONS.items():
         with suppress(requests.RequestException, ValueError, LookupError, TypeError):
-            response = requests.get(
-                url + path, headers=headers, timeout=_TIMEOUT_S, proxies={"no_proxy": "*"}
-            )
-            return str(response.json()[key])[:100]
+            return str(_get(url + path, headers).json()[key])[:100]
     return None
+
+
+def _get(url: str, headers: Mapping[str, str] | None = None) -> requests.Response:
+    with direct_session() as http:
+        return http.get(url, headers=headers, timeout=_TIMEOUT_S)
 
 
 def _add(reading: Reading, text: str) -> None:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from servemake.errors import InputError
 from servemake.measure.endpoint import Endpoint
-from servemake.measure.target import Target, api_key
+from servemake.measure.target import Target, api_key, trusted_authorities
 from servemake.planning.accuracy import GSM8K
 from servemake.planning.points import Eval
 from servemake.store.records import EvalRecords
@@ -144,6 +144,7 @@ def _request(endpoint: Endpoint, point: Eval) -> dict[str, object]:
     sampling = {"temperature": point.temperature, "top_p": point.top_p}
     sampling |= {} if point.top_k is None else {"top_k": point.top_k}
     return {
+        "authorities": trusted_authorities(),
         "model": {
             "model": endpoint.model,
             "base_url": Target(endpoint.url).url("/chat/completions"),

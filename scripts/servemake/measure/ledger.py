@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 FORK = multiprocessing.get_context("fork")
 ERROR_BYTES = 240
 
-# Times are on the monotonic clock, and 0 where the thing did not happen.
+# Times are on the monotonic clock. 0 is what did not happen, or what the server did not count.
 _ROW = np.dtype(
     [
         *((name, "f8") for name in ("sent", "delivered", "first", "last", "ended")),

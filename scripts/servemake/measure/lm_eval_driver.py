@@ -6,9 +6,11 @@ a run, so that lm-eval's slow start costs no GPU time.
 """
 
 import json
+import logging
 import os
 import queue
 import signal
+import ssl
 import sys
 import threading
 import traceback
@@ -19,6 +21,7 @@ from lm_eval.models.openai_completions import LocalChatCompletion
 from lm_eval.tasks import TaskManager
 
 ANSWERS = os.fdopen(os.dup(1), "w", buffering=1)
+ABORTED = ("abort", "error", "cancelled")
 
 
 class Chat(LocalChatCompletion):
@@ -28,6 +31,8 @@ class Chat(LocalChatCompletion):
         for output in outputs if isinstance(outputs, list) else [outputs]:
             # An error that arrives as HTTP 200 must be tried again, and not be marked as wrong.
             message = output["choices"][0]["message"]
+            if (reason := output["choices"][0].get("finish_reason")) in ABORTED:
+                raise RuntimeError(f"the server ended the request ({reason})")
             texts = map(message.get, ("content", "reasoning_content", "reasoning"))
             message["content"] = next(filter(None, texts), "")
             self.answered += 1
@@ -35,6 +40,18 @@ class Chat(LocalChatCompletion):
         signal.alarm(self.timeout)
         say(answered=self.answered)
         return super().parse_generations(outputs, **options)
+
+
+def without_key(text):
+    key = os.environ["OPENAI_API_KEY"]
+    return text.replace(key, "<secret>") if key else text
+
+
+class MaskedLog(logging.Formatter):
+    """lm-eval logs each request that failed with its headers."""
+
+    def format(self, record):
+        return without_key(super().format(record))
 
 
 def say(**answer):
@@ -52,7 +69,17 @@ def load(name, folder):
 
 def run(name, manager, request):
     os.environ["no_proxy"] = "*"  # the data is here, and no proxy reaches a node
-    model = Chat(tokenizer_backend=None, tokenized_requests=False, **request["model"])
+    trusted = request["authorities"]
+    # lm-eval hands this to requests, which takes a path, or to aiohttp, which takes a context.
+    if request["model"]["num_concurrent"] > 1:
+        kind = "capath" if os.path.isdir(trusted) else "cafile"  # noqa: PTH112
+        trusted = ssl.create_default_context(**{kind: trusted})
+    model = Chat(
+        tokenizer_backend=None,
+        tokenized_requests=False,
+        verify_certificate=trusted,
+        **request["model"],
+    )
     signal.alarm(model.timeout)  # a server that has hung would else get five more timeouts
     found = simple_evaluate(
         model=model,
@@ -98,6 +125,10 @@ def give_up(*_):
 def main():
     signal.signal(signal.SIGALRM, give_up)
     os.dup2(2, 1)  # lm-eval prints
+    log = logging.StreamHandler()
+    log.setFormatter(MaskedLog("%(asctime)s %(levelname)s %(message)s"))
+    logging.getLogger("lm_eval").handlers = [log]
+    logging.getLogger("lm_eval").propagate = False
     requests = queue.Queue()
     threading.Thread(target=listen, args=[requests], daemon=True).start()
     name, *folder = sys.argv[1:]
@@ -107,8 +138,8 @@ def main():
         while True:
             say(records=run(name, manager, requests.get()))
     except Exception as error:
-        traceback.print_exc()
-        say(error=f"{type(error).__name__}: {error}"[:500])
+        print(without_key(traceback.format_exc()), file=sys.stderr)
+        say(error=without_key(f"{type(error).__name__}: {error}")[:500])
         os._exit(1)
 
 

@@ -14,7 +14,7 @@ from servemake.measure.endpoint import Endpoint
 from servemake.measure.ledger import unix_offset
 from servemake.measure.limits import check_point
 from servemake.measure.processes import Outcome, process_count, raise_file_limit, run_phase
-from servemake.measure.sender import Phase
+from servemake.measure.sender import STALL, Phase
 from servemake.measure.streams import Streams
 from servemake.measure.target import Target
 from servemake.measure.templates import read_template
@@ -48,6 +48,7 @@ def run_load(
     *,
     salt: str,
     progress: Callable[[int, int], None] | None = None,
+    warmed_up: Callable[[], None] | None = None,
     stall_timeout_s: float = STALL_TIMEOUT_S,
     give_up_above: float | None = None,
     processes: int | None = None,
@@ -55,6 +56,7 @@ def run_load(
     """Blocks until the point has ended, or `progress` raises.
 
     `progress(done, total)` counts the warm-up too, and is called five times a second.
+    `warmed_up` is called between the last unmeasured request and the first measured one.
     """
     check_point(point)
     processes = processes or process_count(_most_in_flight(point))
@@ -99,6 +101,8 @@ def run_load(
         warmup_failed = outcome.ledger.failed.value
     measured = not (outcome and outcome.ledger.stalled.value)
     if measured or not outcome:
+        if warmed_up:
+            warmed_up()
         allowed = 1 if give_up_above is None else give_up_above
         outcome = run(make_workload(point, style, salt), point.rate, point.warmup, allowed)
 
@@ -108,11 +112,18 @@ def run_load(
     records.warmup_failed = warmup_failed
     if len(records.sent_s) < point.requests:
         records.stopped = (
-            f"the server stalled: no token on any stream for {stall_timeout_s:g} s"
+            f"the server stalled: {STALL} for {stall_timeout_s:g} s"
             if outcome.ledger.stalled.value
             else "too many requests had failed"
         )
     return records
+
+
+def stall_in(records: LoadRecords) -> str | None:
+    """The words for it, if the server stopped sending tokens."""
+    return next(
+        (text for text in (records.stopped, *records.errors) if STALL in (text or "")), None
+    )
 
 
 def _most_in_flight(point: Load) -> int:
@@ -202,7 +213,7 @@ def _records(outcome: Outcome, *, measured: bool) -> LoadRecords:
         sent_s=np.round(rows["sent"] - origin, 6).tolist(),
         first_token_s=seconds("first"),
         last_token_s=seconds("last"),
-        prompt_tokens=[None if count < 0 else count for count in rows["prompt"].tolist()],
+        prompt_tokens=[count or None for count in rows["prompt"].tolist()],
         output_tokens=rows["output"].tolist(),
         asked_prompt_tokens=rows["asked_prompt"].tolist(),
         asked_output_tokens=rows["asked_output"].tolist(),

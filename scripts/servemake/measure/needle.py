@@ -32,11 +32,11 @@ def run_needle(endpoint: Endpoint, point: Needle, timeout_s: float) -> NeedleRec
         )
 
     def count(text: str) -> int:
-        reply = ask(endpoint, text, 1, timeout_s, chat=point.chat)
-        if reply.error:
-            raise EndpointError(reply.error)
-        if reply.prompt_tokens:
-            return reply.prompt_tokens
+        answer = ask(endpoint, text, 1, timeout_s, chat=point.chat)
+        if answer.error:
+            raise EndpointError(answer.error)
+        if answer.prompt_tokens:
+            return answer.prompt_tokens
         if vocabulary := read_vocabulary(endpoint.tokenizer):
             return vocabulary.count(text)
         raise EndpointError("the server counts no tokens, and there is no tokenizer")
@@ -52,7 +52,7 @@ def run_needle(endpoint: Endpoint, point: Needle, timeout_s: float) -> NeedleRec
     prompt = write(1 + int(hay), round(rest / per_pad))
     patience_s = timeout_s * (1 + point.length // _TOKENS_PER_TIMEOUT)
     started = time.monotonic()
-    reply = ask(endpoint, prompt, point.answer_tokens, patience_s, chat=point.chat)
+    answer = ask(endpoint, prompt, point.answer_tokens, patience_s, chat=point.chat)
     records.duration_s = round(time.monotonic() - started, 3)
-    records.answer, records.prompt_tokens, records.error = reply
+    records.answer, records.prompt_tokens, records.error = answer
     return records

@@ -7,13 +7,15 @@ import msgspec
 from msgspec import Struct
 
 MAX_EVENT_BYTES = 1 << 20
+ABORTED = ("abort", "error", "cancelled")  # finish reasons
 _MAX_REFUSAL_BYTES = 2000
+_SLACK_TOKENS = 8  # a speculative step may pass max_tokens, and a parser may split a token
 _DATA = re.compile(rb"\ndata:(.*)")
 _DONE = re.compile(rb"\ndata: ?\[DONE\]")
 _ERROR_FIELD = re.compile(rb"\n(?:event: ?error\b|error:)")
 
 
-class _Delta(Struct, gc=False):
+class Delta(Struct, gc=False):
     role: str | None = None
     content: str | None = None
     reasoning: str | None = None
@@ -23,18 +25,18 @@ class _Delta(Struct, gc=False):
 
 class _Choice(Struct, gc=False):
     text: str | None = None
-    delta: _Delta | None = None
+    delta: Delta | None = None
     finish_reason: str | None = None
 
 
-class _Usage(Struct, gc=False):
+class Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
 
 class _Event(Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: Usage | None = None
     error: object = None
     message: object = None
 
@@ -66,6 +68,7 @@ class Reply:
     def __init__(self, asked_tokens: int, *, keep_text: bool = False) -> None:
         self.asked_tokens = asked_tokens
         self.events = 0  # those that carry tokens
+        self.blanks = 0  # those of them without text
         self.characters = 0
         self.texts: list[str] | None = [] if keep_text else None
         self.prompt_tokens: int | None = None
@@ -80,7 +83,14 @@ class Reply:
 
     @property
     def output_tokens(self) -> int:
-        return self.events if self.completion_tokens is None else self.completion_tokens
+        if self.completion_tokens is not None:
+            return self.completion_tokens
+        return max(self.events - self.blanks, min(self.events, self.asked_tokens))
+
+    @property
+    def blanks_were_tokens(self) -> bool:
+        """If the events with text account for every token, the others were only heartbeats."""
+        return self.events - self.blanks < self.output_tokens
 
     @property
     def reusable(self) -> bool:
@@ -113,7 +123,7 @@ class Reply:
         if self._framing.status not in (0, 200):
             self._refuse()
         elif self._framing.complete or _DONE.search(self.pending):
-            self._take(b"\n\n")
+            self._take_last_event()
         finished = self._framing.complete or not self._framing.keep_alive
         if not (self.saw_done or (finished and self.finish_reason)):
             streamed = self.events or not self._framing.complete
@@ -130,14 +140,28 @@ class Reply:
             return self.error
         if not self.events or self.output_tokens <= 0:
             return "the stream held no tokens"
-        if must_fill and self.output_tokens < self.asked_tokens:
-            if self.completion_tokens is None:
-                return "the server sent no usage, and fewer events than the tokens asked for"
+        tokens, asked = self.output_tokens, self.asked_tokens
+        if self.completion_tokens is None and tokens != asked:
+            return "the server sent no usage, and not one event for each token asked for"
+        if tokens > asked + _SLACK_TOKENS:
+            return "the server counted more tokens than max_tokens allows"
+        if tokens < asked and self.events - self.blanks > tokens + _SLACK_TOKENS:
+            return "the server counted fewer tokens than it sent events"
+        if must_fill and tokens < asked:
             return f"the output was short of the length asked for ({self.finish_reason})"
         return None
 
+    def _take_last_event(self) -> None:
+        """Only the last may lack its blank line: others would have waited for it, untimed."""
+        allowed = self.events + (1 if self._framing.complete else 0)
+        self._take(b"\n\n")
+        if self.events > allowed:
+            self.fail("the events are not separated by blank lines")
+
     def _refuse(self) -> None:
         body = self.pending[:_MAX_REFUSAL_BYTES].decode(errors="replace").strip()
+        if 300 <= self._framing.status < 400:
+            body = "a redirect, which is not followed"
         self.fail(f"HTTP {self._framing.status}: {body}")
 
     def _take(self, body: bytes) -> None:
@@ -195,6 +219,7 @@ class Reply:
                         self.texts.append(text)
                 elif self._holds_unprintable_token(choice):
                     self.events += 1
+                    self.blanks += 1
                 if choice.finish_reason:
                     self._finish(choice.finish_reason)
             if event.usage and event.usage.completion_tokens is not None:
@@ -207,15 +232,14 @@ class Reply:
             return False
         if (delta := choice.delta) is None:
             return True
-        if delta.tool_calls:
+        # Chat endpoints drop the events of such tokens, so the last event stands for them.
+        if delta.tool_calls or choice.finish_reason:
             return True
-        if self.events:
-            return delta.content == ""
-        return bool(choice.finish_reason) or (delta.content == "" and not delta.role)
+        return delta.content == "" and bool(self.events or not delta.role)
 
     def _finish(self, reason: str) -> None:
         self.finish_reason = reason
-        if reason in ("abort", "error", "cancelled"):
+        if reason in ABORTED:
             self.fail(f"the server ended the request ({reason})")
 
 

@@ -11,6 +11,7 @@ from servemake.measure.stream import Stream
 from servemake.measure.streams import TICK_S, Streams
 from servemake.measure.workloads import Request, Workload
 
+STALL = "no token on any stream"
 _STARTS_PER_POLL = 16  # a burst of new requests must not keep first tokens waiting
 _POLL_RESOLUTION_S = 0.001
 
@@ -56,7 +57,7 @@ class Sender:
                 next_check = now + 5 * TICK_S
                 if self._has_stalled(now) or orphaned():
                     seconds = self._phase.stall_timeout_s
-                    self._streams.abandon(f"stalled: no token on any stream for {seconds:g} s")
+                    self._streams.abandon(f"stalled: {STALL} for {seconds:g} s")
                     return
 
     def _start_what_is_due(self) -> float:

@@ -14,6 +14,7 @@ class Stream:
         "connection",
         "delivered",
         "first",
+        "first_text",
         "index",
         "last",
         "read_lag",
@@ -34,7 +35,8 @@ class Stream:
         self.sent = sent
         self.send_lag = send_lag
         self.connection: Connection | None = None
-        self.delivered = self.first = self.last = self.read_lag = self.wake_at = 0.0
+        self.delivered = self.first = self.first_text = self.last = 0.0
+        self.read_lag = self.wake_at = 0.0
         self.received_bytes = 0  # since the first token
 
     def nap(self, tokens_per_event: float | None, longest_s: float) -> tuple[int, float]:
@@ -44,7 +46,7 @@ class Stream:
         covers part of what is surely still to come, and the end is read event by event.
         """
         reply = self.reply
-        if reply.events < 3 or reply.finish_reason or self.last <= self.first:
+        if reply.events - reply.blanks < 3 or reply.finish_reason or self.last <= self.first:
             return 1, 0.0
         if tokens_per_event is None:
             guess = reply.characters / _FEWEST_CHARACTERS_PER_TOKEN / reply.events
@@ -62,12 +64,12 @@ class Stream:
         return (
             self.sent,
             self.delivered,
-            self.first,
+            self.first if reply.blanks_were_tokens else self.first_text,
             self.last,
             ended,
             self.send_lag,
             self.read_lag,
-            -1 if reply.prompt_tokens is None else _clamp(reply.prompt_tokens),
+            _clamp(reply.prompt_tokens or 0),
             _clamp(reply.output_tokens),
             self.request.prompt_tokens,
             self.request.output_tokens,

@@ -115,6 +115,8 @@ class Streams:
                     self._doubt(stream, arrived)
             elif reply.events == before + 1 and not stream.index % _SAMPLE_EVERY:
                 self.gaps_us[int(float(f"{(arrived - stream.last) * 1e6:.3g}"))] += 1
+            if not stream.first_text and reply.characters:
+                stream.first_text = arrived
             stream.last = arrived
             self.last_token = self._polled
         if reply.ended:

@@ -4,6 +4,7 @@ import http.client
 import os
 import socket
 import ssl
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import msgspec
@@ -11,6 +12,7 @@ import msgspec
 from servemake.errors import EndpointError, InputError
 
 API_KEY_VARIABLES = ("SERVEMAKE_API_KEY", "OPENAI_API_KEY")
+AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
 _ROUTES = ("/chat/completions", "/completions", "/models")
 _TIMEOUT_S = 10
 
@@ -35,6 +37,28 @@ def api_key() -> str | None:
     return None
 
 
+def trusted_authorities() -> str:
+    """The file or folder of certificates that every client trusts."""
+    system = ssl.get_default_verify_paths()
+    places = (*map(os.environ.get, AUTHORITY_VARIABLES), system.cafile, system.capath)
+    if found := next(filter(None, places), None):
+        return found
+    import certifi
+
+    return certifi.where()
+
+
+def _tls_context() -> ssl.SSLContext:
+    path = trusted_authorities()
+    try:
+        if Path(path).is_dir():
+            return ssl.create_default_context(capath=path)
+        return ssl.create_default_context(cafile=path)
+    except OSError as error:
+        cause = f"The environment names it as the certificates to trust, but: {error.strerror}."
+        raise InputError(cause, path) from None
+
+
 class Target:
     def __init__(self, url: str) -> None:
         try:
@@ -50,7 +74,7 @@ class Target:
         self.host = parts.hostname
         self.port = port or (443 if parts.scheme == "https" else 80)
         self.name = parts.netloc
-        self.tls = ssl.create_default_context() if parts.scheme == "https" else None
+        self.tls = _tls_context() if parts.scheme == "https" else None
         self.key = api_key()
         self.headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         self._query = f"?{parts.query}" if parts.query else ""
