@@ -33,6 +33,10 @@ def variable(text):
     return "NCCL_DEBUG: WARN", text
 
 
+def extra(*words):
+    return "gpus: 4", f"gpus: 4\n    extra_args: {list(words)}"
+
+
 def comment(text):
     return "roles:", f"# {text}\nroles:"
 
@@ -48,6 +52,23 @@ MISTAKES = [
     ("too-few-gpus", "tp-size: 16", ("tp-size: 4", "tp-size: 16")),
     ("too-few-gpus", "dp-size", decode("dp-size: 2")),
     ("idle-gpus", "tp-size: 2", ("tp-size: 4", "tp-size: 2")),
+    ("too-few-gpus", "extra_args", extra("--tp", "16")),
+    ("idle-gpus", "extra_args", extra("--tensor-parallel-size=2")),
+    ("duplicate-key", "extra_args", extra("--max-running-requests", "128")),
+    ("context-length", "extra_args", extra("--context-length", "4096")),
+    ("faked-work", "extra_args", extra("--load-format", "dummy")),
+    ("flag-form", "extra_args", extra("--log-level info")),
+    ("flag-form", "trust", decode('trust-remote-code: "true"')),
+    ("flag-form", "page-size", ("engine: sglang", "engine: trtllm")),
+    ("launch-flag", "nnodes", decode("nnodes: 2")),
+    ("launch-flag", "frontend", ("sglang-router,", "sglang-router, args: {port: 30000},")),
+    ("missing-role", "workers: 1", ("workers: 2", "workers: 0")),
+    ("speculation-off", "num-steps", decode("speculative-num-steps: 3")),
+    ("speculation-off", "EAGLE", prefill("speculative-algorithm: EAGLE")),
+    ("no-effect", "caching", ("engine: sglang", "engine: {enable_prefix_caching: false}")),
+    ("no-effect", "WARN", ("roles:", "environment: {NCCL_DEBUG: INFO}\nroles:")),
+    ("no-effect", "VISIBLE", variable("CUDA_VISIBLE_DEVICES: '4,5,6,7'")),
+    ("no-effect", "concurrencies", ("osl: 1024", "osl: 1024\n  search: true")),
     ("indivisible-sizes", "ep-size", decode("ep-size: 3")),
     ("too-few-nodes", "workers: 3", ("workers: 2", "workers: 3")),
     ("idle-nodes", "nodes: 2", ("nodes: 1\n    workers: 2", "nodes: 2\n    workers: 2")),
@@ -105,7 +126,8 @@ MISTAKES = [
 HARMLESS = [
     [],
     [decode("dp-size: 4", "enable-dp-attention: true")],
-    [prefill("context-length: 8200")],
+    [prefill("context-length: 8200", "nnodes: 1")],
+    [("      tp-size: 4\n", ""), extra("--tp=4", "--page-size", "64")],
     [("osl: 1024", "osl: 1024\n  osl: 1024")],
     [decode("fp6-gemm-backend: a", "min-running-requests: 1", "a-flag-of-tomorrow: 1")],
     [decode("json-model-override-args: {rope_scaling: {factor: 4}}")],

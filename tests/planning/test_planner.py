@@ -241,3 +241,27 @@ def test_what_would_fail_in_the_allocation_is_refused_with_its_line(plan_with, c
     with pytest.raises(InputError, match=cause) as error:
         plan_with(**changes)
     assert error.value.line
+
+
+@pytest.mark.parametrize(
+    ("engine", "words", "label"),
+    [
+        ("sglang", ["--tp", "4", "--dp-size=4", "--enable-dp-attention"], "dp4"),
+        ("vllm", ["-tp", "2", "-dp", "2", "--enable-expert-parallel"], "dep2tp2"),
+        ("trtllm", ["--tp_size", "4", "--ep_size", "4"], "tep4"),
+        ("mocker", [], "4gpu"),
+    ],
+)
+def test_sizes_in_extra_args_name_the_topology(plan_with, engine, words, label):
+    decode = {"args": {"tensor-parallel-size": 1}, "extra_args": words}
+    planned = plan_with(engine={"type": engine}, roles={"decode": decode})
+    assert planned.deployment.topology.endswith(f"-{label}")
+    [worker] = (process for process in planned.processes if process.role == "decode")
+    assert worker.argv[len(worker.argv) - len(words) :] == tuple(words)
+
+
+def test_other_flags_in_extra_args_are_planned_with(plan_with):
+    words = ["--served-model-name", "mine", "--speculative_config.method=mtp"]
+    words += ["--speculative_config.num_speculative_tokens", "3"]
+    planned = plan_with(roles={"decode": {"extra_args": words}})
+    assert (planned.served_model_name, planned.deployment.speculative) == ("mine", "mtp x3")

@@ -11,6 +11,10 @@ from servemake.planning.flags import dashed
 MOST_CHANGED = 2  # letters added or removed: one wrong letter, or two swapped
 
 
+def is_known(engine: str, key: str) -> bool:
+    return dashed(key) in _vocabulary(engine)
+
+
 @functools.lru_cache(maxsize=4096)
 def meant(vocabulary: str, key: str) -> str | None:
     """The known name that this one narrowly misses."""

@@ -86,8 +86,10 @@ class Subject:
 
     @cached_property
     def speculative(self) -> dict[RoleName, str]:
-        engine = ENGINES.get(self.engine)
-        methods = {n: engine and engine.speculative(r.args) for n, r in self.recipe.roles.items()}
+        engine, recipe = ENGINES.get(self.engine), self.recipe
+        methods = {
+            name: engine and engine.speculative(recipe.flags_of(name)) for name in recipe.roles
+        }
         return {name: method for name, method in methods.items() if method}
 
     @property
@@ -100,7 +102,7 @@ class Subject:
 
     def flag(self, role: RoleName, *names: str) -> Setting:
         """By any of its dashed names. A dot leads into a mapping: kv-cache-config.dtype."""
-        args = self.recipe.roles[role].args
+        args = self.recipe.flags_of(role)
         for name in names:
             outer, *inner = name.split(".")
             key = find_key(args, outer)

@@ -40,6 +40,7 @@ class Rule(NamedTuple):
 RECIPE, FILE, FOLDER, ENTRY = Scope("recipe"), Scope("file"), Scope("folder"), Scope("entry")
 PLACED = Scope("recipe", lambda subject: subject.job)
 PAIR = Scope("recipe", lambda subject: len(subject.recipe.roles) == 2)
+ONE_ROLE = Scope("recipe", lambda subject: len(subject.recipe.roles) == 1)
 PLACED_PAIR = Scope("recipe", lambda subject: subject.job and len(subject.recipe.roles) == 2)
 LOAD = Scope("recipe", lambda subject: subject.is_load)
 SPECULATIVE = Scope("recipe", lambda subject: subject.speculative)
@@ -87,6 +88,7 @@ SECTIONS: dict[str, list[Rule]] = {
         Rule("decode-capacity", "warning", {LOAD: load.decode_capacity}, f"A concurrency is over {load.OVERBOOKING} times what decode runs at once."),
         Rule("repeated-concurrency", "warning", {LOAD: load.repeated_concurrency}, "A concurrency is listed twice."),
         Rule("chat-template", "error", {SPECULATIVE: load.chat_template}, "Speculative decoding is measured without the chat template."),
+        Rule("speculation-off", "warning", {RECIPE: load.speculation_off}, "Draft settings lack their algorithm, or only prefill has them."),
         Rule("unknown-benchmark", "warning", {RECIPE: load.unknown_benchmark}, "`gsm8k-bench`, which srt-slurm does not know."),
         Rule("eager-decode", "warning", {PAIR: load.eager_decode}, "Decode runs without CUDA graphs."),
     ],
@@ -96,10 +98,13 @@ SECTIONS: dict[str, list[Rule]] = {
         Rule("model-mismatch", "blocks", {PAIR: pairs.model}, "They differ in model, served name or quantization."),
         Rule("connector-mismatch", "blocks", {PAIR: pairs.connector}, "They have no KV transport in common."),
         Rule("wrong-role", "blocks", {PAIR: pairs.wrong_role}, "One is given the other's mode or `kv_role`."),
+        Rule("missing-role", "blocks", {ONE_ROLE: pairs.missing_role}, "There is only one of the two."),
         Rule("bootstrap-port", "blocks", {PLACED_PAIR: flags.bootstrap_port}, "A recipe's own bootstrap port is not the router's, or is taken twice."),
     ],
     "Flags": [
         Rule("malformed-json", "blocks", {RECIPE: flags.malformed_json}, "A flag's JSON cannot be parsed."),
+        Rule("flag-form", "blocks", {RECIPE: flags.flag_form}, "A quoted `true` for a switch, a dashed TensorRT-LLM key, or several words in one item of `extra_args`."),
+        Rule("launch-flag", "blocks", {PLACED: flags.launch_flag}, "A recipe's own node count, node rank or frontend port overrides the planner's."),
         Rule("out-of-range", "blocks", {RECIPE: flags.flag_range}, "A memory share above 1, or a port above 65535."),
         Rule("misspelt-flag", "warning", {RECIPE: flags.misspelt_flag}, "A flag or variable is one slip away from a known one."),
         Rule("unfilled-placeholder", "warning", {RECIPE: flags.unfilled_placeholder}, "Nothing fills a `{name}`."),

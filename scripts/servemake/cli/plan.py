@@ -100,13 +100,14 @@ def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
     from servemake.planning.flags import joined
     from servemake.planning.labels import label
     from servemake.planning.listing import shown
-    from servemake.planning.points import Load, Profile, Search
+    from servemake.planning.points import Load, Needle
 
     recipe, deployment = job.recipe, planned.deployment
+    count = "" if deployment.gpu_type.lower() == "cpu" else f"{deployment.gpus} x "
     yield f"{recipe.name}  ({recipe.selector})"
     yield (
         f"  {deployment.topology}: {deployment.engine} behind {deployment.frontend}, "
-        f"{'' if deployment.gpu_type == 'cpu' else f'{deployment.gpus} x '}{deployment.gpu_type} "
+        f"{count}{deployment.gpu_type} "
         f"on {deployment.nodes} node{'s' * (deployment.nodes > 1)}"
         + (", simulated" if deployment.simulated else "")
     )
@@ -114,7 +115,11 @@ def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
         first, levels = loads[0], joined(dict.fromkeys(load.concurrency for load in loads), ", ")
         lengths = f"{first.isl} tokens in, {first.osl} out" if first.isl else "own prompts"
         yield f"  {lengths}, at concurrency {levels}"
-    yield from (f"  {label(p)}" for p in planned.points if isinstance(p, Search | Profile))
+    if cells := sum(isinstance(point, Needle) for point in planned.points):
+        yield f"  needle in a haystack, {cells} cells"
+    yield from (f"  {label(p)}" for p in planned.points if not isinstance(p, Load | Needle))
+    if not planned.points:
+        yield "  nothing is measured: the deployment stays up for manual use"
     processes = [*planned.processes, *filter(None, [planned.client])]
     for process in sorted(processes, key=lambda process: process.node_index):
         nodes = "+".join(f"node{node}" for node in process.mpi_nodes or [process.node_index])

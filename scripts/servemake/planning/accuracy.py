@@ -23,7 +23,7 @@ EVAL_KEYS = (
     *("num_examples", "num_shots", "max_tokens", "num_threads", "repeat"),
     *("temperature", "top_p", "top_k"),
 )
-_CONTEXT_FLAGS = ("max-model-len", "context-length", "max_seq_len", "ctx-size")
+_CONTEXT_FLAGS = ("max-model-len", "context-length", "max-seq-len", "ctx-size")
 
 
 def own_points(recipe: Recipe) -> tuple[Point, ...]:
@@ -87,5 +87,5 @@ def eval_point(name: str, task: EvalTask, context: int | None) -> Eval:
 
 
 def context_length(recipe: Recipe) -> int | None:
-    stated = (str(flag(role.args, *_CONTEXT_FLAGS)) for role in recipe.roles.values())
+    stated = (str(flag(recipe.flags_of(role), *_CONTEXT_FLAGS)) for role in recipe.roles)
     return min((int(text) for text in stated if text.isdecimal() and int(text)), default=None)

@@ -1,7 +1,8 @@
 """The variables that the planner gives to workers and frontends."""
 
 from servemake.planning import symbols
-from servemake.planning.job import Job
+from servemake.planning.flags import joined
+from servemake.planning.job import Job, Launch
 from servemake.planning.ranks import FIRST_KV_EVENT_PORT, Rank
 from servemake.planning.services import address_of, declared, mooncake_master_env
 
@@ -36,6 +37,11 @@ def global_env(job: Job) -> dict[str, str]:
         return job.spec.environment
     pinned = {"DYNAMO_WHEEL_NAME": f"ai_dynamo-{wheel}-py3-none-any.whl", "DYNAMO_VERSION": wheel}
     return pinned | job.spec.environment
+
+
+def gpu_mask(job: Job, rank: Rank, launch: Launch) -> dict[str, str]:
+    is_masked = launch.masks_gpus and len(rank.gpus) < job.spec.resources.gpus_per_node
+    return {job.mask_variable: joined(rank.gpus)} if is_masked else {}
 
 
 def mooncake_env(job: Job, rank: Rank) -> dict[str, str]:

@@ -1,10 +1,10 @@
 """The switches that make an engine skip or simulate work."""
 
-import itertools
 import json
 from collections.abc import Iterator
 
 from servemake.planning.flags import dashed
+from servemake.recipes.arguments import flags_in
 from servemake.recipes.blocks import Key
 from servemake.recipes.recipe import Recipe
 
@@ -42,22 +42,16 @@ def faking_switches(recipe: Recipe) -> Iterator[tuple[str, tuple[Key, ...]]]:
             if value.lower() not in _OFF:
                 where = ("environment",) if is_global else ("roles", name, "env")
                 yield f"{variable}={value}", (*where, variable)
-        for key, value in role.args.items():
+        for key, value in recipe.flags_of(name).items():
             if label := _faking_flag(key, value):
                 yield label, ("roles", name, "args", key)
-        for label in _faking_words(role.extra_args):
-            yield label, ("roles", name, "extra_args")
     engine = recipe.engine
     if engine.type == "vllm" and (label := _faking_flag("connector", engine.connector)):
         yield label, ("engine", "connector")
     if engine.type == "command":
         words = engine.command.split() if isinstance(engine.command, str) else engine.command
-        yield from ((label, ("engine", "command")) for label in _faking_words(words))
-
-
-def _faking_words(argv: list[str]) -> Iterator[str]:
-    words = [part for word in argv for part in word.split("=", 1)]
-    return filter(None, itertools.starmap(_faking_flag, itertools.pairwise(words)))
+        labels = (_faking_flag(key, value) for _, key, value in flags_in(words))
+        yield from ((label, ("engine", "command")) for label in labels if label)
 
 
 def _faking_flag(key: str, value: object) -> str | None:

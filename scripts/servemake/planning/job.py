@@ -51,10 +51,11 @@ class Job:
 
     @cached_property
     def served_model_name(self) -> str:
-        if name := self.recipe.engine.served_model_name:
-            return name
-        for role in self.recipe.roles.values():
-            if name := flag(role.args, "served-model-name"):
+        for role in self.recipe.roles:
+            if name := self.recipe.engine_of(role).served_model_name:
+                return name
+        for role in self.recipe.roles:
+            if name := flag(self.recipe.flags_of(role), "served-model-name"):
                 return str(name[0] if isinstance(name, list) else name)
         return self.model_folder_name
 
@@ -83,7 +84,7 @@ class Job:
         """The port that a rank really serves on. A recipe's own `port` comes last, and wins."""
         if not rank.http_port or self.access == "direct":
             return rank.http_port and PUBLIC_PORT
-        return int(flag(self.recipe.roles[rank.worker.role].args, "port") or rank.http_port)
+        return int(flag(self.recipe.flags_of(rank.worker.role), "port") or rank.http_port)
 
     def serving(self, role: RoleName) -> list[Rank]:
         return [rank for rank in self.ranks if rank.worker.role == role and rank.http_port]

@@ -130,7 +130,7 @@ def profiler_preamble(job: Job, rank: Rank) -> str:
 
 def _rocprof(job: Job, rank: Rank) -> list[str]:
     """It follows forks, and tracing the kernels of every DP rank stalls their collective."""
-    profiling, args = job.spec.profiling, job.recipe.roles[rank.worker.role].args
+    profiling, args = job.spec.profiling, job.recipe.flags_of(rank.worker.role)
     is_alone = len(rank.gpus) == 1 or str(flag(args, *DATA) or 1) == "1"
     kernels = is_alone if profiling.kernel_trace is None else profiling.kernel_trace
     return [

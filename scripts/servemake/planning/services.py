@@ -22,6 +22,7 @@ class _Kind(NamedTuple):
     scheme: str = ""
     location: str = "infra"
     is_essential: bool = True  # it starts before the workers, and its exit ends the job
+    options: tuple[str, ...] = ()  # the keys of `options` that it reads
 
 
 def _etcd(service: Service, node: int) -> list[str]:
@@ -60,9 +61,11 @@ def _mooncake_master(service: Service, node: int) -> list[str]:
 KINDS = {
     "generic": _Kind(location="head", is_essential=False),
     "etcd": _Kind(_etcd, (ETCD_PORT, ETCD_PEER_PORT), "http://"),
-    "nats": _Kind(_nats, (NATS_PORT,), "nats://"),
+    "nats": _Kind(_nats, (NATS_PORT,), "nats://", options=("max_payload_mb",)),
     "mooncake-master": _Kind(
-        _mooncake_master, (MOONCAKE_PORT, MOONCAKE_METADATA_PORT, MOONCAKE_METRICS_PORT)
+        _mooncake_master,
+        (MOONCAKE_PORT, MOONCAKE_METADATA_PORT, MOONCAKE_METRICS_PORT),
+        options=("store_config", "worker_env"),
     ),
     "mooncake-store": _Kind(
         lambda service, node: ["python", "-m", "mooncake.mooncake_store_service"],
@@ -72,6 +75,7 @@ KINDS = {
         lambda service, node: ["dcgm-exporter", f"--address=:{service.options.port or 9401}"],
         location="workers",
         is_essential=False,
+        options=("port",),
     ),
     "node-exporter": _Kind(
         lambda service, node: [
@@ -80,12 +84,13 @@ KINDS = {
         ],
         location="workers",
         is_essential=False,
+        options=("port",),
     ),
 }
 
 
 def declared(job: Job, kind: str) -> Service | None:
-    return next((service for service in job.spec.services if _kind_of(service) == kind), None)
+    return next((service for service in job.spec.services if kind_of(service) == kind), None)
 
 
 def address_of(job: Job, kind: str) -> str | None:
@@ -112,8 +117,8 @@ def service_processes(
     wanted += [service for service in job.spec.services if _is_launched(job, service)]
     processes: list[Process] = []
     gates: list[Listener] = []
-    for service in sorted(wanted, key=lambda service: not KINDS[_kind_of(service)].ports):
-        kind = KINDS[_kind_of(service)]
+    for service in sorted(wanted, key=lambda service: not KINDS[kind_of(service)].ports):
+        kind = KINDS[kind_of(service)]
         is_early = service.start != "after_frontend" if service.start else kind.is_essential
         waits_for = () if kind.ports else tuple(gates) if is_early else (endpoint,)
         env = discovery_env if service.inherit_discovery_env and not kind.ports else {}
@@ -135,14 +140,14 @@ def service_files(job: Job) -> dict[str, str]:
     return files
 
 
-def _kind_of(service: Service) -> str:
+def kind_of(service: Service) -> str:
     """An entry without a command that is named after a kind changes that implied service."""
     is_implied = service.type == "generic" and not service.command and service.name in KINDS
     return service.name if is_implied else service.type
 
 
 def _is_launched(job: Job, service: Service) -> bool:
-    is_needed = job.access == "dynamo" or _kind_of(service) not in ("etcd", "nats")
+    is_needed = job.access == "dynamo" or kind_of(service) not in ("etcd", "nats")
     return service.enabled and not service.external and (is_needed or job.spec.schema == 2)
 
 
@@ -150,11 +155,11 @@ def check_services(job: Job) -> None:
     names = set()
     for index, service in enumerate(job.spec.services):
         cause, key = None, "type"
-        if _kind_of(service) not in KINDS:
+        if kind_of(service) not in KINDS:
             cause = f"has the unknown type `{service.type}`. {suggestion(service.type, KINDS)}"
         elif service.name in names:
             cause, key = "is declared twice.", "name"
-        elif service.enabled and _kind_of(service) == "generic" and not _words(service):
+        elif service.enabled and kind_of(service) == "generic" and not _words(service):
             cause, key = "needs a `command`, with its quotes closed.", "name"
         elif not _nodes(job, service):
             cause, key = f"is placed on {service.placement.node}, which has no nodes.", "placement"
@@ -172,7 +177,7 @@ def _words(service: Service) -> list[str]:
 
 def _nodes(job: Job, service: Service) -> list[int]:
     placement = job.placement
-    location = service.placement.node or KINDS[_kind_of(service)].location
+    location = service.placement.node or KINDS[kind_of(service)].location
     if location in ("head", "infra", "dedicated"):
         return [placement.head if location == "head" else placement.infra]
     if location == "all":
@@ -187,7 +192,7 @@ def _listeners(service: Service, node: int) -> list[Listener]:
         path = probe.http.path if probe.http.status == 200 else None
         return [Listener(node_index=node, port=probe.http.port, health_path=path)]
     port = probe.tcp.port if probe.tcp else probe.port
-    ports = (port,) if port else KINDS[_kind_of(service)].ports[:1]
+    ports = (port,) if port else KINDS[kind_of(service)].ports[:1]
     return [Listener(node_index=node, port=port) for port in ports]
 
 
@@ -199,7 +204,7 @@ def _process(
     inherited: dict[str, str],
     waits_for: tuple[Listener, ...],
 ) -> Process:
-    kind = KINDS[_kind_of(service)]
+    kind = KINDS[kind_of(service)]
     values = {
         "node": symbols.hostname(node),
         "node_ip": symbols.address(node),
@@ -212,14 +217,14 @@ def _process(
         "master_port": MOONCAKE_PORT,
         "metadata_port": MOONCAKE_METADATA_PORT,
     }
-    if _kind_of(service) == "mooncake-store" and (master := mooncake_master_env(job)):
+    if kind_of(service) == "mooncake-store" and (master := mooncake_master_env(job)):
         inherited = inherited | {"MOONCAKE_LOCAL_HOSTNAME": symbols.address(node)} | master
     argv = [*(_words(service) or kind.command(service, node)), *service.args]
     cpus = {"cpus-per-task": service.cpus_per_task, "cpu-bind": service.cpu_bind}
     return Process(
         name=f"{service.name}-node{node}",
         kind="service",
-        role=service.name if _kind_of(service) == "generic" else _kind_of(service),
+        role=service.name if kind_of(service) == "generic" else kind_of(service),
         node_index=node,
         argv=tuple(fill(word, values) for word in argv),
         env=inherited | fill_values(service.env, values),

@@ -15,7 +15,7 @@ def role_shapes(recipe: Recipe) -> tuple[RoleShape, ...]:
             RoleShape(
                 name=name, workers=role.workers, gpus_per_worker=gpus_per_worker(recipe, name)
             ),
-            role.args,
+            recipe.flags_of(name),
         )
         for name, role in recipe.roles.items()
     )
@@ -23,7 +23,7 @@ def role_shapes(recipe: Recipe) -> tuple[RoleShape, ...]:
 
 def gpu_factors(recipe: Recipe, shape: RoleShape) -> dict[str, int]:
     """The flags, as written, whose product is the GPUs that a worker of this role starts."""
-    args = recipe.roles[shape.name].args
+    args = recipe.flags_of(shape.name)
     keys = (find_key(args, *names) for names in ENGINES[recipe.engine.type].gpu_factors(shape))
     return {key: int(args[key]) for key in keys if key}
 
@@ -37,23 +37,26 @@ def check_parallel_sizes(recipe: Recipe) -> None:
         key = max(sizes, key=sizes.__getitem__)
         nodes = math.ceil(needed * shape.workers / recipe.spec.resources.gpus_per_node)
         raise recipe.error(
-            f"too few {'GPUs' if role.gpus else 'nodes'}: with `{key}: {role.args[key]}` a "
+            f"too few {'GPUs' if role.gpus else 'nodes'}: with `{key}: {sizes[key]}` a "
             f"{shape.name} worker needs {needed} GPUs, but it has {shape.gpus_per_worker}. Give it "
             f"{needed}, which takes {nodes} nodes for the role, or lower its parallel sizes.",
             *("roles", shape.name, *(("args", key) if role.gpus else ("nodes",))),
         )
 
 
-def topology(shapes: tuple[RoleShape, ...]) -> str:
+def topology(engine: str, shapes: tuple[RoleShape, ...]) -> str:
     """Such as 7p1d-dep8-dep16, agg-tp4 or agg-2xtp4."""
+    labels = [_parallelism(engine, shape) for shape in shapes]
     if shapes[0].name == "agg":
         count = f"{shapes[0].workers}x" if shapes[0].workers > 1 else ""
-        return f"agg-{count}{_parallelism(shapes[0])}"
+        return f"agg-{count}{labels[0]}"
     counts = "".join(f"{shape.workers}{shape.name[0]}" for shape in shapes)
-    return "-".join([counts, *map(_parallelism, shapes)])
+    return "-".join([counts, *labels])
 
 
-def _parallelism(shape: RoleShape) -> str:
+def _parallelism(engine: str, shape: RoleShape) -> str:
+    if shape.gpus_per_worker > 1 and not ENGINES[engine].gpu_factors(shape):
+        return f"{shape.gpus_per_worker}gpu"  # how it divides its work is not known
     tensor, data = shape.tensor_parallel, shape.data_parallel
     experts = "ep" if shape.expert_parallel > 1 else "p"
     if data == 1:

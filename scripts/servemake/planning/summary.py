@@ -13,10 +13,9 @@ from servemake.planning.shapes import role_shapes, topology
 def describe(job: Job) -> Deployment:
     spec, engine = job.spec, ENGINES[job.recipe.engine.type]
     shapes, settings = role_shapes(job.recipe), deployment_settings(job)
-    methods = [engine.speculative(role.args) for role in job.recipe.roles.values()]
     return Deployment(
         settings=settings,
-        topology=topology(shapes),
+        topology=topology(job.recipe.engine.type, shapes),
         model=spec.identity.model.repo or _public_name(spec.model.path.removeprefix("hf:")),
         precision=spec.model.precision,
         gpu_type=spec.resources.gpu_type,
@@ -31,7 +30,7 @@ def describe(job: Job) -> Deployment:
             for worker in job.placement.workers
             for node in worker.nodes
         ),
-        speculative=next(filter(None, reversed(methods)), None),
+        speculative=engine.speculative(job.recipe.flags_of(shapes[-1].name)),  # decode or agg
         faked_work=faked_work(job.recipe),
         simulated=spec.model.container == SIMULATOR_IMAGE,
     )

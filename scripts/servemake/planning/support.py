@@ -67,10 +67,11 @@ def _check_slurm_options(recipe: Recipe) -> None:
 
 
 def check_numbers(recipe: Recipe) -> None:
-    for name, role in recipe.roles.items():
+    for name in recipe.roles:
+        flags = recipe.flags_of(name)
         for flag in ENGINES[recipe.engine.type].numeric_flags:
-            key = find_key(role.args, flag)
-            text = "1" if key is None else str(role.args[key]).strip()
+            key = find_key(flags, flag)
+            text = "1" if key is None else str(flags[key]).strip()
             if not (text.isdecimal() and len(text) < 6 and 0 < int(text) <= MAX_SIZE):
                 cause = f"`{key}` must be a whole number from 1 to {MAX_SIZE}, not `{text[:60]}`."
                 raise recipe.error(cause, "roles", name, "args", str(key))

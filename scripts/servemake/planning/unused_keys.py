@@ -4,10 +4,15 @@ from collections.abc import Iterable, Iterator
 
 from servemake.planning import accuracy, harnesses, workloads
 from servemake.planning.engines import ENGINES
+from servemake.planning.engines.vllm_connectors import connector_of
 from servemake.planning.entrance import endpoint, frontend_listeners
+from servemake.planning.environment import gpu_mask
 from servemake.planning.flags import dashed
 from servemake.planning.frontends import FRONTENDS
+from servemake.planning.frontends.dynamo import dynamo_install
 from servemake.planning.job import Job
+from servemake.planning.ranks import Rank
+from servemake.planning.services import KINDS, kind_of
 from servemake.recipes.blocks import Key, find_value
 from servemake.recipes.recipe import UnusedKey
 from servemake.recipes.workload import LOAD_TYPES
@@ -50,7 +55,16 @@ _NEVER_USED = {
     ),
 }
 _ASKS_NOTHING: tuple[object, ...] = (None, False, {}, [], {"enabled": False}, {"install": False})
+_ON_BY_DEFAULT = (
+    *("enable_prefix_caching", "enable_chunked_prefill", "read_mode"),
+    *("enable_config_dump", "fatal_log_markers"),
+)
 _ALWAYS_READ = ("type", "keep_alive", "placement", "colocate_with_frontend", "accuracy", "external")
+_NO_SERVICE_USES: list[tuple[tuple[str, ...], str]] = [
+    (("metrics",), "only ports are watched"),
+    (("readiness", "log"), "only ports are watched"),
+    (("readiness", "timeout_seconds"), "`health_check` limits the whole start"),
+]
 _FRONTEND_PROCESS = ("args", "env", "container_image", "numa_bind", "placement")
 
 
@@ -61,10 +75,14 @@ def unused_keys(job: Job) -> list[UnusedKey]:
     recipe = job.recipe
     own = [
         UnusedKey(".".join(map(str, keys)), reason, recipe.place(*keys))
-        for keys, reason in found
-        if find_value(recipe.written, *keys) not in _ASKS_NOTHING
+        for keys, reason in dict.fromkeys(found)
+        if _asks_something(keys[-1], find_value(recipe.written, *keys))
     ]
     return [*recipe.unused_keys, *own, *_services(job)]
+
+
+def _asks_something(key: Key, value: object) -> bool:
+    return value not in _ASKS_NOTHING or (value is False and key in _ON_BY_DEFAULT)
 
 
 def _others(job: Job, block: tuple[str, ...], read: Iterable[str], reason: str) -> _Found:
@@ -74,11 +92,18 @@ def _others(job: Job, block: tuple[str, ...], read: Iterable[str], reason: str) 
 
 
 def _engine(job: Job) -> _Found:
-    kind = job.recipe.engine.type
-    for block in (("engine",), *(("roles", name, "engine") for name in job.recipe.roles)):
+    kind, roles = job.recipe.engine.type, job.recipe.roles
+    for block in (("engine",), *(("roles", name, "engine") for name in roles)):
         yield from _others(
             job, block, ("type", *ENGINES[kind].options), f"{kind} has no such option"
         )
+        if kind == "vllm" and "moriio" not in (connector_of(job.recipe, name) for name in roles):
+            yield (*block, "read_mode"), "`connector` is not moriio"
+        if kind == "vllm" and job.access == "dynamo":
+            yield (*block, "vllm_serve_binary"), "Dynamo starts the engine"
+        if kind == "trtllm" and job.access != "dynamo":
+            for key in ("publish_metrics", "publish_events_and_metrics"):
+                yield (*block, key), "the frontend is not Dynamo"
 
 
 def _roles(job: Job) -> _Found:
@@ -91,12 +116,24 @@ def _roles(job: Job) -> _Found:
         for key in role.args:
             if dashed(key) in replaced:
                 yield ("roles", name, "args", key), "the planner sets it"
+        yield from _variables(job, leader)
         if role.restart != "never":
             yield ("roles", name, "restart"), "a restarted worker would spoil the measurement"
         if kind not in ("sglang", "vllm") or (kind == "vllm" and job.access == "direct"):
             yield ("roles", name, "kv_events"), "nothing publishes them here"
     if ENGINES[kind].uses_mpi and not harnesses.is_external(job.spec.benchmark):
         yield ("srun_options",), "TensorRT-LLM's steps take only their role's srun_options"
+
+
+def _variables(job: Job, leader: Rank) -> _Found:
+    role, shared = leader.worker.role, job.spec.environment
+    own, launch = job.recipe.roles[role].env, ENGINES[job.recipe.engine.type].launch(job, leader)
+    for name in own.keys() & shared.keys():
+        if own[name] != shared[name]:
+            yield ("roles", role, "env", name), "the top-level `environment` wins"
+    for name in (*launch.env, *launch.unset_env, *gpu_mask(job, leader, launch)):
+        for block in (("environment",), ("roles", role, "env")):
+            yield (*block, name), "the planner decides it"
 
 
 def _frontend(job: Job) -> _Found:
@@ -106,12 +143,16 @@ def _frontend(job: Job) -> _Found:
     if listeners and listeners[0].port != endpoint(job).port:
         read += [key for key in job.recipe.written.get("frontend", ()) if key.startswith("nginx_")]
         read.append("num_additional_frontends")
+        if job.spec.frontend.placement.node.endswith("_decode"):
+            yield ("frontend", "placement"), "several frontends run behind nginx on the head node"
     reason = f"a deployment with {len(listeners)} {kind} frontend process(es) does not use it"
     yield from _others(job, ("frontend",), read, reason)
     if job.access != "dynamo":
         yield ("dynamo",), "the frontend is not Dynamo"
     elif not job.spec.dynamo.install and not job.spec.dynamo.source.wheel:
         yield ("dynamo", "source"), "`install` is false"
+    elif (install := dynamo_install(job)) and install.source != "version":
+        yield ("dynamo", "source", "pypi"), f"Dynamo comes from its {install.source}"
 
 
 def _benchmark(job: Job) -> _Found:
@@ -137,13 +178,26 @@ def _load(job: Job) -> _Found:
         yield ("benchmark", "trace_file"), "the prompts come from `dataset_path`"
     else:
         yield ("benchmark", "dataset_path"), "`dataset_name` is not custom"
+    if job.recipe.dataset:
+        yield ("benchmark", "isl"), "the prompts come from a file"
+    if not load.trace_file:
+        yield ("benchmark", "trace_speed"), "there is no `trace_file`"
+    if load.search:
+        yield ("benchmark", "concurrencies"), "the search chooses them"
+    if load.num_warmups is not None:
+        yield ("benchmark", "num_warmup_mult"), "`num_warmups` is set"
+    yield ("benchmark", "external"), "servemake's client sends the load"
     if load.arrivals == "constant":
         yield ("benchmark", "burstiness"), "the arrivals are constant"
 
 
 def _services(job: Job) -> Iterator[UnusedKey]:
     for index, service in enumerate(job.spec.services):
-        for key, value in (("metrics", service.metrics), ("readiness", service.readiness.log)):
-            if value:
-                place = job.recipe.place("services", index, key)
-                yield UnusedKey(f"services.{service.name}.{key}", "only ports are watched", place)
+        written, kind = job.recipe.written["services"][index], kind_of(service)
+        found = [(keys, why) for keys, why in _NO_SERVICE_USES if find_value(written, *keys)]
+        for key in find_value(written, "options") or ():
+            if key not in KINDS[kind].options:
+                found.append((("options", key), f"{kind} has no such option"))
+        for keys, reason in found:
+            place = job.recipe.place("services", index, *keys)
+            yield UnusedKey(".".join(("services", service.name, *keys)), reason, place)

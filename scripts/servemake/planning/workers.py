@@ -5,7 +5,7 @@ import itertools
 from servemake.planning import environment, profiling, symbols
 from servemake.planning.engines import ENGINES
 from servemake.planning.engines.vllm_connectors import uses_discovery
-from servemake.planning.flags import is_on, joined
+from servemake.planning.flags import is_on
 from servemake.planning.job import Job, Launch
 from servemake.planning.placeholders import fill_values
 from servemake.planning.plan import Listener, Process, Worker
@@ -80,8 +80,7 @@ def _environment(job: Job, rank: Rank, leader: Rank, launch: Launch) -> dict[str
         values = {"node": symbols.hostname(rank.node), "node_id": node_id}
         env |= fill_values(own, values | {"node_ip": symbols.address(rank.node)})
     env |= profiling.profiling_env(job, rank)
-    if launch.masks_gpus and len(rank.gpus) < job.spec.resources.gpus_per_node:
-        env[job.mask_variable] = joined(rank.gpus)
+    env |= environment.gpu_mask(job, rank, launch)
     env |= launch.env | environment.mooncake_env(job, rank)
     if env.get("DYN_CONNECTOR") == "kvbm":
         env = environment.kvbm_env(leader) | env
@@ -97,7 +96,7 @@ def _addresses(job: Job, ranks: list[Rank]) -> Worker:
     else:
         engine = job.recipe.engine_of(worker.role)
         path = engine.health_path if engine.type == "command" else "/health"
-        is_grpc = is_on(job.recipe.roles[worker.role].args, "grpc-mode")
+        is_grpc = is_on(job.recipe.flags_of(worker.role), "grpc-mode")
         listeners = [
             Listener(
                 node_index=rank.node,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from servemake.recipes import legacy
+from servemake.recipes.arguments import with_extra_args
 from servemake.recipes.blocks import Block, error_at, find_place, find_value, merge
 from servemake.recipes.datasets import find_dataset
 from servemake.recipes.documents import coerce, validate
@@ -69,6 +70,7 @@ def build_recipe(
         unused_keys=tuple(unused),
     )
     _check_roles(recipe)
+    _join_extra_args(recipe)
     return recipe
 
 
@@ -137,6 +139,15 @@ def _for_roles_of(keys: dict[str, Any], written: Block) -> dict[str, Any]:
         return keys
     absent = {name: None for name in ROLE_NAMES if not written["roles"].get(name)}
     return merge(keys, {"roles": absent}) if roles else keys
+
+
+def _join_extra_args(recipe: Recipe) -> None:
+    """The spec keeps them apart, as they are launched."""
+    for name in recipe.roles:
+        role = recipe.written["roles"][name]
+        if words := role.get("extra_args"):
+            args = role.child("args", role.places.get("extra_args"))
+            role["args"] = with_extra_args(recipe.engine.type, args, words)
 
 
 def _check_variable_names(written: Block) -> None:

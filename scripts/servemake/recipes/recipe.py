@@ -92,6 +92,11 @@ class Recipe:
         engine = self.roles[role].engine or self.spec.engine
         return EngineOptions(type=engine) if isinstance(engine, str) else engine
 
+    def flags_of(self, role: RoleName) -> Free:
+        """What the role's engine is told, by `args` and by `extra_args`."""
+        flags: Free = self.written["roles"][role].get("args", {})
+        return flags
+
     def place(self, *keys: Key) -> Place | None:
         """Where a key, named as in schema 2, was written: place("roles", "decode", "nodes")."""
         return find_place(self.written, *keys)

@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 RoleName = Literal["prefill", "decode", "agg"]
 Count = Annotated[int, Meta(ge=0, le=4096)]
 GpuCount = Annotated[int, Meta(ge=1, le=4096)]
-Positive = Annotated[int, Meta(ge=1)]
-Natural = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1, le=2**53)]  # what every stored format can hold
+Natural = Annotated[int, Meta(ge=0, le=2**53)]
 Port = Annotated[int, Meta(ge=1, le=65535)]
 Text = dict[str, str]
 Free = dict[str, Any]

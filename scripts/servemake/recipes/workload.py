@@ -8,6 +8,7 @@ from servemake.recipes.goals import Accuracy, SearchGoal
 from servemake.recipes.spec import Free, Natural, Placement, Port, Positive, Section, Text
 
 LOAD_TYPES = ("sa-bench", "sglang-bench")  # servemake's own client sends these
+Repeats = Annotated[int, Meta(ge=1, le=100)]
 
 
 class Benchmark(Section, frozen=True, kw_only=True):
@@ -32,7 +33,7 @@ class Benchmark(Section, frozen=True, kw_only=True):
     dataset_name: Literal["random", "custom"] = "random"
     dataset_path: str | None = None
     reuse_http_connections: bool = False
-    repeats: Annotated[int, Meta(ge=1, le=100)] = 1
+    repeats: Repeats = 1
     arrivals: Literal["poisson", "constant", "gamma"] = "poisson"
     burstiness: Annotated[float, Meta(gt=0)] = 1.0
     open_loop: bool = False
@@ -52,7 +53,7 @@ class Benchmark(Section, frozen=True, kw_only=True):
     max_tokens: Positive | None = None
     num_threads: Positive | None = None
     num_shots: Natural | None = None
-    repeat: Positive | None = None
+    repeat: Repeats | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: int | None = None

@@ -6,14 +6,20 @@ from collections import Counter
 from collections.abc import Iterator
 
 from servemake.checks.finding import Problem
-from servemake.checks.spelling import meant
+from servemake.checks.spelling import is_known, meant
 from servemake.checks.subjects import Setting, Subject
-from servemake.planning.flags import dashed
+from servemake.planning.engines import ENGINES
+from servemake.planning.entrance import frontend_listeners
+from servemake.planning.flags import dashed, find_key
 from servemake.planning.placeholders import EVERYWHERE
 from servemake.planning.unused_keys import unused_keys
+from servemake.recipes.arguments import long_name
 from servemake.recipes.blocks import Place, entries
+from servemake.recipes.spec import RoleName
 
 _JSON_FLAG = re.compile(r".*-config|hf-overrides|.*-override-args|.*-kwargs")
+_SWITCH = re.compile(r"(enable|disable|no|enforce|trust)-")
+_TRUTHS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 _PLACEHOLDER = re.compile(r"(?<![$%q])\{([a-z_]+)\}")
 _EVERYWHERE = set(EVERYWHERE)
 _IN_VARIABLES = _EVERYWHERE | {"node", "node_ip", "node_id"}
@@ -60,6 +66,56 @@ def two_spellings(subject: Subject) -> Iterator[Problem]:
                     subject.place("roles", name, "args", key),
                     f"`{key}` and `{first}` are one flag with two values. Remove one.",
                 )
+        told = subject.recipe.flags_of(name)
+        for key, value in role.args.items() if role.extra_args else ():
+            later = told.get(key, told.get(long_name(subject.engine, key), False))
+            if value is not None and str(later) != str(value):
+                yield Problem(
+                    subject.place("roles", name, "extra_args"),
+                    f"`{key}` is set in `args` too, to another value. Remove one.",
+                    is_certain=False,
+                )
+
+
+def flag_form(subject: Subject) -> Iterator[Problem]:
+    for name, role in subject.recipe.roles.items():
+        for index, word in enumerate(role.extra_args):
+            if re.match(r"--?[A-Za-z][\w.-]*\s", word):
+                cause = "the engine would get this as one word."
+                place = subject.place("roles", name, "extra_args", index)
+                yield Problem(place, f"{cause} Give each flag and value a list item of its own.")
+        for key, value in role.args.items():
+            if cause := _wrong_form(subject.engine, key, value):
+                place = subject.place("roles", name, "args", key)
+                yield Problem(place, cause, is_certain=is_known(subject.engine, key))
+
+
+def _wrong_form(engine: str, key: str, value: object) -> str:
+    if engine == "trtllm" and "-" in key:
+        right = dashed(key).replace("-", "_")
+        return f"TensorRT-LLM reads these keys as YAML, and knows no `{key}`. Write `{right}`."
+    is_text = not isinstance(value, bool) and str(value).lower() in _TRUTHS
+    if is_text and engine in ("sglang", "vllm") and _SWITCH.match(dashed(key)):
+        return f"the engine would get `--{dashed(key)} {value}`. Write true or false, unquoted."
+    return ""
+
+
+def launch_flag(subject: Subject) -> Iterator[Problem]:
+    assert subject.job
+    job, fix = subject.job, "Remove it: the planner sets it."
+    for rank in job.ranks if subject.engine in ("sglang", "vllm") else ():
+        role, nodes = rank.worker.role, rank.worker.nodes
+        for name, planned in (("nnodes", len(nodes)), ("node-rank", nodes.index(rank.node))):
+            key, value, place = subject.flag(role, name)
+            is_wrong = value is not None and str(value) != str(planned)
+            if is_wrong and name not in ENGINES[subject.engine].replaced_flags(job, rank):
+                cause = f"`{key}: {value}` goes to every node, but a {role} worker has {len(nodes)}"
+                yield Problem(place, f"{cause}, and would not start. {fix}")
+    if port_key := find_key(args := subject.spec.frontend.args, "port", "http-port"):
+        for listener in frontend_listeners(job)[:1]:
+            if str(args[port_key]) != str(listener.port):
+                cause = f"requests go to port {listener.port}, not to {args[port_key]}."
+                yield Problem(subject.place("frontend", "args", port_key), f"{cause} {fix}")
 
 
 def flag_range(subject: Subject) -> Iterator[Problem]:
@@ -110,10 +166,10 @@ def no_effect(subject: Subject) -> Iterator[Problem]:
             yield Problem(place, f"`{key}` has no effect: {reason}. Do not rely on it.")
 
 
-def _keys(subject: Subject, role: str) -> Iterator[Setting]:
+def _keys(subject: Subject, role: RoleName) -> Iterator[Setting]:
     """TensorRT-LLM's are nested."""
     pending: list[tuple[object, Place | None]]
-    pending = [(subject.recipe.written["roles"][role].get("args") or {}, None)]
+    pending = [(subject.recipe.flags_of(role), None)]
     for block, around in pending:
         for key, value, place in entries(block):
             yield Setting(str(key), value, place or around)

@@ -9,6 +9,10 @@ from servemake.planning.flags import is_on
 
 _CONTEXT = {"sglang": "context-length", "vllm": "max-model-len", "trtllm": "max-seq-len"}
 _BATCH = {"sglang": "max-running-requests", "vllm": "max-num-seqs", "trtllm": "max-batch-size"}
+_DRAFT_FLAGS = (
+    *("speculative-num-steps", "speculative-eagle-topk"),
+    *("speculative-num-draft-tokens", "speculative-draft-model-path"),
+)
 # Requests in prefill hold no decode slot, so sweeps go somewhat past decode's capacity on purpose.
 OVERBOOKING = 1.5
 
@@ -17,10 +21,10 @@ def context_length(subject: Subject) -> Iterator[Problem]:
     if not subject.lengths or subject.engine not in _CONTEXT:
         return
     isl, osl = subject.lengths
-    for name, role in subject.recipe.roles.items():
+    for name in subject.recipe.roles:
         needed, told = (isl, "isl") if name == "prefill" else (isl + osl, "isl + osl")
         limits = [(subject.flag(name, _CONTEXT[subject.engine]), needed, told)]
-        is_chunked = is_on(role.args, "enable-chunked-prefill")
+        is_chunked = is_on(subject.recipe.flags_of(name), "enable-chunked-prefill")
         if subject.engine == "trtllm" and name != "decode" and not is_chunked:
             limits.append((subject.flag(name, "max-num-tokens"), isl, "isl, in one piece"))
         for limit, length, why in limits:
@@ -70,6 +74,20 @@ def chat_template(subject: Subject) -> Iterator[Problem]:
             "speculative decoding is measured without the chat template, where acceptance is not "
             "realistic. Set `use_chat_template: true`.",
         )
+
+
+def speculation_off(subject: Subject) -> Iterator[Problem]:
+    """Without any sign of it in the recipe, plain decoding is taken to be meant."""
+    role = list(subject.recipe.roles)[-1]
+    if role in subject.speculative:
+        return
+    draft = subject.flag(role, *_DRAFT_FLAGS)
+    if subject.engine == "sglang" and draft.value:
+        cause = f"`{draft.key}` does nothing without `speculative-algorithm`, such as EAGLE."
+        yield Problem(draft.place, f"{cause} Add that, or remove this.")
+    elif subject.speculative:
+        cause = "only prefill is set up for speculative decoding, so no token is drafted."
+        yield Problem(subject.speculative_place, f"{cause} Give decode the same flags.")
 
 
 def unknown_benchmark(subject: Subject) -> Iterator[Problem]:

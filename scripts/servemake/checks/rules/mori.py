@@ -99,7 +99,7 @@ def _chunk(subject: Subject, shape: RoleShape) -> tuple[Setting, int]:
 
 def _graph_batch(subject: Subject, shape: RoleShape) -> int:
     """SGLang captures no batch larger than one rank may run."""
-    if is_on(subject.recipe.roles[shape.name].args, "disable-cuda-graph"):
+    if is_on(subject.recipe.flags_of(shape.name), "disable-cuda-graph"):
         return 0
     sizes = subject.flag(shape.name, "cuda-graph-bs", "cuda-graph-max-bs").value
     largest = max(map(int, re.findall(r"[0-9]{1,9}", str(sizes))), default=0)

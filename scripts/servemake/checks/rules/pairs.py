@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Setting, Subject
 from servemake.planning.engines.vllm_connectors import connector_of
+from servemake.planning.faking import faked_work
 from servemake.planning.flags import json_flag
 from servemake.recipes.spec import RoleName
 
@@ -59,7 +60,7 @@ def wrong_role(subject: Subject) -> Iterator[Problem]:
         if mode.value and str(mode.value) != role:
             fix = f"Write `{role}`, or remove it: the planner sets it."
             yield Problem(mode.place, f"{role} workers would start as `{mode.value}`. {fix}")
-        config = json_flag(subject.recipe.roles[role].args, "kv-transfer-config")
+        config = json_flag(subject.recipe.flags_of(role), "kv-transfer-config")
         if config.get("kv_role") == opposite:
             yield Problem(
                 subject.flag(role, "kv-transfer-config").place,
@@ -68,9 +69,20 @@ def wrong_role(subject: Subject) -> Iterator[Problem]:
             )
 
 
+def missing_role(subject: Subject) -> Iterator[Problem]:
+    """Decode alone can be measured on purpose, with a transfer that is faked."""
+    [role] = subject.recipe.roles
+    if role == "prefill" or (role == "decode" and not faked_work(subject.recipe)):
+        yield Problem(
+            subject.place("roles", role, "workers"),
+            f"there are only {role} workers. Add the other role, or call them `agg`.",
+            is_certain=role == "prefill",
+        )
+
+
 def _vllm_connector(subject: Subject, role: RoleName) -> Setting:
     written = subject.flag(role, "kv-transfer-config", "connector")
-    config = json_flag(subject.recipe.roles[role].args, "kv-transfer-config")
+    config = json_flag(subject.recipe.flags_of(role), "kv-transfer-config")
     if not config:
         is_malformed = written.key != "connector" and written.value is not None
         every = "nixl mooncake moriio p2pnccl"  # the rule for JSON reports it

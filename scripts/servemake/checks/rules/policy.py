@@ -85,8 +85,8 @@ def faked_work(subject: Subject) -> Iterator[Problem]:
 
 def model_override(subject: Subject) -> Iterator[Problem]:
     fix = "Remove it: a result must do all of the model's work."
-    for name, role in subject.recipe.roles.items():
-        config = json_flag(role.args, *_OVERRIDES)
+    for name in subject.recipe.roles:
+        config = json_flag(subject.recipe.flags_of(name), *_OVERRIDES)
         nested = config.get("text_config")
         keys = [*config, *(nested if isinstance(nested, dict) else ())]
         if keys := [str(k) for k in keys if k != "text_config" and not _KEEPS_WORK.search(str(k))]:
@@ -104,14 +104,14 @@ def secret(subject: Subject) -> Iterator[Problem]:
     secrets = subject.recipe.secrets
     pending = [subject.recipe.written] if secrets else []
     for block in pending:
-        for key, value, place in entries(block):
+        for _, value, place in entries(block):
             if isinstance(value, dict | list):
                 pending.append(value)  # type: ignore[arg-type]
             elif any(secrets.get(n, "$")[0] != "$" for n in PLACEHOLDER.findall(str(value))):
                 yield Problem(
                     place,
-                    f"`{key}` holds a credential, which anyone who gets this file can use. Remove "
-                    "it and export it where you submit; revoke it if the file was shared.",
+                    "this line holds a credential, which anyone who gets this file can use. "
+                    "Remove it and export it where you submit; revoke it if the file was shared.",
                 )
 
 

@@ -46,7 +46,7 @@ def idle_gpus(subject: Subject) -> Iterator[Problem]:
 
 
 def _gpus_key(subject: Subject, shape: RoleShape) -> str:
-    is_old_layout = "schema" not in subject.recipe.written
+    is_old_layout = subject.spec.schema == 1
     return f"resources.gpus_per_{shape.name}" if is_old_layout else f"roles.{shape.name}.gpus"
 
 
@@ -122,8 +122,7 @@ def node_size(subject: Subject) -> Iterator[Problem]:
 def _demands(subject: Subject) -> Iterator[tuple[RoleShape, int, list[Setting]]]:
     """The GPUs that the engine starts in each role, and the flags whose product that is."""
     for name, shape in subject.shapes.items():
-        extra = " ".join(subject.recipe.roles[name].extra_args)
-        if subject.engine not in _DIVIDES_TENSOR or re.search(r"parallel|-[tdp]p\b", extra):
+        if subject.engine not in _DIVIDES_TENSOR:
             continue
         factors = gpu_factors(subject.recipe, shape)
         sizes = [subject.flag(name, dashed(key)) for key in factors]

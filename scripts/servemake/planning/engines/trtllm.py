@@ -80,7 +80,7 @@ def _numa_binding(job: Job, rank: Rank) -> list[str]:
     engine = job.recipe.engine_of(rank.worker.role)
     binds_memory = engine.numa_memory_bind
     if binds_memory is None:
-        binds_memory = job.spec.resources.gpu_type in _GRACE_GPUS
+        binds_memory = job.spec.resources.gpu_type.lower() in _GRACE_GPUS
     argv = ["bash", "/configs/numa_cpu_bind.sh"] if engine.numa_cpu_bind else []
     return [*argv, "numactl", "-m", "0,1"] if binds_memory and job.is_disaggregated else argv
 

@@ -73,7 +73,7 @@ class Vllm(Engine):
         return (*replaced, "connector") if job.access == "direct" else replaced
 
     def spread(self, recipe: Recipe, worker: PlacedWorker, access: Access) -> Spread:
-        flags, where = recipe.roles[worker.role].args, ("roles", worker.role, "args")
+        flags, where = recipe.flags_of(worker.role), ("roles", worker.role, "args")
         _check_connector(recipe, worker)
         if (key := find_key(flags, DATA)) is None or access == "direct":
             return Spread()
@@ -150,7 +150,8 @@ def _serve_command(job: Job, rank: Rank, devices: list[str], flags: dict[str, An
     argv = [job.recipe.engine_of(rank.worker.role).vllm_serve_binary, "serve", job.model_argument]
     if rank.http_port:
         argv += ["--host", symbols.ANY_ADDRESS, "--port", str(job.http_port(rank))]
-    if job.is_disaggregated and flag(flags, "kv-transfer-config") is None:
+    own_connector = flag(job.recipe.flags_of(rank.worker.role), "kv-transfer-config")
+    if job.is_disaggregated and own_connector is None:
         argv += connectors.transfer_arguments(job, rank)
     if len(rank.worker.nodes) > 1:
         argv += _layout(job, rank)
@@ -165,7 +166,7 @@ def _serve_command(job: Job, rank: Rank, devices: list[str], flags: dict[str, An
 def _layout(job: Job, rank: Rank) -> list[str]:
     worker, mode, first = rank.worker, rank.spread.mode, str(rank.node_rank)
     leader = symbols.address(worker.leader)
-    own_port = flag(job.recipe.roles[worker.role].args, RPC_PORT) if mode == "spanning" else None
+    own_port = flag(job.recipe.flags_of(worker.role), RPC_PORT) if mode == "spanning" else None
     meeting = ["--data-parallel-address", leader, f"--{RPC_PORT}", str(own_port or rank.rpc_port)]
     if mode == "per_gpu":
         return ["--data-parallel-rank", first, *meeting]

@@ -35,8 +35,9 @@ def uses_discovery(recipe: Recipe) -> bool:
     """MoRI-IO workers register with the router, which is told none of them."""
     return recipe.engine.type == "vllm" and any(
         connector_of(recipe, name) == "moriio"
-        or json_flag(role.args, "kv-transfer-config").get("kv_connector") == "MoRIIOConnector"
-        for name, role in recipe.roles.items()
+        or json_flag(recipe.flags_of(name), "kv-transfer-config").get("kv_connector")
+        == "MoRIIOConnector"
+        for name in recipe.roles
     )
 
 

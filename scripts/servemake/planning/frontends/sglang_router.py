@@ -26,5 +26,5 @@ class SGLangRouter(Frontend):
 
 
 def _url(job: Job, rank: Rank) -> str:
-    is_grpc = is_on(job.recipe.roles[rank.worker.role].args, "grpc-mode")
+    is_grpc = is_on(job.recipe.flags_of(rank.worker.role), "grpc-mode")
     return job.url(rank, "grpc" if is_grpc else "http")

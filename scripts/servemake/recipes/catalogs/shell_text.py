@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
+from servemake.recipes.arguments import FLAG, flags_in
 from servemake.recipes.blocks import Block, Place, error_at, find_place, find_value, merge
 
 MAX_SEQUENCE = 10_000
@@ -73,15 +74,10 @@ def _words(text: str, place: Place | None) -> list[str]:
 
 
 def _flags(words: list[str], place: Place | None) -> Block:
-    groups: list[list[str]] = []
-    for word in words:
-        if word.startswith("--"):
-            groups.append(word[2:].split("=", 1))
-        elif groups and not re.match(r"-[A-Za-z]", word):
-            groups[-1].append(word)
-        else:
+    for word in (*words[:1], *filter(FLAG.match, words)):
+        if not word.startswith("--"):
             raise error_at(f"`{word}` is no flag; write flags in full, with two dashes.", place)
     flags = Block()
-    for name, *values in groups:
-        flags.put(name, values if len(values) > 1 else values[0] if values else True, place)
+    for _, name, value in flags_in(words):
+        flags.put(name, value, place)
     return flags
