@@ -118,6 +118,21 @@ def test_sa_bench_names_give_lengths_and_gpus():
     assert series.rows[0].values["output_tok_s_per_decode_gpu"] == 12.5
 
 
+def test_sa_benchs_requests_give_the_percentiles_that_it_leaves_out():
+    requests = {"ttfts": [0.1 * n for n in range(1, 11)], "itls": [[0.01] * 49] * 10}
+    requests |= {"output_lens": [50] * 10, "peak_output_tokens_per_s": 1, "request_rate": "inf"}
+    file = made_up(**requests, median_ttft_ms=550, p99_ttft_ms=991, median_tpot_ms=12)
+    values = file.points[0].values
+    assert (file.tool, values["ttft_p95_ms"]) == ("sa-bench", pytest.approx(955))
+    assert "tpot_p95_ms" not in values  # they would not give its median
+
+
+def test_labels_keep_no_character_that_a_file_cannot_hold():
+    file = labelled(made_up(model_id="m\ud800"), "a\x1b", Setup(gpu_type="h\x00100"))
+    setup = file.points[0].setup
+    assert (file.name, setup.model, setup.gpu_type) == ("a", "m", "h100")
+
+
 def test_only_a_given_name_makes_repeats():
     runs = [made_up(output_throughput=rate) for rate in (100, 200)]
     assert len(series_of(*runs)) == 2

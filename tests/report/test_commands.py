@@ -11,8 +11,10 @@ from servemake.analysis.frontier import groups_of
 from servemake.analysis.imported import with_imports
 from servemake.analysis.importers.formats import parse
 from servemake.analysis.settings import ReportSettings
+from servemake.errors import InputError
 from servemake.report.collect import collect
 from servemake.report.export import aggregates
+from servemake.report.points_csv import read_csv
 from servemake.store.inventory import Inventory
 
 
@@ -81,6 +83,22 @@ def test_two_studies_compare_through_their_tables(servemake, tabulate, layout, t
         layout.points_csv.rename(tmp_path / name)
     done = servemake("compare", "old.csv", "new.csv", "--json")
     assert (done.returncode, [line["verdict"] for line in done.lines]) == (1, ["worse"] * 2)
+
+
+def test_a_table_may_have_blank_rows_and_a_bad_cell_is_named(tabulate, layout):
+    (row,) = tabulate([entry("a", version(layout, deployment(), [2]))])
+    text = layout.points_csv.read_text()
+    layout.points_csv.write_text(f"{text},,,\n  \n")
+    assert [len(series.rows) for series in read_csv(layout.points_csv)] == [1]
+    layout.points_csv.write_text(text.replace(row["total_tok_s_per_gpu"], "-1"))
+    with pytest.raises(InputError, match=r":2: .*total_tok_s_per_gpu must be a number"):
+        read_csv(layout.points_csv)
+
+
+def test_a_summary_is_printed_in_any_locale(servemake, result, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "Zoë" in servemake("import", result("a.json"), "--gpus", 1, "--name", "Zoë").stdout
+    assert "≤" in servemake("export").stdout
 
 
 def test_exported_points_import_with_the_same_values(layout):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from datetime import datetime
 from pathlib import Path
@@ -143,6 +144,17 @@ def test_ladders_history_and_advice(build, layout):
     assert "4p1d</a>: decode is the bottleneck" in page
     assert "match at 0.83 prefill workers for each decode worker" in page  # 4.88 and 5.86 a second
     assert "Their rates match" not in build(entries[:1])
+
+
+def test_a_recipe_for_cpus_has_no_gpus(build, layout):
+    page = build([entry("a", version(layout, replace(deployment(), gpu_type="cpu"), [2]))])
+    assert "8 CPU slots at concurrency 2" in page
+    assert not re.search(r"\d GPU", page)
+
+
+def test_slos_of_one_name_are_refused():
+    with pytest.raises(ValueError, match="Two SLOs are called a"):
+        ReportSettings(slos=(Slo(name="a", tpot_p95_ms=1), Slo(name="a", tpot_p95_ms=99)))
 
 
 def test_a_damaged_point_is_invalid_and_spares_the_rest(tabulate, layout):

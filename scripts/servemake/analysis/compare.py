@@ -156,8 +156,8 @@ def _matches(before: Series, old: list[Row], new: list[Row], noise: float) -> It
             if level and THROUGHPUT in row.values
             else None
         )
-        if row.load in by_load:
-            yield Match(row, _changes(by_load[row.load], row, noise), gain)
+        if row.load in by_load and (changes := _changes(by_load[row.load], row, noise)):
+            yield Match(row, changes, gain)
         elif gain is not None and level:
             change = _change(level, row.values[THROUGHPUT], 1, noise, None)
             yield Match(row, {"interpolated": change}, gain)

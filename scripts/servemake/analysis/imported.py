@@ -46,7 +46,12 @@ def with_imports(
 
 def labelled(file: ImportedFile, name: str | None, given: Setup) -> ImportedFile:
     """The user's labels win, but never over a GPU count that the file states."""
-    labels = {field: value for field, value in asdict(given).items() if value}
+    labels = {
+        field: printable(value) if isinstance(value, str) else value
+        for field, value in asdict(given).items()
+        if value
+    }
+    given = replace(given, **labels)
     without_counts = {field: labels[field] for field in labels if not field.endswith("gpus")}
 
     def setup(own: Setup) -> Setup:
@@ -54,7 +59,7 @@ def labelled(file: ImportedFile, name: str | None, given: Setup) -> ImportedFile
 
     return replace(
         file,
-        name=name,
+        name=name and printable(name),
         given=given,
         points=[replace(point, setup=setup(point.setup)) for point in file.points],
         scores=[replace(score, model=given.model or score.model) for score in file.scores],

@@ -22,7 +22,7 @@ _MASKS = [
         (rf"({_SECRET_NAME}['\"]?\s*[=:]\s*['\"]?)[^\s,'\"]+", r"\1<secret>"),
     )
 ]
-_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ufffe\uffff]")
+_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
 def mask(text: str) -> str:

@@ -91,3 +91,8 @@ class ReportSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     max_failed_fraction: Annotated[
         float, doc("A point with a larger share of failed requests is invalid.", ge=0, le=1)
     ] = MAX_FAILED_FRACTION
+
+    def __post_init__(self) -> None:
+        labels = [slo.label for slo in self.slos]
+        if twice := [label for label in labels if labels.count(label) > 1]:
+            raise ValueError(f"Two SLOs are called {twice[0]}. Give each its own name")

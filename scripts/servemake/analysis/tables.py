@@ -140,6 +140,11 @@ class Series(_Data, frozen=True, kw_only=True):
         return self.model.rpartition("/")[2].casefold()
 
     @property
+    def device(self) -> str:
+        """What `setup.gpus` counts. A recipe for CPUs places its workers as if on GPUs."""
+        return "CPU slot" if (self.setup.gpu_type or "").lower() == "cpu" else "GPU"
+
+    @property
     def date(self) -> str:
         return max((row.measured_at or "" for row in self.rows), default="")[:10]
 

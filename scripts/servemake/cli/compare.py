@@ -52,7 +52,7 @@ def _print_json(comparison: "Comparison") -> None:
             column: {**change._asdict(), "percent": change.percent}
             for column, change in match.changes.items()
         }
-        deciding = next(iter(match.changes.values()))
+        first, deciding = next(iter(match.changes.items()))
         line = {
             "a": comparison.before.name,
             "b": comparison.after.name,
@@ -61,7 +61,7 @@ def _print_json(comparison: "Comparison") -> None:
             "concurrency": match.row.concurrency,
             "request_rate": match.row.rate,
             "verdict": match.verdict,
-            "throughput_percent": deciding.percent,
+            "throughput_percent": None if first.endswith("_ms") else deciding.percent,
             "at_equal_interactivity_percent": match.at_equal_interactivity,
             "noise_measured": deciding.noise_measured,
             "simulated": comparison.after.setup.simulated,

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from servemake.cli.output import print_json, print_message
+from servemake.cli.output import print_json, print_message, print_text
 from servemake.errors import InputError
 
 
@@ -40,7 +40,7 @@ def export(
         if output:
             write_atomically(output, summary.encode())
         else:
-            print(summary)
+            print_text(summary)
         return
     files = dict(aggregates(tables.series))
     if not files:

@@ -12,8 +12,13 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON Lines to st
 
 
 def print_json(value: object) -> None:
+    print_text(msgspec.json.encode(value).decode())
+
+
+def print_text(text: str) -> None:
+    """As UTF-8, since a login node's locale may lack the characters of a name."""
     sys.stdout.flush()
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.write(f"{text}\n".encode(errors="replace"))
     sys.stdout.buffer.flush()
 
 
@@ -37,4 +42,4 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     console = Console(width=None if sys.stdout.isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    print_text("\n".join(line.rstrip() for line in captured.get().splitlines()))

@@ -90,7 +90,7 @@ def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
     best = frontier(canvas.group.contenders(), speed, sign)
     on_frontier = {id(one.row) for one in best}
     y = THROUGHPUT if any(THROUGHPUT in row.values for row in canvas.rows) else "total_tok_s"
-
+    device = " or ".join(sorted({series.device for series, _ in canvas.group.curves}))
     unit = 1 if sign > 0 else 0.001
     remarks = {
         "The grey band is the frontier.": len(best) > 1,
@@ -110,7 +110,7 @@ def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
         title=f"Throughput against {against}",
         caption=" ".join([f"Up and to the {corner} is better.", *filter(remarks.get, remarks)]),
         x=Axis(canvas.axis(speed)) if sign > 0 else Axis("End-to-end latency p50 (s)", "log"),
-        y=Axis("Input + output tok/s " + ("per GPU" if y == THROUGHPUT else "of all GPUs")),
+        y=Axis("Input + output tok/s " + (f"per {device}" if y == THROUGHPUT else "of all GPUs")),
         lines=canvas.lines(marks),
         frontier=[(one.row.values[speed] * unit, one.throughput) for one in best],
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from servemake.analysis.importers.reading import known, number
 from servemake.analysis.repeats import usable_points
 from servemake.analysis.settings import ReportSettings
 from servemake.analysis.tables import INTERACTIVITY, THROUGHPUT, Row, Series, Workload
@@ -41,10 +42,12 @@ def read_csv(path: Path) -> list[Series]:
         lines = csv.DictReader(file, restval="")
         try:
             for record in lines:
-                series = _series(record)
-                found.setdefault(series.name, series).rows.append(_row(record))
+                if any(str(cell).strip() for cell in record.values()):
+                    series = _series(record)
+                    found.setdefault(series.name, series).rows.append(_row(record))
         except (KeyError, ValueError, csv.Error, msgspec.ValidationError) as error:
-            cause = f"lacks the column {error}" if isinstance(error, KeyError) else error
+            lacking = f"its first line lacks the column {error} between commas"
+            cause = lacking if isinstance(error, KeyError) else error
             raise InputError(
                 f"is not a points.csv of servemake: {cause}.", path, lines.line_num
             ) from error
@@ -69,7 +72,7 @@ def _row(record: dict[str, str]) -> Row:
         "rate": record["request_rate"] or None,
         **{name: record[name] or None for name in ("isl", "osl", "concurrency")},
         **{name: record[name] for name in ("status", "reason")},
-        "values": {key: record[key] for key in COLUMNS if record.get(key)},
+        "values": known({key: number(record, key) for key in COLUMNS}),
     }
     return msgspec.convert(fields, Row, strict=False)
 

@@ -1,5 +1,6 @@
 """The descendants of vLLM's benchmark_serving: vLLM's, SGLang's, InferenceX's and sa-bench."""
 
+import math
 import re
 from pathlib import PurePath
 
@@ -17,6 +18,7 @@ from servemake.analysis.importers.reading import (
     share,
     text,
 )
+from servemake.analysis.metrics import PERCENTILES, percentiles
 from servemake.store.imports import ImportedPoint, Setup
 
 LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "e2e", "e2e_latency": "e2e"}
@@ -33,7 +35,7 @@ def tool_of(document: Document, path: PurePath) -> str | None:
         return None
     if "input_throughput" in document:
         return "SGLang bench_serving"
-    if path.name.startswith("results_concurrency_"):
+    if "peak_output_tokens_per_s" in document or path.name.startswith("results_concurrency_"):
         return "sa-bench"
     return "InferenceX" if "p99.9_ttft_ms" in document else "vllm bench serve"
 
@@ -90,17 +92,39 @@ def _totals(document: Document) -> dict[str, float | None]:
 
 
 def _latencies(document: Document) -> dict[str, float | None]:
+    stated = {
+        f"{latency}_{ours}_ms": value
+        for theirs, latency in LATENCIES.items()
+        for statistic, ours in STATISTICS.items()
+        # They write 0 for what they did not measure.
+        if (value := number(document, f"{statistic}_{theirs}_ms"))
+    }
     values: dict[str, float | None] = {}
-    if (seconds := document.get("latencies")) and all(seconds):
-        ranks = (50, 90, 95, 99)
-        found = np.percentile(np.array(seconds, dtype=float) * 1000, ranks)
-        values = {f"e2e_p{rank}_ms": float(ms) for rank, ms in zip(ranks, found, strict=True)}
-    for theirs, latency in LATENCIES.items():
-        for statistic, ours in STATISTICS.items():
-            # They write 0 for what they did not measure.
-            if value := number(document, f"{statistic}_{theirs}_ms"):
-                values[f"{latency}_{ours}_ms"] = value
-    return values
+    for latency, seconds in _each_request(document).items():
+        if not seconds:
+            continue
+        names = (f"{latency}_p{rank}_ms" for rank in PERCENTILES)
+        found = dict(zip(names, percentiles(np.array(seconds) * 1000, PERCENTILES), strict=True))
+        # The tools' formulas differ a little, so ours must give the percentiles that are stated.
+        if all(math.isclose(ms, stated.get(name, ms), rel_tol=0.01) for name, ms in found.items()):
+            values |= {name: float(ms) for name, ms in found.items() if 0 < ms < math.inf}
+    return values | stated
+
+
+def _each_request(document: Document) -> dict[str, list[float]]:
+    """Latencies in seconds, from which follow the percentiles that a file leaves out."""
+    columns = (document.get(name) or [] for name in ("ttfts", "itls", "output_lens"))
+    replies = [
+        (float(first), sum(map(float, gaps)), float(tokens))
+        for first, gaps, tokens in zip(*columns, strict=False)
+        if float(tokens or 0)
+    ]
+    whole = [float(seconds or 0) for seconds in document.get("latencies") or ()]
+    return {
+        "ttft": [first for first, _, _ in replies],
+        "tpot": [rest / (tokens - 1) for _, rest, tokens in replies if tokens > 1],
+        "e2e": whole if whole and all(whole) else [first + rest for first, rest, _ in replies],
+    }
 
 
 def _asked_lengths(document: Document, path: PurePath) -> tuple[int | None, int | None]:

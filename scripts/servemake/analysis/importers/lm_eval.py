@@ -3,6 +3,7 @@
 import math
 
 from servemake.analysis.importers.reading import Document, count, model_name, text
+from servemake.analysis.privacy import printable
 from servemake.store.imports import Score
 
 
@@ -13,21 +14,30 @@ def recognises(document: Document) -> bool:
 def scores(document: Document) -> list[Score]:
     found = []
     for task, values in document["results"].items():
-        for key, value in values.items():
+        for key in values:
             metric, comma, extraction = key.partition(",")
             is_score = comma or metric in ("acc", "acc_norm", "exact_match")
-            if not is_score or metric.endswith("_stderr") or not isinstance(value, int | float):
+            if (
+                not is_score
+                or metric.endswith("_stderr")
+                or (value := _finite(values[key])) is None
+            ):
                 continue
-            if not math.isfinite(value):
-                continue
-            stderr = values.get(f"{metric}_stderr{comma}{extraction}")
             score = Score(
-                task=task,
-                metric=metric if extraction in ("", "none") else key,
-                value=float(value),
-                stderr=stderr if isinstance(stderr, float) and math.isfinite(stderr) else None,
+                task=printable(task),
+                metric=printable(metric if extraction in ("", "none") else key),
+                value=value,
+                stderr=_finite(values.get(f"{metric}_stderr{comma}{extraction}")),
                 samples=count(document, "n-samples", task, "effective"),
                 model=model_name(text(document, "model_name")),
             )
             found.append(score)
     return found
+
+
+def _finite(value: object) -> float | None:
+    """lm-eval writes N/A for what it could not compute."""
+    try:
+        return number if math.isfinite(number := float(str(value))) else None
+    except ValueError:
+        return None

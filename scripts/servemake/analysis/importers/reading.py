@@ -77,8 +77,8 @@ def added(first: float | None, second: float | None) -> float | None:
 def moment(value: object) -> datetime | None:
     """A time without a zone stays without one, since the file does not tell it."""
     try:
-        if isinstance(value, int | float):
-            return datetime.fromtimestamp(round(value), UTC)
+        if re.fullmatch(r"\d{9,}(\.\d+)?", str(value)):
+            return datetime.fromtimestamp(round(float(str(value))), UTC)
         if re.fullmatch(r"\d{8}-\d{6}", str(value)):
             return datetime.strptime(str(value), "%Y%m%d-%H%M%S")
         return datetime.fromisoformat(str(value)).replace(microsecond=0)

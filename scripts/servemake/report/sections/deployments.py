@@ -60,12 +60,12 @@ def _facts(series: Series) -> dict[str, str]:
         "Model": ", ".join(filter(None, (setup.model, setup.precision))),
         "Model revision": told.model_revision or unknown,
         "GPUs": f"{setup.gpus} \N{MULTIPLICATION SIGN} {setup.gpu_type or 'type not stated'}"
-        if setup.gpus
+        if setup.gpus and series.device == "GPU"
         else "",
         "GPU seen": told.observed_gpu,
         "Workers": deployment
         and ", ".join(
-            f"{role.workers} {role.name} of {counted(role.gpus_per_worker, 'GPU')}"
+            f"{role.workers} {role.name} of {counted(role.gpus_per_worker, series.device)}"
             for role in deployment.roles
         ),
         "Engine": setup.engine,
