@@ -38,6 +38,7 @@ class Take(Struct, tag=True):
 
 class Answer(Struct, omit_defaults=True):
     progress: tuple[int, int] | None = None
+    warmed_up: bool = False  # the client then waits for an empty line
     records: Records | None = None
     error: str | None = None
 
@@ -48,26 +49,39 @@ class Client:
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, start_new_session=True
         )
 
-    def ask(self, request: Prepare | Take, progress: Callable[[int, int], None]) -> Records | None:
-        assert self._child.stdin and self._child.stdout
-        with suppress(BrokenPipeError):
-            self._child.stdin.write(msgspec.json.encode(request) + b"\n")
-            self._child.stdin.flush()
+    def ask(
+        self,
+        request: Prepare | Take,
+        progress: Callable[[int, int], None],
+        warmed_up: Callable[[], None] = lambda: None,
+    ) -> Records | None:
+        assert self._child.stdout
+        self._send(msgspec.json.encode(request))
         for line in self._child.stdout:
             if not line.startswith(b"{"):  # a site's prolog may write here
                 continue
             answer = msgspec.json.decode(line, type=Answer)
             if answer.error:
                 raise LaunchError(f"The load client failed: {answer.error}")
-            if not answer.progress:
+            if answer.warmed_up:
+                warmed_up()
+                self._send(b"")
+            elif answer.progress:
+                progress(*answer.progress)
+            else:
                 return answer.records
-            progress(*answer.progress)
         raise LaunchError(f"The load client ended with status {self._child.wait()}.")
 
     def close(self) -> None:
         assert self._child.stdin
         with suppress(BrokenPipeError):
             self._child.stdin.close()
+
+    def _send(self, line: bytes) -> None:
+        assert self._child.stdin
+        with suppress(BrokenPipeError, ValueError):  # the client, or our end of its pipe, is gone
+            self._child.stdin.write(line + b"\n")
+            self._child.stdin.flush()
 
 
 def _answer(answer: Answer) -> None:
@@ -80,6 +94,13 @@ def _report_progress(done: int, total: int) -> None:
     if select.select([sys.stdin], [], [], 0)[0]:
         sys.exit()
     _answer(Answer(progress=(done, total)))
+
+
+def _wait_after_warmup() -> None:
+    """The engines' counters are read while no request is in flight."""
+    _answer(Answer(warmed_up=True))
+    if not sys.stdin.buffer.readline():
+        sys.exit()
 
 
 class _Service:
@@ -109,6 +130,7 @@ class _Service:
             request.point,
             salt=request.salt,
             progress=_report_progress,
+            warmed_up=_wait_after_warmup,
             stall_timeout_s=request.stall_timeout_s,
             give_up_above=request.give_up_above,
         )

@@ -128,7 +128,7 @@ class LiveDeployment:
         request = Take(
             self.endpoint, task.point, salt, order.patience.token_s, order.max_failed_fraction
         )
-        records = self.watch.during(lambda: client.ask(request, progress))
+        records = self.watch.during(lambda: client.ask(request, progress, self.sampler.end_warmup))
         assert records
         return records
 

@@ -15,6 +15,7 @@ from servemake.launch.journal import Journal
 from servemake.launch.order import Task
 from servemake.launch.profiler import take_profile
 from servemake.launch.watch import HEARING_S, Failure
+from servemake.measure.load import stall_in
 from servemake.planning.deployment import point_key
 from servemake.planning.labels import label
 from servemake.planning.points import Load, Point, Profile, Search
@@ -144,8 +145,7 @@ class Sweep:
         return measurement
 
     def _check_still_serving(self, records: Records) -> None:
-        told = [records.stopped, *records.errors] if isinstance(records, LoadRecords) else []
-        symptom = next((text for text in told if text and "no token on any stream" in text), None)
+        symptom = stall_in(records) if isinstance(records, LoadRecords) else None
         if not symptom:
             timeout_s = min(RECOVERY_S, self._order.patience.token_s)
             symptom = self._watch.during(lambda: self._live.readiness.refusal(timeout_s))

@@ -54,6 +54,7 @@ class ImportedFile(Struct, frozen=True, kw_only=True):
     folder: str = ""  # a hash: it tells sweeps apart without naming a path
     name: str | None = None  # given by the user
     given: Setup = Setup()  # by the user too, and already part of the points
+    deployment_key: str | None = None  # what `name` stood for then; its scores gate that one
     points: list[ImportedPoint] = []
     scores: list[Score] = []
 
