@@ -89,7 +89,7 @@ def test_values_and_units(real, glob, status, concurrency, expected):
 
 def test_lm_eval_scores(real):
     (series,) = real("lm-eval/*23-13*")
-    assert [(round(one.value, 2), one.samples) for one in series.scores] == [
+    assert [(round(one.value, 2), one.samples) for one in series.grades] == [
         (0, 1319),
         (0.69, 1319),
     ]
@@ -131,6 +131,14 @@ def test_labels_keep_no_character_that_a_file_cannot_hold():
     file = labelled(made_up(model_id="m\ud800"), "a\x1b", Setup(gpu_type="h\x00100"))
     setup = file.points[0].setup
     assert (file.name, setup.model, setup.gpu_type) == ("a", "m", "h100")
+
+
+def test_scores_gate_the_imported_points_of_their_name():
+    scores = {"versions": {}, "results": {"gsm8k": {"exact_match,strict-match": "0.5"}}}
+    scores = labelled(parse(json.dumps(scores).encode(), PurePath("a")), "mine", Setup())
+    (mine,) = series_of(labelled(made_up(), "mine", Setup()), scores)
+    assert mine.disqualified == "gsm8k exact_match,strict-match is 0.500, below 0.9"
+    assert not any(one.disqualified for one in series_of(made_up(), scores))
 
 
 def test_only_a_given_name_makes_repeats():

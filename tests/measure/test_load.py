@@ -1,7 +1,9 @@
 import os
 import signal
+import sys
 import threading
 import time
+from contextlib import closing
 from itertools import chain
 
 import psutil
@@ -9,6 +11,7 @@ import pytest
 
 from servemake.analysis.metrics import summarize
 from servemake.analysis.verdict import judge
+from servemake.launch.client import Client, Take
 from servemake.measure.asking import ask
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.load import run_load, stall_in
@@ -112,6 +115,14 @@ def test_waiting_behind_requests_that_progress_is_no_stall(server):
     server.answer, server.gap_s = one_at_a_time, 0.01
     records = measure(server, point(concurrency=8, requests=8, osl=30), stall_timeout_s=1)
     assert records.errors == [None] * 8
+
+
+def test_the_workflows_client_waits_between_warm_up_and_measurement(server):
+    client, seen = Client([sys.executable, "-m", "servemake.launch.client"], os.environ), []
+    take = Take(Endpoint(url=server.url, model="fake"), point(warmup=3), "", 60, 1)
+    with closing(client):
+        client.ask(take, lambda *_: None, lambda: seen.append(len(server.measured)))
+    assert (seen, len(server.measured)) == ([3], 9)
 
 
 def test_a_hopeless_point_is_given_up(server):

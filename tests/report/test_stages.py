@@ -16,7 +16,7 @@ from servemake.report.page import render_summary
 from servemake.report.parallel import spread
 from servemake.store import files
 from servemake.store.formats import Diagnosis, JobRecord, Measurement
-from servemake.store.imports import Setup
+from servemake.store.imports import ImportedFile, Score, Setup, save_import
 from servemake.store.inventory import StoredPoint
 from servemake.store.records import CommandRecords
 
@@ -152,9 +152,27 @@ def test_a_recipe_for_cpus_has_no_gpus(build, layout):
     assert not re.search(r"\d GPU", page)
 
 
+def test_a_deployment_without_points_does_not_lift_the_simulators_banner(build, layout):
+    pretend = version(layout, replace(deployment(), simulated=True), [2])
+    entries = [entry("a", pretend), entry("b", version(layout, deployment(2), []))]
+    assert "<b>Simulated.</b>" in build(entries)
+
+
 def test_slos_of_one_name_are_refused():
     with pytest.raises(ValueError, match="Two SLOs are called a"):
         ReportSettings(slos=(Slo(name="a", tpot_p95_ms=1), Slo(name="a", tpot_p95_ms=99)))
+
+
+def test_imported_scores_gate_only_the_deployment_that_they_were_tied_to(tabulate, layout):
+    def labels(key, shown, history=()):
+        scores = [Score(task="gsm8k", metric="exact_match", value=0.5)]
+        file = ImportedFile(tool="lm-eval", digest="d", name="a", deployment_key=key, scores=scores)
+        save_import(layout, file)
+        return [row["labels"] for row in tabulate([entry("a", shown, history=list(history))])]
+
+    broken, mended = (version(layout, deployment(kv=kind), [2]) for kind in ("fp4", "fp8"))
+    assert labels(broken.deployment.key, broken) == ["disqualified"]
+    assert labels(broken.deployment.key, mended, [broken]) == labels(None, broken) == [""]
 
 
 def test_a_damaged_point_is_invalid_and_spares_the_rest(tabulate, layout):

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from servemake.analysis.repeats import margin_95
 from servemake.analysis.settings import ReportSettings
-from servemake.analysis.tables import Cell, Grade
+from servemake.analysis.tables import Cell, Grade, Series
 from servemake.planning.accuracy import GSM8K
+from servemake.store.imports import Score
 
 NEEDLE = "needle"
 # InferenceX's, by the model's name in lower case without its punctuation.
@@ -53,7 +54,31 @@ def graded(
     return [replace(grade, threshold=threshold(grade.task, model, settings)) for grade in grades]
 
 
-def objections(grades: Iterable[Grade]) -> Iterator[str]:
+def gated(series: Series, runs: Iterable[Grade], settings: ReportSettings) -> Series:
+    """With its grades, and disqualified if one of them is below its threshold."""
+    grades = graded(runs, series.cells, series.model, settings)
+    if series.faked:
+        remark = "not applicable: its recipe fakes work"
+        grades = [replace(grade, threshold=None, remark=remark) for grade in grades]
+    return replace(series, grades=grades, disqualified="; ".join(_objections(grades)))
+
+
+def as_runs(scores: Iterable[Score], source: str = "imported") -> list[Grade]:
+    """Scores from lm-eval's own files."""
+    return [
+        Grade(
+            task=score.task,
+            metric=score.metric,
+            setting=f"{source}, {score.samples} questions" if score.samples else source,
+            value=score.value,
+            stderr=score.stderr,
+            samples=score.samples or 0,
+        )
+        for score in scores
+    ]
+
+
+def _objections(grades: Iterable[Grade]) -> Iterator[str]:
     for grade in grades:
         if grade.passes is False and grade.task == NEEDLE:
             missed = round((1 - (grade.value or 0)) * grade.samples)

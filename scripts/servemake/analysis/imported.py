@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import asdict, replace
 
+from servemake.analysis.accuracy import as_runs, gated
 from servemake.analysis.privacy import mask_image, printable
 from servemake.analysis.rows import completed, imported_row
 from servemake.analysis.settings import ReportSettings
@@ -14,6 +15,7 @@ from servemake.store.imports import ImportedFile, Score, Setup
 _LENGTH_SLACK = 1.05
 _LENGTH_SCATTER = 0.2  # of one request: the mean of a few may lie further off
 _DATASET_SLACK = 1.5  # each run draws other requests from a dataset
+_UNTIED = "gates nothing until it is imported with the --name of a current deployment"
 
 
 def with_imports(
@@ -37,11 +39,20 @@ def with_imports(
             shown = replace(setup, image=setup.image and mask_image(setup.image))
             rows.sort(key=lambda row: (row.load, row.workload.label))
             series.append(Series(name=label, setup=shown, rows=rows, imported_from=tool))
-    series = [replace(one, scores=one.scores + scores.pop(one.name, [])) for one in series]
-    return series + [
-        Series(name=name, setup=Setup(model=own[0].model), scores=own, imported_from="lm-eval")
+    series += [
+        Series(name=name, setup=Setup(model=own[0].model), imported_from="lm-eval")
         for name, own in scores.items()
+        if name not in {one.name for one in series}
     ]
+    return [_with_scores(one, scores[one.name], settings) for one in series]
+
+
+def _with_scores(series: Series, scores: list[Score], settings: ReportSettings) -> Series:
+    """A name alone ties them only to imported points, since a recipe changes under its name."""
+    if series.imported_from and series.rows:
+        return gated(series, as_runs(scores), settings)
+    untied = [replace(run, remark=_UNTIED) for run in as_runs(scores)]
+    return replace(series, grades=series.grades + untied)
 
 
 def labelled(file: ImportedFile, name: str | None, given: Setup) -> ImportedFile:

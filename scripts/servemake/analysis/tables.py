@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from servemake.planning.deployment import Deployment
 from servemake.store.formats import JobRecord, Provenance
-from servemake.store.imports import Score, Setup
+from servemake.store.imports import Setup
 
 THROUGHPUT = "total_tok_s_per_gpu"
 INTERACTIVITY = "interactivity_tok_s"
@@ -99,7 +99,6 @@ class Outcome(_Data, frozen=True, kw_only=True):
     """What one stored file adds to its deployment."""
 
     rows: list[Row] = []
-    scores: list[Score] = []
     remarks: list[str] = []
     cells: list[Cell] = []
     grades: list[Grade] = []
@@ -112,7 +111,6 @@ class Series(_Data, frozen=True, kw_only=True):
     name: str
     setup: Setup
     rows: list[Row] = []
-    scores: list[Score] = []
     remarks: list[str] = []
     cells: list[Cell] = []
     grades: list[Grade] = []

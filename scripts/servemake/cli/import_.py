@@ -15,6 +15,7 @@ from servemake.errors import InputError
 if TYPE_CHECKING:
     from servemake.analysis.settings import ReportSettings
     from servemake.analysis.tables import Series
+    from servemake.study.current import Study
 
 _SHOWN = ("recipe", "isl", "osl", "concurrency", "request_rate", "gpus", "total_tok_s_per_gpu")
 _SHOWN_LAST = ("output_tok_s", "ttft_p50_ms", "tpot_p50_ms", "status", "reason")
@@ -66,7 +67,11 @@ def import_(
             replace(earlier.given, prefill_gpus=None, decode_gpus=None) if gpus else earlier.given
         )
         labels = replace(kept, **{key: value for key, value in asdict(given).items() if value})
-        file = imported[result.digest] = labelled(result, name or earlier.name, labels)
+        key = _deployment_key(study, name) if name and result.scores else earlier.deployment_key
+        file = labelled(replace(result, deployment_key=key), name or earlier.name, labels)
+        imported[result.digest] = file
+        if key:
+            print_message(f"{path}: its scores gate the deployment that {file.name} measured.")
         save_import(study.layout, file)
         counts = {point.setup.gpus for point in file.points}
         if None in counts:
@@ -85,6 +90,11 @@ def import_(
     raise typer.Exit(2 if refused else int(invalid))
 
 
+def _deployment_key(study: "Study", name: str) -> str | None:
+    current = (entry for entry in study.inventory().entries if not entry.outdated)
+    return next((entry.shown.deployment.key for entry in current if entry.name == name), None)
+
+
 def _total_gpus(total: int | None, prefill: int | None, decode: int | None) -> int | None:
     if not prefill and not decode:
         return total
@@ -94,13 +104,19 @@ def _total_gpus(total: int | None, prefill: int | None, decode: int | None) -> i
 
 
 def _print(series: list["Series"], settings: "ReportSettings", json: bool) -> None:
-    from msgspec.structs import asdict
-
     from servemake.report.columns import figure
     from servemake.report.points_csv import records
 
     points = list(records(series, settings))
-    scores = [{"recipe": one.name, **asdict(score)} for one in series for score in one.scores]
+    scores = [
+        {
+            **{"recipe": one.name, "task": grade.task, "metric": grade.metric},
+            **{"value": grade.value, "stderr": grade.stderr, "samples": grade.samples or None},
+            "model": one.setup.model,
+        }
+        for one in series
+        for grade in one.grades
+    ]
     if json:
         for line in (*points, *scores):
             print_json(line)

@@ -1,12 +1,11 @@
 """Stored measurements and imports -> tables. Each stored file is read once, then cached."""
 
-from collections import defaultdict
 from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
-from servemake.analysis.accuracy import graded, objections
+from servemake.analysis.accuracy import as_runs, gated
 from servemake.analysis.imported import Workloads, with_imports
 from servemake.analysis.importers.reading import model_name
 from servemake.analysis.privacy import mask, mask_image, printable
@@ -29,8 +28,11 @@ _POINTS_PER_PROCESS = 200
 def collect(layout: Layout, inventory: Inventory, settings: ReportSettings) -> Tables:
     """All series, the hidden ones too."""
     assembler = _Assembler(_outcomes(layout, inventory, settings), inventory, settings)
+    imports = [
+        assembler.take_scores(files.load(layout.root / name, ImportedFile))
+        for name in inventory.imports
+    ]
     measured = [assembler.entry(entry) for entry in sorted(inventory.entries, key=_first_launch)]
-    imports = [files.load(layout.root / name, ImportedFile) for name in inventory.imports]
     return Tables(series=with_imports(measured, imports, settings), rehearsal=inventory.rehearsal)
 
 
@@ -66,11 +68,22 @@ class _Assembler:
         self.settings = settings
         self.workloads = Workloads([])
         # Accuracy is a deployment's, whichever of the recipes that share it asked.
-        self.checks: dict[str, dict[str, Outcome]] = defaultdict(dict)
+        self.checks: dict[str, dict[str, Outcome]] = {
+            version.deployment.key: {}
+            for entry in inventory.entries
+            for version in (entry.shown, *entry.history)
+        }
         for entry in inventory.entries:
             for point in entry.shown.points:
                 if (outcome := outcomes[point.file]).cells or outcome.grades:
                     self.checks[entry.shown.deployment.key][point.file] = outcome
+
+    def take_scores(self, file: ImportedFile) -> ImportedFile:
+        """What is left of an import when its scores have joined the deployment that they gate."""
+        if not file.deployment_key or file.deployment_key not in self.checks:
+            return file
+        self.checks[file.deployment_key][file.digest] = Outcome(grades=as_runs(file.scores))
+        return replace(file, scores=[])
 
     def entry(self, entry: Entry) -> Series:
         name = printable(entry.name)
@@ -98,21 +111,13 @@ class _Assembler:
         ]
         own = {point.file: outcome for point, outcome in outcomes}
         checks = (self.checks[version.deployment.key] | own).values()
-        cells = [cell for outcome in checks for cell in outcome.cells]
+        series = replace(series, cells=[cell for outcome in checks for cell in outcome.cells])
         runs = (grade for outcome in checks for grade in outcome.grades)
-        grades = graded(runs, cells, series.model, self.settings)
-        if faked:
-            remark = "not applicable: its recipe fakes work"
-            grades = [replace(grade, threshold=None, remark=remark) for grade in grades]
         return replace(
-            series,
-            cells=cells,
-            grades=grades,
+            gated(series, runs, self.settings),
             findings=[finding for _, outcome in outcomes for finding in outcome.findings],
             rows=sorted(rows, key=lambda row: (row.isl or 0, row.osl or 0, row.load, row.repeat)),
-            scores=[score for _, outcome in outcomes for score in outcome.scores],
             remarks=[remark for _, outcome in outcomes for remark in outcome.remarks],
-            disqualified="; ".join(objections(grades)),
             jobs=[_public_job(job) for job in version.jobs],
             provenance=_provenance(version.jobs),
         )

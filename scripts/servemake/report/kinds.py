@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from servemake.analysis.accuracy import as_runs
 from servemake.analysis.privacy import mask
 from servemake.analysis.rows import imported_row, load_row
 from servemake.analysis.settings import ReportSettings
@@ -56,7 +57,9 @@ def _command(
     unread = (
         f"{what} ran for {records.duration_s:,.0f} s, and left no result file of a known format"
     )
-    return Outcome(rows=rows, scores=scores, remarks=[] if rows or scores else [unread])
+    return Outcome(
+        rows=rows, grades=as_runs(scores, what), remarks=[] if rows or scores else [unread]
+    )
 
 
 def _needle(point: Needle, records: NeedleRecords, reasons: list[str], *_: object) -> Outcome:
@@ -101,7 +104,8 @@ def _search(point: Search, records: SearchRecords, *_: object) -> Outcome:
     found = f"concurrency {', '.join(map(str, records.found))}" if records.found else "nothing"
     text = (
         f"The {label(point)} found {found}, {ending}. Full-length points: {records.measured} "
-        f"measured, {records.reused} reused. Short probes: {len(records.probes)}."
+        f"measured, {records.reused} reused. Probes, and points given up early: "
+        f"{len(records.probes)}."
     )
     return Outcome(findings=[text])
 

@@ -89,7 +89,7 @@ def _accuracy(series: Series) -> str:
     scored = [grade for grade in series.grades if grade.value is not None]
     if series.faked:
         return "not applicable"
-    if scored or series.scores:
+    if scored:
         return "; ".join(f"{grade.task} {grade.value:.3f} ({grade.metric})" for grade in scored)
     return "not applicable" if series.setup.simulated else "not measured"
 
