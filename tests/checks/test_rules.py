@@ -45,6 +45,17 @@ MORI = ("moe-a2a-backend: mori", "dp-size: 8", "enable-dp-attention: true")
 # The rule, text on the line that it must name, and the edits.
 MISTAKES = [
     ("invalid", "wokers", ("workers: 2", "wokers: 2")),
+    ("invalid", "backend", ("engine: sglang", "backend: {type: sglang}")),
+    (
+        "unplannable",
+        "services",
+        ("roles:", "services: [{name: a, type: b, options: {port: 1}}]\nroles:"),
+    ),
+    ("unplannable", "dynamo", ("roles:", "dynamo: {source: {rev: a, wheel: b}}\nroles:"), *VLLM),
+    ("invalid", "repeat", ("osl: 1024", "osl: 1024\n  repeat: 1000")),
+    ("duplicate-key", "tensor-parallel-size", decode("tensor-parallel-size: 2")),
+    ("flag-form", "cuda-graph-bs", decode("cuda-graph-bs: 1 2 4")),
+    ("launch-flag", "sbatch", ("roles:", "sbatch_directives: {nodes: 7}\nroles:")),
     ("unplannable", "sa-bnch", ("sa-bench", "sa-bnch")),
     ("duplicate-key", "osl: 512", ("osl: 1024", "osl: 1024\n  osl: 512")),
     ("duplicate-key", "page_size", decode("page_size: 16")),
@@ -157,6 +168,11 @@ def test_all_mistakes_of_a_file_are_told(write, check):
     rules = [finding.rule for finding in check(path) if finding.severity == "error"]
     assert rules.count("invalid") == 3
     assert set(rules) == {"invalid", "kv-type-mismatch", "too-few-gpus"}
+
+
+def test_a_key_that_is_spelt_out_is_recognised(write, check):
+    [finding] = check(write(("  prefill:", "  prefill_role_settings:")))
+    assert "Did you mean `prefill`?" in finding.message
 
 
 def test_the_odd_sibling_is_found_when_it_is_checked_alone(write, check):

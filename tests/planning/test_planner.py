@@ -249,6 +249,7 @@ def test_what_would_fail_in_the_allocation_is_refused_with_its_line(plan_with, c
         ("sglang", ["--tp", "4", "--dp-size=4", "--enable-dp-attention"], "dp4"),
         ("vllm", ["-tp", "2", "-dp", "2", "--enable-expert-parallel"], "dep2tp2"),
         ("trtllm", ["--tp_size", "4", "--ep_size", "4"], "tep4"),
+        ("trtllm", ["--tp_size", "2", "--cp_size", "2"], "tp2cp2"),
         ("mocker", [], "4gpu"),
     ],
 )

@@ -98,6 +98,7 @@ def test_shell_text_is_read_without_a_shell():
         return read_flags(located({"flags": text}, None), ("flags",))
 
     assert flags("--a 1 --b $(seq 1 3) --a=-2 --c") == {"a": "-2", "b": ["1", "2", "3"], "c": True}
+    assert flags("--a\N{NO-BREAK SPACE}1") == {"a": "1"}
     assert calculate("A * (2 + 1)", {"A": 4}, None) == 12
     with pytest.raises(InputError):
         flags("--a $(hostname)")

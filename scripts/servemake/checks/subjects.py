@@ -48,6 +48,7 @@ class Subject:
         self.shapes: dict[RoleName, RoleShape] = {}
         self.job: Job | None = None
         self.error: InputError | None = None
+        self.is_planned = False
         if self.engine in ENGINES:
             with suppress(InputError):  # planning says it again
                 check_numbers(recipe)
@@ -55,6 +56,7 @@ class Subject:
         try:
             self.job = lay_out(recipe, site)
             plan_job(self.job)
+            self.is_planned = True
         except InputError as error:
             self.error = error
 

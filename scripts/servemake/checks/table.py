@@ -39,6 +39,7 @@ class Rule(NamedTuple):
 
 RECIPE, FILE, FOLDER, ENTRY = Scope("recipe"), Scope("file"), Scope("folder"), Scope("entry")
 PLACED = Scope("recipe", lambda subject: subject.job)
+PLANNED = Scope("recipe", lambda subject: subject.is_planned)
 PAIR = Scope("recipe", lambda subject: len(subject.recipe.roles) == 2)
 ONE_ROLE = Scope("recipe", lambda subject: len(subject.recipe.roles) == 1)
 PLACED_PAIR = Scope("recipe", lambda subject: subject.job and len(subject.recipe.roles) == 2)
@@ -72,7 +73,7 @@ SECTIONS: dict[str, list[Rule]] = {
         INVALID,
         UNPLANNABLE,
         Rule("duplicate-key", "error", {FILE: text.duplicate_key, RECIPE: flags.two_spellings}, "A key is set twice, to different values."),
-        Rule("no-effect", "warning", {PLACED: flags.no_effect}, "A key changes nothing here."),
+        Rule("no-effect", "warning", {PLANNED: flags.no_effect}, "A key changes nothing here."),
         BAD_SILENCE,
     ],
     "GPUs and nodes": [
@@ -103,7 +104,7 @@ SECTIONS: dict[str, list[Rule]] = {
     ],
     "Flags": [
         Rule("malformed-json", "blocks", {RECIPE: flags.malformed_json}, "A flag's JSON cannot be parsed."),
-        Rule("flag-form", "blocks", {RECIPE: flags.flag_form}, "A quoted `true` for a switch, a dashed TensorRT-LLM key, or several words in one item of `extra_args`."),
+        Rule("flag-form", "blocks", {RECIPE: flags.flag_form}, "A quoted `true` for a switch, a dashed TensorRT-LLM key, or several words passed as one."),
         Rule("launch-flag", "blocks", {PLACED: flags.launch_flag}, "A recipe's own node count, node rank or frontend port overrides the planner's."),
         Rule("out-of-range", "blocks", {RECIPE: flags.flag_range}, "A memory share above 1, or a port above 65535."),
         Rule("misspelt-flag", "warning", {RECIPE: flags.misspelt_flag}, "A flag or variable is one slip away from a known one."),

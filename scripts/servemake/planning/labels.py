@@ -33,4 +33,4 @@ def _lengths(point: Load) -> str:
 
 
 def _repeat(point: Load | Eval) -> str:
-    return f", repeat {point.repeat}" if point.repeat else ""
+    return f", run {point.repeat + 1}" if point.repeat else ""

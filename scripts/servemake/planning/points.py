@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 METHOD_VERSION = 1
 
+Limits = tuple[tuple[str, int, float], ...]  # latency, percentile, milliseconds
+
 
 class _Point(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     pass
@@ -89,7 +91,7 @@ class Search(_Point, frozen=True, kw_only=True, tag="search"):
 
     load: Load  # at a concurrency of 1; `requests` and `warmup` count per slot
     goal: Literal["slo", "frontier"] = "slo"
-    limits: tuple[tuple[str, int, float], ...] = ()  # latency, percentile, milliseconds
+    limits: Limits = ()
     tolerance: float = 0.05
     lowest: int = 1
     highest: int = 8192

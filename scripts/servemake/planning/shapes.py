@@ -44,9 +44,9 @@ def check_parallel_sizes(recipe: Recipe) -> None:
         )
 
 
-def topology(engine: str, shapes: tuple[RoleShape, ...]) -> str:
+def topology(recipe: Recipe, shapes: tuple[RoleShape, ...]) -> str:
     """Such as 7p1d-dep8-dep16, agg-tp4 or agg-2xtp4."""
-    labels = [_parallelism(engine, shape) for shape in shapes]
+    labels = [_parallelism(recipe, shape) for shape in shapes]
     if shapes[0].name == "agg":
         count = f"{shapes[0].workers}x" if shapes[0].workers > 1 else ""
         return f"agg-{count}{labels[0]}"
@@ -54,8 +54,8 @@ def topology(engine: str, shapes: tuple[RoleShape, ...]) -> str:
     return "-".join([counts, *labels])
 
 
-def _parallelism(engine: str, shape: RoleShape) -> str:
-    if shape.gpus_per_worker > 1 and not ENGINES[engine].gpu_factors(shape):
+def _parallelism(recipe: Recipe, shape: RoleShape) -> str:
+    if shape.gpus_per_worker > 1 and not ENGINES[recipe.engine.type].gpu_factors(shape):
         return f"{shape.gpus_per_worker}gpu"  # how it divides its work is not known
     tensor, data = shape.tensor_parallel, shape.data_parallel
     experts = "ep" if shape.expert_parallel > 1 else "p"
@@ -64,4 +64,6 @@ def _parallelism(engine: str, shape: RoleShape) -> str:
     else:
         per_replica = tensor // data if shape.dp_attention else tensor
         label = f"d{experts}{data}" + (f"tp{per_replica}" if per_replica > 1 else "")
-    return label + (f"pp{shape.pipeline_parallel}" if shape.pipeline_parallel > 1 else "")
+    context = math.prod(n for key, n in gpu_factors(recipe, shape).items() if "context" in key)
+    further = {"pp": shape.pipeline_parallel, "cp": context}
+    return label + "".join(f"{kind}{size}" for kind, size in further.items() if size > 1)

@@ -15,7 +15,7 @@ def describe(job: Job) -> Deployment:
     shapes, settings = role_shapes(job.recipe), deployment_settings(job)
     return Deployment(
         settings=settings,
-        topology=topology(job.recipe.engine.type, shapes),
+        topology=topology(job.recipe, shapes),
         model=spec.identity.model.repo or _public_name(spec.model.path.removeprefix("hf:")),
         precision=spec.model.precision,
         gpu_type=spec.resources.gpu_type,

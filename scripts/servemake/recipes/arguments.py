@@ -1,5 +1,6 @@
 """The flags among the words of a command line, such as a role's `extra_args`."""
 
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -36,6 +37,7 @@ def flags_in(words: Sequence[str]) -> Iterator[tuple[int, str, Any]]:
         yield start, name, values if len(values) > 1 else values[0] if values else True
 
 
+@functools.lru_cache(maxsize=4096)
 def long_name(engine: str, key: str) -> str:
     name = key.lstrip("-").replace("_", "-")
     return _LONG_NAMES.get(engine, {}).get(name, name)

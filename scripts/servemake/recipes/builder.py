@@ -26,6 +26,7 @@ def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
     """A valid copy, free to change."""
     is_legacy = str(data.get("schema", "2" if "roles" in data else "1")) == "1"
     kind = legacy.LegacySpec if is_legacy else Spec
+    _refuse_mixed_layouts(data, is_legacy)
     written = coerce(data, kind)
     validate(written, kind, path)
     if not is_legacy:
@@ -88,6 +89,17 @@ def read_concurrencies(written: Block) -> tuple[int, ...]:
                 place,
             )
     return tuple(map(int, parts))
+
+
+def _refuse_mixed_layouts(data: Block, is_legacy: bool) -> None:
+    for key in ("engine", "roles") if is_legacy else ("backend", "infra"):
+        if key in data:
+            fix = (
+                "belongs to `schema: 2`. Without that, write `backend` and `resources`."
+                if is_legacy
+                else "belongs to the older layout. Schema 2 has `engine`, `roles` and `services`."
+            )
+            raise error_at(f"`{key}` {fix}", data.places.get(key))
 
 
 def _settle_engines(written: Block) -> None:

@@ -91,7 +91,7 @@ def _apply(
     base: Block, over: Block, name: str, selectors: tuple[str, ...], keep_name: bool
 ) -> Variant:
     merged = merge(base, over)
-    if not keep_name and "name" in base:
+    if not keep_name and base.get("name") is not None:
         merged["name"] = f"{base['name']}_{name}"
     return Variant(name, selectors, merged)
 
@@ -151,7 +151,7 @@ def _sweep(variant: Variant) -> Iterator[Variant]:
         chosen = {name: (value, at) for name, (_, value, at) in zip(axes, choice, strict=True)}
         label = "_".join(name + _text(*pair) for name, pair in chosen.items())
         filled = _map_text(data, None, _filler(chosen))[0]
-        if "name" in filled:
+        if filled.get("name") is not None:
             filled["name"] = f"{filled['name']}_{label}"
         name = label if variant.name is None else f"{variant.name}+{label}"
         yield Variant(name, (*variant.selectors, name), filled)

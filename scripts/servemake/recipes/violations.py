@@ -40,12 +40,20 @@ def explain(data: Any, kind: type, source: object) -> InputError | None:
 
 def _slips(data: Any, error: Any) -> Iterator[Slip]:
     if error.validator == "additionalProperties":
-        known, block = error.schema["properties"], error.instance
-        key = next(key for key in block if key not in known)
-        meant = nearest(str(key), set(_fitting(known, block[key])) - block.keys(), cutoff=0.7)
-        yield Slip(key, find_place(block, key), meant[0] if meant else None)
+        key, meant = _unknown_key(error)
+        yield Slip(key, find_place(error.instance, key), None if meant in error.instance else meant)
     elif len(keys := list(error.absolute_path)) > 1 and keys[0] in _APART_FROM_WORKERS:
         yield Slip(keys[1], find_place(data, *keys[:2]), None)
+
+
+def _unknown_key(error: Any) -> tuple[Key, str | None]:
+    """The first one, and the key that it misspells, shortens or spells out."""
+    known, block = error.schema["properties"], error.instance
+    key = next(key for key in block if key not in known)
+    fitting, text = _fitting(known, block[key]), str(key)
+    begun = [name for name in fitting if name.startswith(text) or text.startswith(name)]
+    close = nearest(text, fitting, cutoff=0.7) or (begun if len(begun) == 1 else [])
+    return key, close[0] if close else None
 
 
 def _fitting(properties: dict[str, Any], value: Any) -> list[str]:
@@ -70,13 +78,9 @@ def _describe(error: Any) -> tuple[list[Key], str]:
     value, rule = error.instance, error.validator_value
     match error.validator:
         case "additionalProperties":
-            known = error.schema["properties"]
-            key = next(key for key in value if key not in known)
-            close = nearest(str(key), _fitting(known, value[key]), cutoff=0.7)
-            return [
-                *keys,
-                key,
-            ], f"{name} has no key `{key}`. {suggestion(str(key), close or known)}"
+            key, meant = _unknown_key(error)
+            hint = suggestion(meant or str(key), error.schema["properties"])
+            return [*keys, key], f"{name} has no key `{key}`. {hint}"
         case "required":
             return keys, f"{name} needs the key `{next(k for k in rule if k not in value)}`."
         case "enum":

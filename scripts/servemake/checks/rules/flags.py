@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from servemake.checks.finding import Problem
 from servemake.checks.spelling import is_known, meant
 from servemake.checks.subjects import Setting, Subject
+from servemake.planning.allocation import slurm_options
 from servemake.planning.engines import ENGINES
 from servemake.planning.entrance import frontend_listeners
 from servemake.planning.flags import dashed, find_key
@@ -19,6 +20,7 @@ from servemake.recipes.spec import RoleName
 
 _JSON_FLAG = re.compile(r".*-config|hf-overrides|.*-override-args|.*-kwargs")
 _SWITCH = re.compile(r"(enable|disable|no|enforce|trust)-")
+_NUMBERS = re.compile(r"[0-9]+( +[0-9]+)+")
 _TRUTHS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 _PLACEHOLDER = re.compile(r"(?<![$%q])\{([a-z_]+)\}")
 _EVERYWHERE = set(EVERYWHERE)
@@ -60,7 +62,7 @@ def two_spellings(subject: Subject) -> Iterator[Problem]:
     for name, role in subject.recipe.roles.items():
         seen: dict[str, str] = {}
         for key, value in role.args.items():
-            first = key if value is None else seen.setdefault(dashed(key), key)
+            first = key if value is None else seen.setdefault(long_name(subject.engine, key), key)
             if first != key and str(role.args[first]) != str(value):
                 yield Problem(
                     subject.place("roles", name, "args", key),
@@ -94,9 +96,12 @@ def _wrong_form(engine: str, key: str, value: object) -> str:
     if engine == "trtllm" and "-" in key:
         right = dashed(key).replace("-", "_")
         return f"TensorRT-LLM reads these keys as YAML, and knows no `{key}`. Write `{right}`."
-    is_text = not isinstance(value, bool) and str(value).lower() in _TRUTHS
-    if is_text and engine in ("sglang", "vllm") and _SWITCH.match(dashed(key)):
+    if engine not in ("sglang", "vllm") or isinstance(value, bool):
+        return ""
+    if _SWITCH.match(dashed(key)) and str(value).lower() in _TRUTHS:
         return f"the engine would get `--{dashed(key)} {value}`. Write true or false, unquoted."
+    if isinstance(value, str) and _NUMBERS.fullmatch(value):
+        return f"`{key}` would get its numbers as one word. Write them as a list."
     return ""
 
 
@@ -104,13 +109,17 @@ def launch_flag(subject: Subject) -> Iterator[Problem]:
     assert subject.job
     job, fix = subject.job, "Remove it: the planner sets it."
     for rank in job.ranks if subject.engine in ("sglang", "vllm") else ():
-        role, nodes = rank.worker.role, rank.worker.nodes
-        for name, planned in (("nnodes", len(nodes)), ("node-rank", nodes.index(rank.node))):
+        role, held = rank.worker.role, rank.worker.nodes
+        for name, planned in (("nnodes", len(held)), ("node-rank", held.index(rank.node))):
             key, value, place = subject.flag(role, name)
             is_wrong = value is not None and str(value) != str(planned)
             if is_wrong and name not in ENGINES[subject.engine].replaced_flags(job, rank):
-                cause = f"`{key}: {value}` goes to every node, but a {role} worker has {len(nodes)}"
+                cause = f"`{key}: {value}` goes to every node, but a {role} worker has {len(held)}"
                 yield Problem(place, f"{cause}, and would not start. {fix}")
+    nodes = str(job.placement.nodes)
+    if (asked := slurm_options(subject.spec.sbatch_directives).get("nodes", nodes)) != nodes:
+        cause = f"Slurm would be asked for {asked} node(s), but the job has {nodes}."
+        yield Problem(subject.place("sbatch_directives", "nodes"), f"{cause} {fix}")
     if port_key := find_key(args := subject.spec.frontend.args, "port", "http-port"):
         for listener in frontend_listeners(job)[:1]:
             if str(args[port_key]) != str(listener.port):

@@ -21,7 +21,7 @@ from servemake.recipes.yaml_reader import Document
 GPUS_PER_NODE = 8
 IMAGE_ALIAS = "mad-sglang"
 
-_VARIANT = re.compile(r"(.+)_(tp|dp)_([1-9]\d{0,2})p([1-9]\d{0,2})d")
+_VARIANT = re.compile(r"(?s)(.*)_(tp|dp)_([1-9]\d{0,2})p([1-9]\d{0,2})d")
 _NEEDS_DP_ATTENTION = "DeepSeek-V4-Flash-FP8"  # it has one KV head
 
 # The file names no load, so the site's `recipe_defaults` can replace these.

@@ -64,7 +64,7 @@ def _words(text: str, place: Place | None) -> list[str]:
     def expand(match: re.Match[str]) -> str:
         return " ".join(map(str, sequence(int(match[1]), int(match[3]), place, int(match[2] or 1))))
 
-    text = _SEQUENCE.sub(expand, text, count=10)
+    text = _SEQUENCE.sub(expand, text.replace("\N{NO-BREAK SPACE}", " "), count=10)
     if "$" in text or "`" in text:
         raise error_at("of the shell's expansions, only $(seq FIRST LAST) is supported.", place)
     try:
