@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.serving_model import deployment
-from servemake.analysis.search import Seen, observe, run_search
+from servemake.analysis.observations import Seen, observe
+from servemake.analysis.search import run_search
 from servemake.cli.load_sweep import discover
 from servemake.measure.load import run_load
-from servemake.planning.points import Load, Search
+from servemake.planning.points import Limits, Load, Search
 from servemake.store.records import LoadRecords
 
 GRID_STEP = 1.01
@@ -24,11 +25,11 @@ GRID_REACH = 1.15  # on each side of what bisecting found
 
 
 class Meter:
-    def __init__(self, search: Search, run: Callable[[Load], LoadRecords]) -> None:
+    def __init__(self, search: Search, run: Callable[..., LoadRecords]) -> None:
         self.search, self.run, self.seconds = search, run, 0.0
 
-    def take(self, point: Load) -> Seen:
-        records = self.run(point)
+    def take(self, point: Load, limits: Limits = ()) -> Seen:
+        records = self.run(point, limits=limits)
         self.seconds += max(filter(None, records.last_token_s), default=0)
         return observe(self.search, point, None if any(records.errors) else records)
 
@@ -64,7 +65,7 @@ def by_grid(meter: Meter, around: int) -> int:
     return highest
 
 
-def compare(search: Search, run: Callable[[Load], LoadRecords]) -> Result:
+def compare(search: Search, run: Callable[..., LoadRecords]) -> Result:
     ours, hand, grid = (Meter(search, run) for _ in range(3))
     found = max(run_search(search, [], ours.take).found, default=0)
     bisected = by_hand(hand)
@@ -82,7 +83,10 @@ def real(url: str, isl: int, osl: int, tpot_ms: float) -> Result:
     load = Load(isl=isl, osl=osl, concurrency=1, requests=10)
     run_load(endpoint, load, salt="warm-up")
     search = Search(load=load, limits=(("tpot", 95, tpot_ms),))
-    return compare(search, lambda point: run_load(endpoint, point, salt=secrets.token_hex()))
+    return compare(
+        search,
+        lambda point, limits: run_load(endpoint, point, salt=secrets.token_hex(), limits=limits),
+    )
 
 
 def main() -> None:

@@ -7,9 +7,10 @@ from math import exp
 
 import numpy as np
 
-from servemake.analysis.search import observe
-from servemake.planning.points import Load, Search
-from servemake.store.records import LoadRecords
+from servemake.analysis.observations import observe
+from servemake.measure.lateness import Lateness
+from servemake.planning.points import Limits, Load, Search
+from servemake.store.records import GIVEN_UP, LoadRecords
 
 LEAST_RISE = 1.1  # of the binding latency, at a quarter more than the capacity
 RUN_NOISE = 0.01  # of a whole run's speed
@@ -28,7 +29,7 @@ class Shape:
     graph_step: int  # batches are padded to multiples of it
     disaggregated: bool
 
-    def run(self, point: Load, random: np.random.Generator) -> LoadRecords:
+    def run(self, point: Load, random: np.random.Generator, limits: Limits = ()) -> LoadRecords:
         count, lengths = point.requests, np.random.default_rng(point.seed)
         prompts, outputs = (
             lengths.integers(int(point.range_ratio * n), n + 1, count).tolist()
@@ -39,6 +40,7 @@ class Shape:
         sent, first, last = [0.0] * count, [0.0] * count, [0.0] * count
         waiting, running = deque(range(point.concurrency)), []
         following, now, steps, prefilled = point.concurrency, 0.0, 0.0, None
+        lateness = Lateness(limits, count)
         while waiting or running:
             has_room = waiting and len(running) < self.max_batch
             if has_room and prefilled is None:
@@ -58,19 +60,22 @@ class Shape:
             now = max(now, ends)
             due, index = heapq.heappop(running)
             steps, last[index] = max(steps, due), now
-            if following < count:
+            if limits:
+                lateness.count(sent[index], first[index], now, outputs[index])
+            if following < count and not (limits and lateness.is_hopeless):
                 sent[following] = now
                 waiting.append(following)
                 following += 1
         return LoadRecords(
-            sent_s=sent,
-            first_token_s=first,
-            last_token_s=last,
-            prompt_tokens=prompts,
-            output_tokens=outputs,
-            asked_prompt_tokens=prompts,
-            asked_output_tokens=outputs,
-            errors=[None] * count,
+            sent_s=sent[:following],
+            first_token_s=first[:following],
+            last_token_s=last[:following],
+            prompt_tokens=prompts[:following],
+            output_tokens=outputs[:following],
+            asked_prompt_tokens=prompts[:following],
+            asked_output_tokens=outputs[:following],
+            errors=[None] * following,
+            stopped=GIVEN_UP if following < count else None,
         )
 
 

@@ -1,11 +1,16 @@
+from collections import Counter
 from itertools import pairwise
+from random import Random
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from benchmarks.search import simulated
-from servemake.analysis.search import Seen, run_search
+from servemake.analysis.observations import Seen
+from servemake.analysis.search import is_answered, run_search
 from servemake.planning.points import Load, Search
 
 SEARCH = Search(load=Load(isl=8, osl=8, concurrency=1, requests=10), limits=(("tpot", 95, 1.0),))
@@ -14,13 +19,17 @@ SEARCH = Search(load=Load(isl=8, osl=8, concurrency=1, requests=10), limits=(("t
 def searching(latency, search=SEARCH, known=(), probe_bias=1.0):
     taken = []
 
-    def take(point):
+    def take(point, limits):
         level, is_full = point.concurrency, search.covers(point)
-        ms = latency(level) and latency(level) * (1 if is_full else probe_bias)
-        taken.append(
-            Seen(level, is_full, (ms,), level / ms, 1 / ms) if ms else Seen(level, is_full)
-        )
-        return taken[-1]._replace(ratios=()) if search.goal == "frontier" else taken[-1]
+        ms = (latency(level) or 0) * (1 if is_full else probe_bias)
+        rounds = 3 if not is_full or (limits and ms > 1) else 0
+        seen = Seen(level, is_full, repeat=point.repeat, short_rounds=rounds)
+        if ms:
+            ratios = (ms,) if search.limits else ()
+            seen = seen._replace(ratios=ratios, throughput=level / ms, speed=1 / ms)
+        taken.append(seen)
+        assert len(taken) < 200, taken
+        return seen
 
     return run_search(search, known, take), taken
 
@@ -35,7 +44,7 @@ def test_it_finds_the_capacity_whatever_the_curve_and_the_bias_of_probes(curve, 
     result, taken = searching(lambda c: curve(c / (capacity + 0.01)), probe_bias=bias)
     assert 0.95 * capacity <= result.found[0] <= capacity
     assert any(one.is_full and one.concurrency == result.found[0] for one in taken)
-    assert sum(one.is_full for one in taken) <= 6
+    assert result.measured <= 3 and len(taken) <= 25
 
 
 @pytest.mark.parametrize(
@@ -51,8 +60,52 @@ def test_it_says_what_ended_it(latency, found, ending):
     assert (result.found, result.ended_by) == (found, ending)
 
 
-def test_stored_points_that_settle_it_leave_nothing_to_measure():
-    known = [Seen(100, True, (0.99,), 1, 1), Seen(104, True, (1.03,), 1, 1)]
+@given(
+    st.builds(Random, st.integers()),
+    st.integers(1, 3000),
+    st.sampled_from([0.01, 0.3, 1, 4]),
+    st.sampled_from([0, 0.02, 0.3]),
+    st.sampled_from([0.01, 0.05, 0.3]),
+)
+def test_whatever_the_noise_it_ends_at_a_pass_with_a_miss_just_above(
+    random, capacity, power, noise, tolerance
+):
+    search = replace(SEARCH, lowest=random.choice([1, 7]), highest=2000, tolerance=tolerance)
+    result, taken = searching(
+        lambda c: (c / capacity) ** power * random.lognormvariate(0, noise), search
+    )
+    full = {one.concurrency: one.passes for one in taken if one.is_full}
+    assert len(full) == sum(one.is_full for one in taken)
+    assert all(search.lowest <= one.concurrency <= search.highest for one in taken)
+    assert result.found == sorted(filter(full.get, full))[-1:]
+    best = max(result.found, default=search.lowest - 1)
+    assert best == 2000 or any(best < level <= best * (1 + tolerance) + 1 for level in full)
+
+
+def test_it_steps_down_until_every_repeat_passes():
+    runs = Counter()
+
+    def latency(level):
+        runs[level] += 1
+        return level / (100 if runs[level] < 3 else 90)
+
+    result, taken = searching(latency, replace(SEARCH, repeats=3))
+    (found,) = result.found
+    assert 86 <= found <= 92
+    repeats = [one for one in taken if one.concurrency == found and one.is_full]
+    assert [(one.repeat, one.passes) for one in repeats] == [(0, True), (1, True), (2, True)]
+    assert not any(one.short_rounds for one in taken if one.repeat)
+
+
+@pytest.mark.parametrize(("miss", "answered"), [(104, True), (120, False)])
+def test_stored_points_answer_it_if_a_miss_is_within_the_tolerance(miss, answered):
+    stored = [Seen(100, True, (0.99,), 1, 1), Seen(miss, True, (1.03,), 1, 1)]
+    assert is_answered(SEARCH, stored) is answered
+    assert not is_answered(replace(SEARCH, repeats=2), stored)
+
+
+def test_stored_points_are_not_measured_again():
+    known = [Seen(100, True, (0.99,), 1, 1), Seen(104, True, (1.2,), 1, 1)]
     result, taken = searching(lambda c: c / 101, known=known)
     assert (result.found, result.reused, taken) == ([100], 2, [])
 
@@ -85,5 +138,5 @@ def test_a_search_of_a_url_prints_only_full_length_points(serve, servemake):
 @pytest.mark.slow
 def test_it_halves_the_measuring_on_noisy_deployments():
     ours, *_, grid, our_s, hand_s = np.array([simulated(seed) for seed in range(20)]).T
-    assert (abs(ours - grid) <= 0.05 * grid).sum() >= 18
+    assert (abs(ours - grid) <= 0.05 * grid).sum() >= 19
     assert our_s.sum() <= hand_s.sum() / 2

@@ -6,16 +6,21 @@ import time
 from contextlib import closing
 from itertools import chain
 
+import numpy as np
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from servemake.analysis.metrics import summarize
 from servemake.analysis.verdict import judge
 from servemake.launch.client import Client, Take
 from servemake.measure.asking import ask
 from servemake.measure.endpoint import Endpoint
+from servemake.measure.lateness import Lateness
 from servemake.measure.load import run_load, stall_in
 from servemake.planning.points import Load
+from servemake.store.records import GIVEN_UP
 
 
 def point(**settings):
@@ -103,6 +108,25 @@ def test_a_server_without_tokens_ends_the_point(server, warmup):
     assert "the server stalled" in judge(load, records)[-1]
     assert stall_in(records)
     assert len(server.measured) == 3
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_point_is_given_up_once_it_cannot_meet_its_limits(server, processes):
+    server.ttft_s = 0.02
+    load = point(requests=40)
+    records = measure(server, load, limits=(("ttft", 95, 10),), processes=processes)
+    assert records.stopped == GIVEN_UP
+    assert len(records.sent_s) in (3, 4)  # two may be late, and one more is in flight
+    assert not any(records.errors)
+    assert not measure(server, point(), limits=(("ttft", 95, 10**6),)).stopped
+
+
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=200), st.sampled_from([50, 90, 95, 99]))
+def test_a_point_is_hopeless_exactly_when_no_other_latencies_could_save_it(seconds, rank):
+    lateness = Lateness((("tpot", rank, 15_500),), len(seconds))
+    for tpot in seconds:
+        lateness.count(0, 1, 1 + 2 * tpot, 3)
+    assert lateness.is_hopeless == (np.percentile(seconds, rank, method="lower") > 15.5)
 
 
 def test_waiting_behind_requests_that_progress_is_no_stall(server):

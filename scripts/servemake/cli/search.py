@@ -40,13 +40,14 @@ def search(
     from msgspec.structs import asdict
 
     from servemake.analysis.metrics import summarize
-    from servemake.analysis.search import Seen, observe, run_search
+    from servemake.analysis.observations import Seen, as_sent, observe
+    from servemake.analysis.search import run_search
     from servemake.analysis.settings import MAX_FAILED_FRACTION, Slo
     from servemake.analysis.verdict import judge
     from servemake.cli.load_sweep import discover, progress_line, rounded
     from servemake.measure.load import prepare, run_load
     from servemake.planning.labels import goal
-    from servemake.planning.points import Load, Search
+    from servemake.planning.points import Limits, Load, Search
     from servemake.recipes.documents import convert_struct
     from servemake.recipes.goals import SearchGoal
 
@@ -76,7 +77,7 @@ def search(
     prepare(endpoint, [load])
     rows: dict[int, dict[str, object]] = {}
 
-    def take(point: Load) -> Seen:
+    def take(point: Load, limits: Limits) -> Seen:
         name = f"{'' if asked.covers(point) else 'probe at '}concurrency {point.concurrency}"
         with progress_line(name) as progress:
             records = run_load(
@@ -86,12 +87,13 @@ def search(
                 progress=progress,
                 stall_timeout_s=stall_timeout,
                 give_up_above=MAX_FAILED_FRACTION,
+                limits=limits,
             )
-        reason = "; ".join(judge(point, records))
+        reason = "; ".join(judge(as_sent(point, records), records))
         seen = observe(asked, point, None if reason else records)
         if reason:
             print_message(f"{name} is invalid: {reason}")
-        if seen.is_full:
+        if asked.covers(as_sent(point, records)):
             rows[point.concurrency] = {
                 **{"model": endpoint.model, "simulated": simulated},
                 **{"valid": not reason, "reason": reason or None},

@@ -17,7 +17,7 @@ from msgspec import Struct
 from servemake.errors import LaunchError, ServemakeError
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.evals import Evaluator
-from servemake.planning.points import Eval, Load, Needle, Point
+from servemake.planning.points import Eval, Limits, Load, Needle, Point
 from servemake.store.records import EvalRecords, Records
 
 
@@ -34,6 +34,7 @@ class Take(Struct, tag=True):
     salt: str
     stall_timeout_s: float
     give_up_above: float
+    limits: Limits = ()
 
 
 class Answer(Struct, omit_defaults=True):
@@ -133,6 +134,7 @@ class _Service:
             warmed_up=_wait_after_warmup,
             stall_timeout_s=request.stall_timeout_s,
             give_up_above=request.give_up_above,
+            limits=request.limits,
         )
 
     def _evaluate(self, request: Take, point: Eval) -> EvalRecords:

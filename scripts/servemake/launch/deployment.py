@@ -28,7 +28,7 @@ from servemake.measure.target import API_KEY_VARIABLES, Target
 from servemake.measure.tokenizer import resolve_tokenizer
 from servemake.planning import symbols
 from servemake.planning.plan import Process
-from servemake.planning.points import Point, Profile, Search
+from servemake.planning.points import Limits, Point, Profile, Search
 from servemake.store.formats import Diagnosis
 from servemake.store.layout import Layout
 from servemake.store.records import CommandRecords, Records
@@ -117,7 +117,9 @@ class LiveDeployment:
             places(self.order, process)["LOG_DIR"], self.nodes.values.__getitem__
         )
 
-    def take(self, task: Task, salt: str, progress: Callable[[int, int], None]) -> Records:
+    def take(
+        self, task: Task, salt: str, progress: Callable[[int, int], None], limits: Limits = ()
+    ) -> Records:
         self.watch.forget_hints()
         for running in self._running:
             running.forget_hints()
@@ -125,9 +127,8 @@ class LiveDeployment:
             return self._run_harness(task.client)
         order, client = self.order, self._client
         assert client
-        request = Take(
-            self.endpoint, task.point, salt, order.patience.token_s, order.max_failed_fraction
-        )
+        patience_s, failures = order.patience.token_s, order.max_failed_fraction
+        request = Take(self.endpoint, task.point, salt, patience_s, failures, limits)
         records = self.watch.during(lambda: client.ask(request, progress, self.sampler.end_warmup))
         assert records
         return records

@@ -3,10 +3,12 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
-from servemake.analysis.search import Seen, observe, run_search
+from servemake.analysis.observations import Seen, as_sent, observe
+from servemake.analysis.search import run_search
 from servemake.analysis.validity import reasons_against
 from servemake.launch import proof
 from servemake.launch.deployment import LiveDeployment
@@ -18,10 +20,17 @@ from servemake.launch.watch import HEARING_S, Failure
 from servemake.measure.load import stall_in
 from servemake.planning.deployment import point_key
 from servemake.planning.labels import label
-from servemake.planning.points import Load, Point, Profile, Search
+from servemake.planning.points import Limits, Load, Point, Profile, Search
 from servemake.store import history
 from servemake.store.formats import Diagnosis, Measurement
-from servemake.store.records import CommandRecords, EvalRecords, LoadRecords, NeedleRecords, Records
+from servemake.store.records import (
+    GIVEN_UP,
+    CommandRecords,
+    EvalRecords,
+    LoadRecords,
+    NeedleRecords,
+    Records,
+)
 
 TEARDOWN_S = 5
 PROGRESS_EVERY_S = 60
@@ -65,29 +74,25 @@ class Sweep:
         return reasons_against(measurement, self._order.max_failed_fraction)
 
     def _search(self, task: Task, search: Search) -> bool:
-        def seen(measurement: Measurement) -> Seen:
-            point, records = measurement.point, measurement.records
-            assert isinstance(point, Load) and isinstance(records, LoadRecords)
-            return observe(search, point, None if self._judge(measurement) else records)
+        def seen(point: Load, measurement: Measurement) -> Seen:
+            assert isinstance(measurement.records, LoadRecords)
+            return observe(search, point, None if self._judge(measurement) else measurement.records)
 
-        def take(point: Load) -> Seen:
+        def take(point: Load, limits: Limits) -> Seen:
             if not self._can_finish(point):
                 raise _too_late([f"the rest of the {label(search)}"])
-            step, is_probe = replace(task, point=point), not search.covers(point)
-            first = seen(self._measure(step, is_probe=is_probe))
-            return first if first.throughput else seen(self._measure(step, is_probe=is_probe))
+            step = replace(task, point=point)
+            measure = partial(self._measure, step, is_probe=not search.covers(point), limits=limits)
+            first = seen(point, measure())
+            return first if first.throughput else seen(point, measure())
 
         # Another task, or this job before a requeue, may have measured some since it was ordered.
         done = [point for point, _ in durations_of([self._journal.record]) if search.covers(point)]
         stored = dict.fromkeys(point for point in (*task.stored, *done) if isinstance(point, Load))
         key, layout = self._order.key, self._live.layout
-        latest = (history.latest(layout, key, point_key(key, p)) for p in stored if not p.repeat)
-        known = [seen(measurement) for measurement in latest if measurement]
+        latest = {point: history.latest(layout, key, point_key(key, point)) for point in stored}
+        known = [seen(point, measurement) for point, measurement in latest.items() if measurement]
         records = run_search(search, [*known, Seen(task.fatal or 0, True)], take)
-        for repeat in range(1, search.repeats):
-            for point in (search.at(level, repeat) for level in records.found):
-                if point not in stored:
-                    take(point)
         self._journal.store(self._journal.measurement(search, records, []))
         found = ", ".join(map(str, records.found)) or "none"
         self._journal.say(f"{label(search)}: concurrency {found}")
@@ -104,8 +109,8 @@ class Sweep:
             self._journal.say(f"trace: {self._live.layout.root / file}")
         return True
 
-    def _measure(self, task: Task, *, is_probe: bool = False) -> Measurement:
-        """A probe only steers a search, and is not stored."""
+    def _measure(self, task: Task, *, is_probe: bool = False, limits: Limits = ()) -> Measurement:
+        """A probe, or a point that was given up, only steers a search and is not stored."""
         live, journal, point = self._live, self._journal, task.point
         name = f"probe of {label(point)}" if is_probe else label(point)
         workers, during = self._order.plan.workers, self._watch.during
@@ -116,8 +121,10 @@ class Sweep:
         journal.begin("point", name)
         salt = f"{live.nodes.values['RANDOM_HEX']}-{len(journal.record.timeline)}"
         with live.sampler.watching() as readings:
-            records = live.take(task, salt, self._progress(point))
+            records = live.take(task, salt, self._progress(point), limits)
         journal.begin("idle", ended=None if _was_cut_short(records) else point)
+        if isinstance(point, Load) and isinstance(records, LoadRecords):
+            point = as_sent(point, records)
         if _had_failures(records):
             self._watch.pause(HEARING_S)  # what a death cut short is no measurement
 
@@ -131,7 +138,7 @@ class Sweep:
             telemetry = live.sampler.result(records, [before, *readings, after])
             faults += live.sampler.faults(records, telemetry)
         measurement = journal.measurement(point, records, faults, telemetry)
-        if not is_probe:
+        if not is_probe and point == task.point:
             journal.store(measurement)
         reasons = self._judge(measurement)
         journal.say(f"{name}: {'INVALID: ' + '; '.join(reasons) if reasons else _result(records)}")
@@ -181,12 +188,14 @@ def _result(records: Records) -> str:
         return "found" if records.found else "MISSED"
     if isinstance(records, EvalRecords) and records.scores:
         return "; ".join(f"{name} {value:.3f}" for name, (value, _) in records.scores.items())
+    if isinstance(records, LoadRecords) and records.stopped:
+        return f"stopped, as {records.stopped}"
     return "done"
 
 
 def _had_failures(records: Records) -> bool:
     if isinstance(records, LoadRecords):
-        return any(records.errors) or bool(records.stopped)
+        return any(records.errors) or records.stopped not in (None, GIVEN_UP)
     if isinstance(records, CommandRecords):
         return bool(records.exit_status)
     return isinstance(records, NeedleRecords | EvalRecords) and bool(records.error)

@@ -7,6 +7,9 @@ import time
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from servemake.measure.lateness import Lateness
+from servemake.planning.points import Limits
+
 FORK = multiprocessing.get_context("fork")
 ERROR_BYTES = 240
 
@@ -26,9 +29,10 @@ def _shared_array(count: int, dtype: DTypeLike) -> NDArray[np.void]:
 
 
 class Ledger:
-    def __init__(self, requests: int) -> None:
+    def __init__(self, requests: int, limits: Limits) -> None:
         self.rows = _shared_array(requests, _ROW)
         self.errors = _shared_array(requests, f"S{ERROR_BYTES}")
+        self.lateness = Lateness(limits, requests) if limits else None
         self.lock = FORK.Lock()
         self.started = FORK.RawValue("d")
         self.last_token = FORK.RawValue("d")
@@ -51,6 +55,12 @@ class Ledger:
         with self.lock:
             self.done.value += 1
             self.failed.value += error is not None
+            if self.lateness and error is None:
+                self.lateness.count(*self.rows[["sent", "first", "last", "output"]][index].item())
+
+    @property
+    def is_hopeless(self) -> bool:
+        return bool(self.lateness and self.lateness.is_hopeless)
 
 
 def unix_offset(previous: float = 0.0) -> float:

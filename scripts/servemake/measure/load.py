@@ -21,8 +21,8 @@ from servemake.measure.templates import read_template
 from servemake.measure.text import COMMON_WORDS, OPENING, Scale, Text, fit_scale
 from servemake.measure.tokenizer import read_vocabulary
 from servemake.measure.workloads import Style, Workload, make_workload
-from servemake.planning.points import Load
-from servemake.store.records import ClientHealth, LoadRecords, Template
+from servemake.planning.points import Limits, Load
+from servemake.store.records import GIVEN_UP, ClientHealth, LoadRecords, Template
 
 STALL_TIMEOUT_S = 300.0
 _LONGEST_NAP_S = 2.0
@@ -51,12 +51,14 @@ def run_load(
     warmed_up: Callable[[], None] | None = None,
     stall_timeout_s: float = STALL_TIMEOUT_S,
     give_up_above: float | None = None,
+    limits: Limits = (),
     processes: int | None = None,
 ) -> LoadRecords:
     """Blocks until the point has ended, or `progress` raises.
 
     `progress(done, total)` counts the warm-up too, and is called five times a second.
     `warmed_up` is called between the last unmeasured request and the first measured one.
+    Once the point cannot stay within `limits`, it ends with the requests that are in flight.
     """
     check_point(point)
     processes = processes or process_count(_most_in_flight(point))
@@ -65,7 +67,9 @@ def run_load(
     nap_s = min(_LONGEST_NAP_S, stall_timeout_s / 4)
     streams = Streams(target, reuse=point.reuse_connections, longest_nap_s=nap_s)
 
-    def run(workload: Workload, rate: float | None, done: int | None, allowed: float) -> Outcome:
+    def run(
+        workload: Workload, rate: float | None, done: int | None, allowed: float, slo: Limits = ()
+    ) -> Outcome:
         phase = Phase(
             workload=workload,
             requests=workload.count,
@@ -75,6 +79,7 @@ def run_load(
             timed_from_due=point.open_loop,
             must_fill=point.ignore_eos,
             max_failures=allowed * workload.count,
+            limits=slo,
             secret=target.key,
         )
 
@@ -104,18 +109,16 @@ def run_load(
         if warmed_up:
             warmed_up()
         allowed = 1 if give_up_above is None else give_up_above
-        outcome = run(make_workload(point, style, salt), point.rate, point.warmup, allowed)
+        outcome = run(make_workload(point, style, salt), point.rate, point.warmup, allowed, limits)
 
     records = _records(outcome, measured=measured)
     records.template = _template(style)
     records.counted_by = "tokenizer" if counted else "server"
     records.warmup_failed = warmup_failed
     if len(records.sent_s) < point.requests:
-        records.stopped = (
-            f"the server stalled: {STALL} for {stall_timeout_s:g} s"
-            if outcome.ledger.stalled.value
-            else "too many requests had failed"
-        )
+        records.stopped = GIVEN_UP if outcome.ledger.is_hopeless else "too many requests had failed"
+        if outcome.ledger.stalled.value:
+            records.stopped = f"the server stalled: {STALL} for {stall_timeout_s:g} s"
     return records
 
 

@@ -54,7 +54,7 @@ def run_phase(
     phase: Phase, streams: Streams, processes: int, progress: Callable[[int], None] | None = None
 ) -> Outcome:
     processes = min(processes, phase.concurrency)
-    outcome = Outcome(Ledger(phase.requests), processes)
+    outcome = Outcome(Ledger(phase.requests, phase.limits), processes)
     children, pipes = [], []
     try:
         with outcome.ledger.lock:

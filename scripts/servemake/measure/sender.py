@@ -10,6 +10,7 @@ from servemake.measure.reply import Reply
 from servemake.measure.stream import Stream
 from servemake.measure.streams import TICK_S, Streams
 from servemake.measure.workloads import Request, Workload
+from servemake.planning.points import Limits
 
 STALL = "no token on any stream"
 _STARTS_PER_POLL = 16  # a burst of new requests must not keep first tokens waiting
@@ -28,6 +29,7 @@ class Phase:
     timed_from_due: bool = False
     must_fill: bool = True
     max_failures: float = float("inf")
+    limits: Limits = ()  # no more is sent once the phase cannot stay within them
     secret: str | None = None
 
 
@@ -64,7 +66,7 @@ class Sender:
         """Returns how long nothing more will be."""
         phase = self._phase
         for _ in range(_STARTS_PER_POLL):
-            if self._ledger.failed.value > phase.max_failures:
+            if self._ledger.failed.value > phase.max_failures or self._ledger.is_hopeless:
                 self._exhausted = True
                 self._next_turns.clear()
             if self._next_turns:

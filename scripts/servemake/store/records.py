@@ -6,6 +6,7 @@ from msgspec import Struct
 
 # Who put the chat template around the prompts.
 Template = Literal["none", "jinja", "model encoder", "chat endpoint"]
+GIVEN_UP = "it could no longer meet its SLO"  # why a search's point was stopped
 
 
 class _Records(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -75,7 +76,9 @@ class EvalRecords(_Records, kw_only=True, tag="eval"):
 class SearchRecords(_Records, kw_only=True, tag="search"):
     found: list[int]  # the concurrencies that answer it; each has a full-length point
     ended_by: Literal["tolerance", "highest", "lowest", "invalid"] = "tolerance"
-    probes: list[tuple[int, int, float]] = []  # concurrency, requests per slot, seconds
+    probes: list[
+        tuple[int, int, float]
+    ] = []  # concurrency, requests a slot, seconds; given up, too
     measured: int = 0  # full-length points
     reused: int = 0
 

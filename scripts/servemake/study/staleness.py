@@ -98,15 +98,16 @@ def _is_answered(search: Search, standing: Standing, ledger: Ledger) -> bool:
     stored = {
         point: attempts[-1]
         for point, attempts in standing.searched.items()
-        if search.covers(point) and attempts[-1].valid and not point.repeat
+        if search.covers(point) and attempts[-1].valid
         if search.lowest <= point.concurrency <= search.highest
     }
-    if not stored or search.repeats > 1:
+    if not stored:
         return False
-    from servemake.analysis.search import next_point, observe
+    from servemake.analysis.observations import observe
+    from servemake.analysis.search import is_answered
 
     seen = [observe(search, point, ledger.records(attempt)) for point, attempt in stored.items()]
-    return next_point(search, seen) is None
+    return is_answered(search, seen)
 
 
 def needs_retry(attempts: list[Attempt]) -> bool:
