@@ -5,6 +5,7 @@ import pytest
 
 from servemake.analysis.imported import labelled, with_imports
 from servemake.analysis.importers.formats import parse
+from servemake.analysis.privacy import mask_image
 from servemake.analysis.settings import ReportSettings
 from servemake.errors import InputError
 from servemake.store.imports import Setup
@@ -139,6 +140,11 @@ def test_scores_gate_the_imported_points_of_their_name():
     (mine,) = series_of(labelled(made_up(), "mine", Setup()), scores)
     assert mine.disqualified == "gsm8k exact_match,strict-match is 0.500, below 0.9"
     assert not any(one.disqualified for one in series_of(made_up(), scores))
+
+
+def test_an_image_with_many_dots_is_no_registry():
+    assert mask_image(image := "a." * 100 + "sqsh") == image
+    assert mask_image(f"docker://{image}:5000/vllm") == "<registry>/vllm"
 
 
 def test_only_a_given_name_makes_repeats():

@@ -40,5 +40,5 @@ def mask_image(reference: str) -> str:
     """A private registry is a host name, and a tag such as 0.5.10.1 is no address."""
     if reference.startswith(("/", "~")):
         return reference.rpartition("/")[2]
-    registry = rf"^(\w+://)?{_PUBLIC}[^/#:]*(?:\.[^/#:]*|:\d+)+(?=[/#])"
+    registry = rf"^(\w+://)?{_PUBLIC}[^/#:.]*(?:\.[^/#:.]*|:\d+)+(?=[/#])"
     return re.sub(registry, "<registry>", printable(reference))
