@@ -28,7 +28,7 @@ from servemake.measure.target import API_KEY_VARIABLES, Target
 from servemake.measure.tokenizer import resolve_tokenizer
 from servemake.planning import symbols
 from servemake.planning.plan import Process
-from servemake.planning.points import Limits, Point, Profile, Search
+from servemake.planning.points import Limits, unwrapped
 from servemake.store.formats import Diagnosis
 from servemake.store.layout import Layout
 from servemake.store.records import CommandRecords, Records
@@ -96,10 +96,7 @@ class LiveDeployment:
         if self.order.launcher != "local":
             threading.Thread(target=self._check_peers, daemon=True).start()
         self._client = client = Client(self._client_command(), os.environ)
-        asked = (task.point for task in self.order.tasks)
-        points: list[Point] = [
-            point.load if isinstance(point, Search | Profile) else point for point in asked
-        ]
+        points = [unwrapped(task.point) for task in self.order.tasks]
         log = str(self._folder.process_log("lm-eval").absolute())
         setup = Prepare(self.endpoint, points, self.order.lm_eval, log)
         watch.during(lambda: client.ask(setup, lambda *_: None))

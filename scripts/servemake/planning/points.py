@@ -124,3 +124,8 @@ class Profile(_Point, frozen=True, kw_only=True, tag="profile"):
 
 
 Point = Load | Command | Needle | Eval | Search | Profile
+
+
+def unwrapped(point: Point) -> Point:
+    """The load of a search or a profile; any other point as it is."""
+    return point.load if isinstance(point, Search | Profile) else point

@@ -76,9 +76,8 @@ class EvalRecords(_Records, kw_only=True, tag="eval"):
 class SearchRecords(_Records, kw_only=True, tag="search"):
     found: list[int]  # the concurrencies that answer it; each has a full-length point
     ended_by: Literal["tolerance", "highest", "lowest", "invalid"] = "tolerance"
-    probes: list[
-        tuple[int, int, float]
-    ] = []  # concurrency, requests a slot, seconds; given up, too
+    # Concurrency, requests a slot and seconds, of probes and of points that were given up.
+    probes: list[tuple[int, int, float]] = []
     measured: int = 0  # full-length points
     reused: int = 0
 

@@ -79,7 +79,7 @@ class Controller:
             if self._decision.leaves_undone or not self.stages.is_current():
                 self.stages.inventory.unlink(missing_ok=True)
             elif not self.markers():
-                say(f"Report: {study.layout.report.absolute()}")
+                self._say_where()
             study.save_caches()
 
     @property
@@ -157,7 +157,7 @@ class Controller:
             say(f"{launch.order.name} was not submitted: {launch.refusal}")
         for line in outcome_lines(self.study, self._decision.agenda):
             say(line)
-        say(f"Report: {self.study.layout.report.absolute()}")
+        self._say_where()
         if self._decision.leaves_undone:
             sys.exit(1)
 
@@ -173,6 +173,13 @@ class Controller:
             sys.exit(1)
         self.finish()
         sys.exit(1)
+
+    def _say_where(self) -> None:
+        layout = self.study.layout
+        if self._invocation.profiles:
+            say(f"Traces: {layout.jobs.absolute()}")
+        else:
+            say(f"Report: {layout.report.absolute()}")
 
     def _open_jobs(self) -> list[OpenJob]:
         try:

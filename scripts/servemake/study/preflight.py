@@ -12,7 +12,7 @@ from servemake.launch.order import Order
 from servemake.launch.runtimes import enter_container
 from servemake.measure.evals import check_files
 from servemake.measure.limits import check_point
-from servemake.planning.points import Eval, Load, Profile, Search
+from servemake.planning.points import Eval, Load, unwrapped
 from servemake.study.launches import Launch
 
 
@@ -76,8 +76,7 @@ def _check_workload(order: Order) -> None:
     for point in (task.point for task in order.tasks):
         if isinstance(point, Eval) and not point.rehearsed:
             check_files(point)
-        load = point.load if isinstance(point, Search | Profile) else point
-        if isinstance(load, Load):
+        if isinstance(load := unwrapped(point), Load):
             if (file := load.dataset or load.trace) and not load.data_digest:
                 raise InputError(f"The prompts in {expand(file)} cannot be read.")
             check_point(load)
