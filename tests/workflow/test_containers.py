@@ -1,4 +1,4 @@
-"""Apptainer itself, with an image from a registry of the test's own."""
+"""Apptainer and podman themselves, with an image from a registry of the test's own."""
 
 import json
 import os
@@ -21,6 +21,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 REGISTRY = f"{SUBNET}.254:5000"
 WHEELS = ENVS / "image/wheels"
 ONE_WORKER = {"prefill": None, "decode": None, "agg": {"nodes": 1, "workers": 1}}
+SLOW = {"engine": {"type": "mocker", "speedup_ratio": 1}, "benchmark": {"osl": 500}}
+RUNTIME_OPTIONS = {
+    "apptainer": ["--no-privs"],
+    # crun refuses hybrid cgroups, and podman's default limits may be above what root may set.
+    "podman": ["--runtime=runc", "--ulimit=nofile=4096", "--ulimit=nproc=4096"],
+}
 SETUP = """\
 test -e /model/config.json && ! touch /servemake/probe /data/probe || exit 1
 echo "set up with a secret of ${#HF_TOKEN} characters: $HF_TOKEN"
@@ -52,7 +58,7 @@ def image(cluster, need, tmp_path_factory):
             cluster.run(podman, "rmi", "--force", name)
 
 
-def set_up(study, need, image, setup=SETUP, **changes):
+def set_up(study, need, image, setup=SETUP, runtime="apptainer", **changes):
     configs = study.write("configs/setup.sh", setup).parent
     study.write("data/greeting", "hello from a mount\n")
     for program in ("etcd", "nats-server"):
@@ -68,8 +74,8 @@ def set_up(study, need, image, setup=SETUP, **changes):
     path = f"{study.env['PATH']}{os.pathsep}{need('apptainer').parent}"
     study.env |= {"APPTAINER_NO_HTTPS": "1", "PATH": path}
     study.site(
-        runtime="apptainer",
-        runtime_options=["--no-privs"],
+        runtime=runtime,
+        runtime_options=RUNTIME_OPTIONS[runtime],
         configs_folder=str(configs),
         cache_folder=str(study.root / "cache"),
         default_mounts={str(study.root / "data"): "/data:ro", str(WHEELS): "/srtctl-wheels"},
@@ -82,6 +88,14 @@ def set_up(study, need, image, setup=SETUP, **changes):
         "environment": {"HF_TOKEN": "a secret 'value'", "PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1"},
     }
     study.recipe(**merged(MOCKERS, contained) | changes)
+
+
+def kill_supervisor(study):
+    for node in ("head", "n01"):
+        for process in study.cluster.processes(node):
+            with suppress(psutil.Error):
+                if "servemake.launch" in process.cmdline():
+                    process.send_signal(signal.SIGKILL)
 
 
 def test_an_image_is_imported_and_checked_ahead_of_the_queue(slurm_study, need, image):
@@ -106,6 +120,37 @@ def test_an_image_is_imported_and_checked_ahead_of_the_queue(slurm_study, need, 
     assert "preparing" not in study.run()
     assert len(study.stored()) == 3
     assert [(jit / name).exists() for name in ("kernel.so", "lock_module_left")] == [True, False]
+
+
+def containers_of(study, image):
+    return study.cluster.run("podman", "ps", "--all", "--quiet", f"--filter=ancestor={image}")
+
+
+@pytest.mark.parametrize("launcher", ["ssh", "slurm"])
+def test_podman_serves_a_disaggregated_deployment(request, need, image, launcher):
+    study = request.getfixturevalue(f"{launcher}_study")
+    set_up(study, need, image, runtime="podman")
+    study.run()
+    assert [point["valid"] for point in study.points()] == ["true"] * 2
+    log = study.logs("decode-0-node1")
+    assert "a secret of 16 characters: <secret>" in log
+    assert "hello from a mount" in log
+    assert study.jobs()[0]["provenance"]["image_digest"].startswith("layers:")
+    assert not study.processes()
+    until(lambda: not containers_of(study, image), 30)
+
+
+@pytest.mark.parametrize("launcher", ["ssh", "slurm"])
+def test_podman_leaves_nothing_after_a_killed_supervisor(request, need, image, launcher):
+    study = request.getfixturevalue(f"{launcher}_study")
+    set_up(study, need, image, runtime="podman", roles=ONE_WORKER, **SLOW)
+    controller = study.start()
+    until(lambda: study.stored() or controller.poll(), 400)
+    assert study.processes("worker"), controller.output()
+    assert containers_of(study, image)
+    kill_supervisor(study)
+    until(lambda: not study.processes() and not containers_of(study, image), 30)
+    assert controller.wait(120) == 1
 
 
 def test_a_missing_image_or_program_is_found_ahead_of_the_queue(slurm_study, need, image):
@@ -172,8 +217,7 @@ def test_a_commit_of_dynamo_is_built_once_and_amd_workers_get_the_hosts_rdma_lib
 @pytest.mark.parametrize("launcher", ["ssh", "slurm"])
 def test_no_container_outlives_a_killed_supervisor(request, need, image, launcher):
     study = request.getfixturevalue(f"{launcher}_study")
-    slow = {"engine": {"type": "mocker", "speedup_ratio": 1}, "benchmark": {"osl": 500}}
-    set_up(study, need, image, roles=ONE_WORKER, **slow)
+    set_up(study, need, image, roles=ONE_WORKER, **SLOW)
     controller = study.start()
     until(lambda: study.stored() or controller.poll(), 400)
     assert study.processes("worker"), controller.output()
@@ -187,11 +231,7 @@ def test_no_container_outlives_a_killed_supervisor(request, need, image, launche
     }
     containers |= {child for parent in containers for child in parent.children(recursive=True)}
     assert containers
-    for node in ("head", "n01"):
-        for process in study.cluster.processes(node):
-            with suppress(psutil.Error):
-                if "servemake.launch" in process.cmdline():
-                    process.send_signal(signal.SIGKILL)
+    kill_supervisor(study)
     until(lambda: not study.processes() and not psutil.wait_procs(containers, 0.1)[1], 30)
     assert controller.wait(120) == 1
 
