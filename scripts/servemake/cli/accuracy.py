@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from servemake.cli.output import JsonOption, print_json, print_message, print_table
+from servemake.cli.output import JsonOption, print_json, print_table
+from servemake.messages import print_message
 
 Url = Annotated[str, typer.Argument(help="Such as http://localhost:8000.")]
 Model = Annotated[str | None, Option(help="Default: the first that the server lists.")]

@@ -18,6 +18,7 @@ from servemake.cli.search import search
 from servemake.cli.simulate import simulate
 from servemake.cli.status import status
 from servemake.errors import ServemakeError
+from servemake.messages import print_message
 
 app = typer.Typer(
     help="Benchmark LLM serving deployments. Run `snakemake` in a study to measure it.",
@@ -64,5 +65,5 @@ def main() -> None:
     try:
         app(prog_name="servemake")
     except (ServemakeError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print_message(f"error: {error}")
         sys.exit(2)

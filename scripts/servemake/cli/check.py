@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from servemake.cli.output import JsonOption, print_json, print_message
+from servemake.cli.output import JsonOption, print_json
 from servemake.cli.site import CONFIG, site_with_folders, study_site_file
+from servemake.messages import print_message
 
 if TYPE_CHECKING:
     from servemake.checks.finding import Finding

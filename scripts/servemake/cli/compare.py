@@ -2,8 +2,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from servemake.cli.output import JsonOption, print_json, print_message, print_table
+from servemake.cli.output import JsonOption, print_json, print_table
 from servemake.errors import InputError
+from servemake.messages import print_message
 
 if TYPE_CHECKING:
     from servemake.analysis.compare import Change, Comparison

@@ -5,8 +5,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from servemake.cli.output import print_json, print_message, print_text
+from servemake.cli.output import print_json, print_text
 from servemake.errors import InputError
+from servemake.messages import print_message
 
 
 class Format(StrEnum):

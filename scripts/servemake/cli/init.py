@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from servemake.cli.output import print_message
+from servemake.messages import print_message
 
 
 def init(

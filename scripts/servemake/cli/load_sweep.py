@@ -15,7 +15,7 @@ from servemake.analysis.importers.reading import known
 from servemake.analysis.metrics import summarize
 from servemake.analysis.telemetry import Readings, point_telemetry, telemetry_values
 from servemake.analysis.verdict import judge
-from servemake.cli.output import print_json, print_message, print_table
+from servemake.cli.output import print_json, print_table
 from servemake.errors import EndpointError, InputError
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.limits import check_point
@@ -24,6 +24,7 @@ from servemake.measure.power import FEWEST_SAMPLES, LONGEST_GAP_S, PowerLog
 from servemake.measure.sampling import sampled
 from servemake.measure.target import Target
 from servemake.measure.tokenizer import resolve_tokenizer
+from servemake.messages import print_message
 from servemake.planning.points import Load
 
 _SIMULATOR = "servemake-simulator"

@@ -8,6 +8,8 @@ from typing import Annotated
 import msgspec
 import typer
 
+from servemake.messages import print_message
+
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON Lines to stdout.")]
 
 
@@ -20,10 +22,6 @@ def print_text(text: str) -> None:
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{text}\n".encode(errors="replace"))
     sys.stdout.buffer.flush()
-
-
-def print_message(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def note_if_no_study() -> None:

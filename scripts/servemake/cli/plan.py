@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from servemake.cli.output import JsonOption, print_json, print_message
+from servemake.cli.output import JsonOption, print_json
 from servemake.cli.site import site_with_folders, study_site_file
 from servemake.errors import InputError
+from servemake.messages import print_message
 from servemake.recipes.skipped import Skipped
 
 if TYPE_CHECKING:

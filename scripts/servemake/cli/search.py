@@ -6,8 +6,9 @@ import typer
 from typer import Option
 
 from servemake.cli.accuracy import Model, Url
-from servemake.cli.output import JsonOption, print_json, print_message, print_table
+from servemake.cli.output import JsonOption, print_json, print_table
 from servemake.errors import InputError
+from servemake.messages import print_message
 
 _ENDINGS = {"highest": " --max-concurrency ended it.", "invalid": " Higher loads were invalid."}
 

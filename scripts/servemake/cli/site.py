@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from servemake.cli.output import print_message
+from servemake.messages import print_message
 
 if TYPE_CHECKING:
     from servemake.recipes.site import Site

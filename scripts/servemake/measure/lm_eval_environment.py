@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from servemake.errors import InputError
+from servemake.messages import print_message
 from servemake.store.locks import try_lock
 
 VARIABLE = "SERVEMAKE_LM_EVAL"
@@ -32,7 +33,7 @@ def _has_lm_eval(folder: Path) -> bool:
 
 
 def _install(folder: Path) -> Path:
-    print(f"Installing lm-eval into {folder}. This happens once.", file=sys.stderr, flush=True)
+    print_message(f"Installing lm-eval into {folder}. This happens once.")
     folder.mkdir(parents=True, exist_ok=True)
     if not (lock := try_lock(folder / ".incomplete")):
         raise InputError(f"Another call is installing lm-eval into {folder}. Wait for it.")

@@ -1,20 +1,16 @@
 """What the workflow tells its user, beside Snakemake's own log."""
 
-import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
 
 from servemake.launch.order import Order
+from servemake.messages import print_message
 from servemake.planning.labels import label
 from servemake.study.agenda import Item, cost_of, hours_text
 from servemake.study.current import Study
 from servemake.study.launches import Launch
 from servemake.study.submission import NOT_SUBMITTED
-
-
-def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
 
 
 def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> Iterable[str]:
@@ -94,4 +90,4 @@ class Relay:
                 lines = [line for line in file if line.endswith(b"\n")]
             self._offsets[path] += sum(map(len, lines))
             for line in lines:
-                say(f"[{self._names[path]}] {line.decode(errors='replace').rstrip()}")
+                print_message(f"[{self._names[path]}] {line.decode(errors='replace').rstrip()}")

@@ -16,8 +16,9 @@ from servemake.errors import InputError, LaunchError, ServemakeError
 from servemake.launch import slurm
 from servemake.launch.launchers import run_program
 from servemake.launch.supervisor import CONTROLLER_VARIABLE
+from servemake.messages import print_message
 from servemake.store.locks import try_lock
-from servemake.study.console import Relay, outcome_lines, say
+from servemake.study.console import Relay, outcome_lines
 from servemake.study.current import Study
 from servemake.study.decision import Decision, decide
 from servemake.study.executor import adjust, python_command
@@ -46,7 +47,7 @@ def open_controller(workflow: Any, config: Mapping[str, Any]) -> "Controller | N
     try:
         controller = Controller(read_invocation(sys.argv[1:], config))
     except (ServemakeError, OSError) as error:
-        say(f"error: {error}")
+        print_message(f"error: {error}")
         sys.exit(2)
     workflow.register_resource("held_nodes", controller.capacity)
     return controller
@@ -73,7 +74,7 @@ class Controller:
         self.launches, self.adopted = self._decision.launches, self._decision.adopted
         for history in study.ledger.histories.values():
             for error in history.damaged:
-                say(f"warning: {error}")
+                print_message(f"warning: {error}")
         if invocation.acts:
             # Snakemake runs its closing hooks only if it has something to do.
             if self._decision.leaves_undone or not self.stages.is_current():
@@ -152,11 +153,11 @@ class Controller:
         if self._relay:
             self._relay.stop()
         for error in dict.fromkeys(map(str, self._decision.errors)):
-            say(f"not measured: {error}")
+            print_message(f"not measured: {error}")
         for launch in self._decision.refused:
-            say(f"{launch.order.name} was not submitted: {launch.refusal}")
+            print_message(f"{launch.order.name} was not submitted: {launch.refusal}")
         for line in outcome_lines(self.study, self._decision.agenda):
-            say(line)
+            print_message(line)
         self._say_where()
         if self._decision.leaves_undone:
             sys.exit(1)
@@ -169,7 +170,7 @@ class Controller:
             self._settle()
             self.stages.run_all()
         except (ServemakeError, OSError) as error:
-            say(f"error: The report could not be written: {error}")
+            print_message(f"error: The report could not be written: {error}")
             sys.exit(1)
         self.finish()
         sys.exit(1)
@@ -177,9 +178,9 @@ class Controller:
     def _say_where(self) -> None:
         layout = self.study.layout
         if self._invocation.profiles:
-            say(f"Traces: {layout.jobs.absolute()}")
+            print_message(f"Traces: {layout.jobs.absolute()}")
         else:
-            say(f"Report: {layout.report.absolute()}")
+            print_message(f"Report: {layout.report.absolute()}")
 
     def _open_jobs(self) -> list[OpenJob]:
         try:
@@ -211,7 +212,7 @@ class Controller:
             try:
                 run_program(["scancel", *ids])
             except LaunchError as error:
-                say(f"warning: Slurm jobs {', '.join(ids)} may still run: {error}")
+                print_message(f"warning: Slurm jobs {', '.join(ids)} may still run: {error}")
 
 
 @contextmanager

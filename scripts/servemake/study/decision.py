@@ -3,8 +3,9 @@
 from dataclasses import dataclass, field
 
 from servemake.errors import InputError
+from servemake.messages import print_message
 from servemake.study.agenda import Item, make_agenda
-from servemake.study.console import agenda_lines, say
+from servemake.study.console import agenda_lines
 from servemake.study.current import Study
 from servemake.study.evaluation import provide_lm_eval
 from servemake.study.invocation import Invocation
@@ -61,15 +62,17 @@ def decide(study: Study, invocation: Invocation) -> Decision:
 
 def _selection(study: Study) -> Selection:
     if study.unused_site_keys:
-        say(f"note: {study.site_file}: no effect here: {', '.join(study.unused_site_keys)}")
+        print_message(
+            f"note: {study.site_file}: no effect here: {', '.join(study.unused_site_keys)}"
+        )
     selection = select(study)
     for skipped in dict.fromkeys(map(str, selection.skipped)):
-        say(f"skipped: {skipped}")
+        print_message(f"skipped: {skipped}")
     errors = "\nerror: ".join(dict.fromkeys(map(str, selection.errors)))
     if not selection.variants:
         raise InputError(errors)
     if errors:
-        say(f"error: {errors}")
+        print_message(f"error: {errors}")
     return selection
 
 
