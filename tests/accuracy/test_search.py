@@ -82,6 +82,13 @@ def test_whatever_the_noise_it_ends_at_a_pass_with_a_miss_just_above(
     assert best == 2000 or any(best < level <= best * (1 + tolerance) + 1 for level in full)
 
 
+@pytest.mark.parametrize("bias", [0.7, 1, 1.3])
+@pytest.mark.parametrize(("ratio", "found"), [(0.99, [8192]), (1.01, [])])
+def test_a_latency_that_is_flat_at_its_limit_ends_it_soon(ratio, found, bias):
+    result, taken = searching(lambda c: ratio, replace(SEARCH, tolerance=0.01), probe_bias=bias)
+    assert result.found == found and len(taken) < 50
+
+
 def test_it_steps_down_until_every_repeat_passes():
     runs = Counter()
 

@@ -14,11 +14,11 @@ from servemake.planning.points import Load, Search
 
 PROBE_ROUNDS = 3  # the opening burst, one steady round, and the one in which the load drains
 FIRST_PROBE = 4
-MOST_GROWTH = 4
-NOISE = 0.04  # after a miss by less than this, a higher load may still pass
+LEAST_GROWTH, MOST_GROWTH = 1.5, 4  # of a climb that sees no limit ahead
+NOISE = 0.06  # after a miss by less than this, a higher load may still pass
 MARGIN = 0.03  # over a limit, where the first point is tried; over noise, where a climb aims
 MOST_BIAS = 1.4  # of a probe's latency, against a full-length point's
-MOST_NEAR_MISSES = 12  # then the latency is flat, and every miss counts as clear
+MOST_MISSES = 20  # then the latency is flat at its limit, and only bisecting ends soon
 # These are multiples of the tolerance.
 WIDEST_BRACKET = 3
 STEP = 0.3
@@ -30,20 +30,28 @@ def next_for_slo(search: Search, seen: Sequence[Seen]) -> Load | None:
     full = [one for one in seen if one.is_full]
     best = max((one.concurrency for one in full if one.passes), default=0)
     missed = [one for one in full if one.concurrency > best]
+    if len(missed) >= MOST_MISSES:
+        return _bisect(search, best, missed[0].concurrency)
     # Probes have no warm-up and may be slow. Once a full point comes near, only its like bound it.
     trusts_probes = all(one.worst > _clear_miss(one) for one in full)
-    low, high = _bracket([one for one in seen if one.concurrency >= best], missed, trusts_probes)
-    if high is None and (low is None or low.concurrency < search.highest):
-        level = _climb(search, low, seen)
-        return _probe(search, level) if trusts_probes else search.at(level)
-    if high and low is None and high.concurrency > search.lowest:
+    low, high = _bracket([one for one in seen if one.concurrency >= best], trusts_probes)
+    if low is None and high is None:
+        return _probe(search, min(max(FIRST_PROBE, search.lowest), search.highest))
+    if low and high is None and low.concurrency < search.highest:
+        level, should_miss = _climb(search, low, seen)
+        if not trusts_probes:
+            return search.at(level)
+    elif high and low is None and high.concurrency > search.lowest:
         shrink = min(high.worst * 1.2, MOST_GROWTH)
-        level = max(int(high.concurrency / shrink), search.lowest)
-    elif not (high and low and (level := _narrow(search, low, high))):
+        level, should_miss = max(int(high.concurrency / shrink), search.lowest), False
+    elif high and low and (level := _narrow(search, low, high)):
+        should_miss = not _is_cliff(low, high) and level >= _crossing(low, high, 1 + MARGIN)
+    else:
         level = _descend(search, best, _highest_hope(search, low, high), missed)
         return search.at(level) if level else None
+    # A full-length point that misses costs no more than a probe, and proves it.
     is_probed = any(one.concurrency == level for one in seen)
-    return search.at(level) if is_probed else _probe(search, level)
+    return search.at(level) if should_miss or is_probed else _probe(search, level)
 
 
 def corrected(seen: Sequence[Seen]) -> list[Seen]:
@@ -75,29 +83,26 @@ def _clear_miss(one: Seen) -> float:
     return 1 + NOISE + 0.1 / math.sqrt(one.concurrency)
 
 
-def _bracket(
-    seen: list[Seen], missed: list[Seen], trusts_probes: bool
-) -> tuple[Seen | None, Seen | None]:
+def _bracket(seen: list[Seen], trusts_probes: bool) -> tuple[Seen | None, Seen | None]:
     """The lowest clear miss comes second, and the nearest below it that is none comes first."""
-    is_flat = sum(one.worst <= _clear_miss(one) for one in missed) >= MOST_NEAR_MISSES
     low = None
     for one in seen:
-        if one.passes or one.worst <= (1 if is_flat else _clear_miss(one)):
+        if one.worst <= _clear_miss(one):
             low = one
         elif one.is_full or trusts_probes or one.worst > MOST_BIAS:
             return low, one
     return low, None
 
 
-def _climb(search: Search, low: Seen | None, seen: Sequence[Seen]) -> int:
-    if low is None:
-        return min(max(FIRST_PROBE, search.lowest), search.highest)
+def _climb(search: Search, low: Seen, seen: Sequence[Seen]) -> tuple[int, bool]:
+    """The next level, and whether it is expected to miss."""
     target = _clear_miss(low) + MARGIN
     earlier = [one for one in seen if one.ratios and one.concurrency < low.concurrency / 1.2]
     guess = _crossing(earlier[-1], low, target) if earlier else math.inf
-    growth = min(MOST_GROWTH, (target / max(low.worst, 0.1)) ** 2)
+    growth = min(max((target / max(low.worst, 0.1)) ** 2, LEAST_GROWTH), MOST_GROWTH)
     level = max(min(guess, low.concurrency * growth), low.concurrency * (1 + search.tolerance))
-    return min(math.ceil(level), search.highest)
+    level = min(math.ceil(level), search.highest)
+    return level, level >= guess
 
 
 def _narrow(search: Search, low: Seen, high: Seen) -> int:
@@ -136,6 +141,13 @@ def _descend(search: Search, best: int, level: int, missed: list[Seen]) -> int:
         return level
     is_proven = beyond == best or any(one.concurrency <= beyond for one in missed)
     return 0 if is_proven else beyond
+
+
+def _bisect(search: Search, best: int, miss: int) -> Load | None:
+    if miss == search.lowest or (best and is_close(search, best, miss)):
+        return None
+    level = round(math.sqrt((best or search.lowest) * miss))
+    return search.at(min(max(level, best + 1), miss - 1))
 
 
 def _is_cliff(low: Seen, high: Seen) -> bool:
