@@ -72,6 +72,17 @@ def test_a_search_reuses_points_and_publishes_no_probe(study):
     assert "1 of 1 recipes are fresh" in study.run("-n")
 
 
+def test_a_search_that_runs_again_replaces_its_earlier_points(study):
+    study.recipe(**ALONE, benchmark={"osl": 4})
+    study.configure(search={"max_concurrency": 2}, slos=[{"tpot_p95_ms": 200}])
+    study.run()
+    assert [point["concurrency"] for point in study.points()] == ["2"]
+    study.run("--config", "rerun=small", SERVEMAKE_SIM_SPEED="0.02")
+    assert "found nothing" in study.report()
+    assert not study.points()
+    assert len(stored(study, "load")) == 1
+
+
 def test_power_and_engine_metrics_reach_the_table(study):
     script = "echo 'index, power.draw [W]'; while sleep 0.02; do echo '0, 300'; echo '1, 999'; done"
     facts = "[[ $* == *-lms* ]] || exec echo '81559, 81000, NVIDIA H100'"

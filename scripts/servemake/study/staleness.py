@@ -76,6 +76,7 @@ def assess(
             continue
         standing.missing.append(point)
         standing.reasons += _reasons(point, attempts, changes)
+    standing.searched = _since_reruns(standing, jobs)
     if jobs and jobs[-1].state == "failed" and not (standing.is_fresh and standing.has_valid_point):
         standing.failure = jobs[-1]
     elif standing.hopeless:
@@ -91,6 +92,19 @@ def searched_loads(points: Iterable[Point], jobs: list[JobRecord]) -> list[Load]
     searches = [point for point in points if isinstance(point, Search)]
     ran = dict.fromkeys(point for point, _ in durations_of(jobs if searches else []))
     return [p for p in ran if isinstance(p, Load) and any(one.covers(p) for one in searches)]
+
+
+def _since_reruns(standing: Standing, jobs: list[JobRecord]) -> dict[Load, list[Attempt]]:
+    """A search that has run again need not repeat its earlier points, yet it replaces them."""
+    numbers: dict[str | None, int] = {job.id: number for number, job in enumerate(jobs)}
+    searches = (point for point in standing.variant.points if isinstance(point, Search))
+    runs = {search: standing.counted.get(search, []) for search in searches}
+    first_job = {s: numbers.get(ran[-1].job, 0) if len(ran) > 1 else 0 for s, ran in runs.items()}
+    return {
+        load: tried
+        for load, tried in standing.searched.items()
+        if any(s.covers(load) and numbers.get(tried[-1].job, 0) >= n for s, n in first_job.items())
+    }
 
 
 def _is_answered(search: Search, standing: Standing, ledger: Ledger) -> bool:
