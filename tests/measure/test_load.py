@@ -18,9 +18,9 @@ from servemake.launch.client import Client, Take
 from servemake.measure.asking import ask
 from servemake.measure.endpoint import Endpoint
 from servemake.measure.lateness import Lateness
-from servemake.measure.load import run_load, stall_in
+from servemake.measure.load import run_load
 from servemake.planning.points import Load
-from servemake.store.records import GIVEN_UP
+from servemake.store.records import GIVEN_UP, stall_in
 
 
 def point(**settings):

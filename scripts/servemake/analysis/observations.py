@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from servemake.analysis.metrics import Floats, successes, summarize
+from servemake.analysis.metrics import Floats, percentiles, successes, summarize
 from servemake.planning.points import Load, Search
 from servemake.store.records import GIVEN_UP, LoadRecords
 
@@ -68,5 +68,5 @@ def _percentile(samples: Floats, rank: int, weights: Floats | None) -> float:
     if not told.any():
         return 0.0  # such as the TPOT of one token
     if weights is None:
-        return float(np.percentile(samples[told], rank))
+        return float(percentiles(samples[told], [rank])[0])
     return float(np.percentile(samples[told], rank, weights=weights[told], method="inverted_cdf"))

@@ -90,11 +90,12 @@ def search(
                 give_up_above=MAX_FAILED_FRACTION,
                 limits=limits,
             )
-        reason = "; ".join(judge(as_sent(point, records), records))
+        sent = as_sent(point, records)
+        reason = "; ".join(judge(sent, records))
         seen = observe(asked, point, None if reason else records)
         if reason:
             print_message(f"{name} is invalid: {reason}")
-        if asked.covers(as_sent(point, records)):
+        if asked.covers(sent):
             rows[point.concurrency] = {
                 **{"model": endpoint.model, "simulated": simulated},
                 **{"valid": not reason, "reason": reason or None},

@@ -9,18 +9,18 @@ if TYPE_CHECKING:
     from servemake.recipes.site import Site
 
 CONFIG = Path("config/config.yaml")
-_SITES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
 
 
 def study_site_file() -> Path | None:
     """The one that the workflow would use here. The other settings take long to load."""
     from servemake.recipes.blocks import find_value
     from servemake.recipes.paths import with_home
+    from servemake.recipes.site_file import default_site_file
     from servemake.recipes.yaml_reader import read_document
 
     if CONFIG.exists() and (named := find_value(read_document(CONFIG).data, "site")):
         return with_home(named)
-    return next(filter(Path.exists, _SITES), None)
+    return default_site_file()
 
 
 def site_with_folders(path: Path | None, recipe_folders: list[str]) -> "Site":

@@ -17,7 +17,6 @@ from servemake.launch.journal import Journal
 from servemake.launch.order import Task
 from servemake.launch.profiler import take_profile
 from servemake.launch.watch import HEARING_S, Failure
-from servemake.measure.load import stall_in
 from servemake.planning.deployment import point_key
 from servemake.planning.labels import label
 from servemake.planning.points import Limits, Load, Point, Profile, Search
@@ -30,6 +29,7 @@ from servemake.store.records import (
     LoadRecords,
     NeedleRecords,
     Records,
+    stall_in,
 )
 
 TEARDOWN_S = 5

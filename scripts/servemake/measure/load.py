@@ -14,7 +14,7 @@ from servemake.measure.endpoint import Endpoint
 from servemake.measure.ledger import unix_offset
 from servemake.measure.limits import check_point
 from servemake.measure.processes import Outcome, process_count, raise_file_limit, run_phase
-from servemake.measure.sender import STALL, Phase
+from servemake.measure.sender import Phase
 from servemake.measure.streams import Streams
 from servemake.measure.target import Target
 from servemake.measure.templates import read_template
@@ -22,7 +22,7 @@ from servemake.measure.text import COMMON_WORDS, OPENING, Scale, Text, fit_scale
 from servemake.measure.tokenizer import read_vocabulary
 from servemake.measure.workloads import Style, Workload, make_workload
 from servemake.planning.points import Limits, Load
-from servemake.store.records import GIVEN_UP, ClientHealth, LoadRecords, Template
+from servemake.store.records import GIVEN_UP, STALL, ClientHealth, LoadRecords, Template
 
 STALL_TIMEOUT_S = 300.0
 _LONGEST_NAP_S = 2.0
@@ -120,13 +120,6 @@ def run_load(
         if outcome.ledger.stalled.value:
             records.stopped = f"the server stalled: {STALL} for {stall_timeout_s:g} s"
     return records
-
-
-def stall_in(records: LoadRecords) -> str | None:
-    """The words for it, if the server stopped sending tokens."""
-    return next(
-        (text for text in (records.stopped, *records.errors) if STALL in (text or "")), None
-    )
 
 
 def _most_in_flight(point: Load) -> int:

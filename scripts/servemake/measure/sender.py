@@ -11,8 +11,8 @@ from servemake.measure.stream import Stream
 from servemake.measure.streams import TICK_S, Streams
 from servemake.measure.workloads import Request, Workload
 from servemake.planning.points import Limits
+from servemake.store.records import STALL
 
-STALL = "no token on any stream"
 _STARTS_PER_POLL = 16  # a burst of new requests must not keep first tokens waiting
 _POLL_RESOLUTION_S = 0.001
 

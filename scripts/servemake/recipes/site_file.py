@@ -25,6 +25,10 @@ def load_site(path: Path) -> Site:
     return read_site(path)[0]
 
 
+def default_site_file() -> Path | None:
+    return next(filter(Path.exists, (Path("config/site.yaml"), Path("srtslurm.yaml"))), None)
+
+
 def read_site(path: Path) -> tuple[Site, list[str]]:
     """The site, and those of its keys that only srt-slurm acts on."""
     document = read_document(path)

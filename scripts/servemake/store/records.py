@@ -7,6 +7,7 @@ from msgspec import Struct
 # Who put the chat template around the prompts.
 Template = Literal["none", "jinja", "model encoder", "chat endpoint"]
 GIVEN_UP = "it could no longer meet its SLO"  # why a search's point was stopped
+STALL = "no token on any stream"
 
 
 class _Records(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
@@ -43,6 +44,13 @@ class LoadRecords(_Records, kw_only=True, tag="load"):
     stopped: str | None = None  # why some requests were never sent
     started_unix_s: float | None = None
     event_gaps_us: dict[int, int] = {}  # gap -> count, on a sample of the streams
+
+
+def stall_in(records: LoadRecords) -> str | None:
+    """The words for it, if the server stopped sending tokens."""
+    return next(
+        (text for text in (records.stopped, *records.errors) if STALL in (text or "")), None
+    )
 
 
 class CommandRecords(_Records, kw_only=True, tag="command"):

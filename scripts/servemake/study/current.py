@@ -13,7 +13,7 @@ from servemake.launch.models import find_model, image_digest, model_revision
 from servemake.launch.order import Launcher
 from servemake.planning.deployment import point_key
 from servemake.recipes.site import Runtime, Site
-from servemake.recipes.site_file import read_site
+from servemake.recipes.site_file import default_site_file, read_site
 from servemake.store import selectors
 from servemake.store.formats import Provenance, RecipeRecord
 from servemake.store.inventory import Inventory
@@ -24,8 +24,6 @@ from servemake.study.ledger import Ledger
 from servemake.study.settings import Settings, read_settings
 from servemake.study.staleness import Standing, assess
 
-SITE_FILES = (Path("config/site.yaml"), Path("srtslurm.yaml"))
-
 
 class Study:
     def __init__(
@@ -35,7 +33,7 @@ class Study:
         self.launcher = launcher
         root = Path("results/rehearsal" if settings.rehearse else "results")
         self.layout = Layout(root / "profiles" if profile else root)
-        self.site_file = next(filter(Path.exists, SITE_FILES), None)
+        self.site_file = default_site_file()
         if settings.site:
             self.site_file = Path(settings.site).expanduser()
         self.site, self.unused_site_keys = (
