@@ -14,11 +14,11 @@ from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.studies import START, records
-from servemake.planning.deployment import point_key
+from servemake.formats.keys import point_key
+from servemake.formats.results import JobRecord, Measurement
 from servemake.store import files
-from servemake.store.formats import JobRecord, Measurement
-from servemake.study.current import open_study
 from servemake.study.selection import select
+from servemake.study.study import open_study
 from servemake.study.submission import record_recipe
 from tests.studies import StudyFolder, until
 

@@ -14,11 +14,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.load_client import allow_many_files, print_row, serve
-from servemake.analysis.metrics import summarize
-from servemake.analysis.verdict import judge
-from servemake.measure.endpoint import Endpoint
-from servemake.measure.load import run_load
-from servemake.planning.points import Load
+from servemake.client.endpoint import Endpoint
+from servemake.client.load.run import run_load
+from servemake.formats.points import Load
+from servemake.metrics.summary import summarize
+from servemake.metrics.verdict import judge
 
 STREAMS = 2048
 REQUEST_MS = 5000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from servemake.checks.settings import CheckSettings
 from servemake.checks.survey import Survey
-from servemake.recipes.site import Site
+from servemake.recipes.schema.site import Site
 
 Edit = Callable[[re.Match[str], random.Random], str]
 

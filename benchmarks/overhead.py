@@ -13,8 +13,8 @@ from pathlib import Path
 
 import yaml
 
+from servemake.formats.results import Measurement
 from servemake.store.files import load
-from servemake.store.formats import Measurement
 from tests.cluster import Cluster
 from tests.studies import StudyFolder, merged, until
 

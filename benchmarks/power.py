@@ -8,7 +8,7 @@ import time
 
 import torch
 
-from servemake.measure.power import PowerLog, power_command
+from servemake.client.telemetry.power import PowerLog, power_command
 
 # Seconds in all, and of each stretch of work and of rest.
 LOADS = ((20, 20, 0), (20, 1.3, 0.7), (5, 5, 0), (20, 0.05, 0.03))

@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.serving_model import deployment
-from servemake.analysis.observations import Seen, observe
-from servemake.analysis.search import run_search
 from servemake.cli.load_sweep import discover
-from servemake.measure.load import run_load
-from servemake.planning.points import Limits, Load, Search
-from servemake.store.records import LoadRecords
+from servemake.client.load.run import run_load
+from servemake.formats.points import Limits, Load, Search
+from servemake.formats.records import LoadRecords
+from servemake.search.concurrency import run_search
+from servemake.search.observations import Observation, observe
 
 GRID_STEP = 1.01
 GRID_REACH = 1.15  # on each side of what bisecting found
@@ -28,7 +28,7 @@ class Meter:
     def __init__(self, search: Search, run: Callable[..., LoadRecords]) -> None:
         self.search, self.run, self.seconds = search, run, 0.0
 
-    def take(self, point: Load, limits: Limits = ()) -> Seen:
+    def take(self, point: Load, limits: Limits = ()) -> Observation:
         records = self.run(point, limits=limits)
         self.seconds += max(filter(None, records.last_token_s), default=0)
         return observe(self.search, point, None if any(records.errors) else records)

@@ -7,10 +7,10 @@ from math import exp
 
 import numpy as np
 
-from servemake.analysis.observations import observe
-from servemake.measure.lateness import Lateness
-from servemake.planning.points import Limits, Load, Search
-from servemake.store.records import GIVEN_UP, LoadRecords
+from servemake.client.load.slo_cutoff import SloCutoff
+from servemake.formats.points import Limits, Load, Search
+from servemake.formats.records import GIVEN_UP, LoadRecords
+from servemake.search.observations import observe
 
 LEAST_RISE = 1.1  # of the binding latency, at a quarter more than the capacity
 RUN_NOISE = 0.01  # of a whole run's speed
@@ -40,7 +40,7 @@ class Shape:
         sent, first, last = [0.0] * count, [0.0] * count, [0.0] * count
         waiting, running = deque(range(point.concurrency)), []
         following, now, steps, prefilled = point.concurrency, 0.0, 0.0, None
-        lateness = Lateness(limits, count)
+        lateness = SloCutoff(limits, count)
         while waiting or running:
             has_room = waiting and len(running) < self.max_batch
             if has_room and prefilled is None:

@@ -4,13 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from servemake.planning.deployment import Deployment, RoleShape, Slot, point_key
-from servemake.planning.points import Load
+from servemake.formats.deployment import Deployment, RoleShape, Slot
+from servemake.formats.keys import point_key
+from servemake.formats.points import Load
+from servemake.formats.records import LoadRecords
+from servemake.formats.results import JobRecord, Measurement, Phase, Provenance
 from servemake.store import files
-from servemake.store.formats import JobRecord, Measurement, Phase, Provenance
 from servemake.store.inventory import Entry, StoredPoint, Version
 from servemake.store.layout import Layout
-from servemake.store.records import LoadRecords
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
 

@@ -1,6 +1,6 @@
 from snakemake.utils import min_version
 
-from servemake.study.controller import open_controller
+from servemake.workflow.controller import open_controller
 from servemake.study.launches import PYTHON
 
 min_version("9.27")

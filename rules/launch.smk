@@ -39,7 +39,7 @@ rule cluster_job:
     message:
         "Launching {wildcards.job}"
     shell:
-        "exec {params.python:q} -m servemake.launch {wildcards.results} {wildcards.job} >>{log} 2>&1"
+        "exec {params.python:q} -m servemake.job {wildcards.results} {wildcards.job} >>{log} 2>&1"
 
 
 # A job that an earlier call submitted, and that Slurm still holds.

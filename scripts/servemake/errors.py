@@ -44,3 +44,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if close := nearest(word, known):
         return f"Did you mean `{close[0]}`?"
     return f"Known: {', '.join(known[:20]) or 'none'}."
+
+
+class Skipped(InputError):
+    """Something that cannot be measured here, though nobody made a mistake."""

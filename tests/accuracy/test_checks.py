@@ -1,9 +1,9 @@
 import pytest
 
-from servemake.analysis.accuracy import threshold
-from servemake.analysis.settings import ReportSettings
-from servemake.measure.coherence import garbage, is_sane
-from servemake.measure.endpoint import Endpoint
+from servemake.client.accuracy.coherence import garbage, is_sane
+from servemake.client.endpoint import Endpoint
+from servemake.metrics.accuracy import threshold
+from servemake.metrics.settings import ReportSettings
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from servemake.measure.power import PowerLog, power_command, readings
+from servemake.client.telemetry.power import PowerLog, power_command, readings
 
 OUTPUTS = {
     "nvidia-smi": "index, power.draw.instant [W]\n0, 512.50\n1, [N/A]\n2, 70.00\n",

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from benchmarks.search import simulated
-from servemake.analysis.observations import Seen
-from servemake.analysis.search import is_answered, run_search
-from servemake.planning.points import Load, Search
+from servemake.formats.points import Load, Search
+from servemake.search.concurrency import is_answered, run_search
+from servemake.search.observations import Observation
 
 SEARCH = Search(load=Load(isl=8, osl=8, concurrency=1, requests=10), limits=(("tpot", 95, 1.0),))
 
@@ -23,7 +23,7 @@ def searching(latency, search=SEARCH, known=(), probe_bias=1.0):
         level, is_full = point.concurrency, search.covers(point)
         ms = (latency(level) or 0) * (1 if is_full else probe_bias)
         rounds = 3 if not is_full or (limits and ms > 1) else 0
-        seen = Seen(level, is_full, repeat=point.repeat, short_rounds=rounds)
+        seen = Observation(level, is_full, repeat=point.repeat, short_rounds=rounds)
         if ms:
             ratios = (ms,) if search.limits else ()
             seen = seen._replace(ratios=ratios, throughput=level / ms, speed=1 / ms)
@@ -106,19 +106,19 @@ def test_it_steps_down_until_every_repeat_passes():
 
 @pytest.mark.parametrize(("miss", "answered"), [(104, True), (120, False)])
 def test_stored_points_answer_it_if_a_miss_is_within_the_tolerance(miss, answered):
-    stored = [Seen(100, True, (0.99,), 1, 1), Seen(miss, True, (1.03,), 1, 1)]
+    stored = [Observation(100, True, (0.99,), 1, 1), Observation(miss, True, (1.03,), 1, 1)]
     assert is_answered(SEARCH, stored) is answered
     assert not is_answered(replace(SEARCH, repeats=2), stored)
 
 
 def test_stored_points_are_not_measured_again():
-    known = [Seen(100, True, (0.99,), 1, 1), Seen(104, True, (1.2,), 1, 1)]
+    known = [Observation(100, True, (0.99,), 1, 1), Observation(104, True, (1.2,), 1, 1)]
     result, taken = searching(lambda c: c / 101, known=known)
     assert (result.found, result.reused, taken) == ([100], 2, [])
 
 
 def test_a_miss_within_noise_does_not_end_it():
-    known = [Seen(100, True, (0.99,), 1, 1), Seen(102, True, (1.01,), 1, 1)]
+    known = [Observation(100, True, (0.99,), 1, 1), Observation(102, True, (1.01,), 1, 1)]
     result, _ = searching(lambda c: 0.995 if c <= 120 else 1.3, known=known)
     assert 114 <= result.found[0] <= 120
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from servemake.measure.evals import gsm8k_task
+from servemake.client.accuracy.evals import gsm8k_task
 
 ROOT = Path(__file__).resolve().parents[2]
 FAST = {"SERVEMAKE_SIM_SPEED": "20"}

@@ -3,12 +3,12 @@ from pathlib import PurePath
 
 import pytest
 
-from servemake.analysis.imported import labelled, with_imports
-from servemake.analysis.importers.formats import parse
-from servemake.analysis.privacy import mask_image
-from servemake.analysis.settings import ReportSettings
 from servemake.errors import InputError
-from servemake.store.imports import Setup
+from servemake.formats.imports import Setup
+from servemake.masking.published import mask_image
+from servemake.metrics.importers.detection import parse
+from servemake.metrics.importers.grouping import labelled, with_imports
+from servemake.metrics.settings import ReportSettings
 
 RUN = {
     "model_id": "/home/alice/models/m",

@@ -4,14 +4,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from servemake.analysis.compare import compare, find_series
-from servemake.analysis.frontier import Contender, frontier, groups_of
-from servemake.analysis.privacy import mask
-from servemake.analysis.repeats import t_95, usable_points
-from servemake.analysis.settings import Slo
-from servemake.analysis.slos import meets
-from servemake.analysis.tables import INTERACTIVITY, THROUGHPUT, Row, Series, Workload
+from servemake.analysis.ranking import Contender, frontier, groups_of
 from servemake.errors import InputError
-from servemake.store.imports import Setup
+from servemake.formats.imports import Setup
+from servemake.masking.published import mask
+from servemake.metrics.repeats import t_95, usable_points
+from servemake.metrics.settings import Slo
+from servemake.metrics.slos import meets
+from servemake.metrics.tables import INTERACTIVITY, THROUGHPUT, Row, Series, Workload
 
 
 def row(throughput, concurrency=1, speed=50.0, isl=8, status="valid", **values):

@@ -6,8 +6,8 @@ import pytest
 
 from servemake.checks.settings import CheckSettings
 from servemake.checks.survey import Survey
-from servemake.recipes.documents import convert_struct
-from servemake.recipes.site import Site
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.structs import convert_struct
 
 RECIPE = """\
 schema: 2

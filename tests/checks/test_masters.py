@@ -1,6 +1,6 @@
 import pytest
 
-from servemake.study.review_base import Base
+from servemake.review.base import Base
 
 MASTER = """\
 qwen-fp8-h200-dynamo-sglang:

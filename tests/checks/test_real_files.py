@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.mutations import try_mutations
-from servemake.study.review_base import Base
+from servemake.review.base import Base
 
 FIRST = "disagg-gb200-1p1d-tp8-tp8-4-c1.yaml"
 STALE = "disagg-gb200-1p4d-dep8-tp8-10-c64.yaml"

@@ -7,8 +7,8 @@ from servemake.checks.manual import manual
 from servemake.checks.settings import CheckSettings
 from servemake.errors import InputError
 from servemake.planning.planner import plan
-from servemake.recipes.site import Site
-from servemake.recipes.sources import load_recipes
+from servemake.recipes.loading import load_recipes
+from servemake.recipes.schema.site import Site
 
 ROOT = Path(__file__).parents[2]
 BUFFER = "SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK"

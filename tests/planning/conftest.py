@@ -5,10 +5,10 @@ import yaml
 
 from servemake.errors import InputError
 from servemake.planning.planner import plan
-from servemake.recipes.blocks import merge
-from servemake.recipes.documents import convert_struct
-from servemake.recipes.site import Site
-from servemake.recipes.sources import load_recipes
+from servemake.recipes.loading import load_recipes
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.blocks import merge
+from servemake.recipes.yaml.structs import convert_struct
 
 BASE = {
     "schema": 2,

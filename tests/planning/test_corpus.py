@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from servemake.planning.accuracy import EVAL_TYPES
+from servemake.planning.benchmark.accuracy import EVAL_TYPES
 from servemake.planning.planner import plan
-from servemake.recipes.site import Site
-from servemake.recipes.sources import load_recipes
+from servemake.recipes.loading import load_recipes
+from servemake.recipes.schema.site import Site
 
 
 def run_plan(folder, *arguments):

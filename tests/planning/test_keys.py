@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
-from servemake.planning.deployment import point_key
-from servemake.planning.points import Point
+from servemake.formats.keys import point_key
+from servemake.formats.points import Point
 
 
 def decode(**keys):

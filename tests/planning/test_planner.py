@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from servemake.errors import InputError
 from servemake.planning import symbols
-from servemake.planning.allocation import parse_minutes
+from servemake.planning.placement.allocation import parse_minutes
 
 AGGREGATED = {"prefill": None, "decode": None, "agg": {"nodes": 1, "workers": 1}}
 

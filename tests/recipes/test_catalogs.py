@@ -2,11 +2,11 @@ import pytest
 
 from servemake.errors import InputError
 from servemake.planning.planner import plan
-from servemake.recipes.blocks import located
+from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.catalogs.shell_text import calculate, read_flags
-from servemake.recipes.filters import MasterFilters
-from servemake.recipes.site import Site
-from servemake.recipes.sources import load_recipes
+from servemake.recipes.loading import load_recipes
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.blocks import located
 
 MASTER = """\
 tiny-fp8-mi300x-vllm-disagg:

@@ -3,9 +3,10 @@ import yaml
 
 from servemake.checks.settings import CheckSettings
 from servemake.checks.survey import Survey
+from servemake.errors import Skipped
 from servemake.planning.planner import plan
-from servemake.recipes.site import Site
-from servemake.recipes.sources import Skipped, load_recipes
+from servemake.recipes.loading import load_recipes
+from servemake.recipes.schema.site import Site
 
 ENTRY = {
     "image": "lmsysorg/sglang:v1",

@@ -4,13 +4,13 @@ import jsonschema
 import pytest
 import yaml
 
-from servemake.errors import InputError
+from servemake.cli.schema_pages import json_schema
+from servemake.errors import InputError, Skipped
 from servemake.planning.planner import lay_out, plan
 from servemake.planning.unused_keys import unused_keys
-from servemake.recipes.site import Site
+from servemake.recipes.loading import load_recipes
+from servemake.recipes.schema.site import Site
 from servemake.recipes.site_file import read_site
-from servemake.recipes.sources import Skipped, load_recipes
-from servemake.study.schemas import json_schema
 
 CLEAN = """\
 name: example

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from servemake.analysis.settings import ReportSettings
+from servemake.metrics.settings import ReportSettings
 from servemake.report import stages
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout

@@ -7,14 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.studies import deployment, entry, version
-from servemake.analysis.frontier import groups_of
-from servemake.analysis.imported import with_imports
-from servemake.analysis.importers.formats import parse
-from servemake.analysis.settings import ReportSettings
+from servemake.analysis.ranking import groups_of
 from servemake.errors import InputError
-from servemake.report.collect import collect
-from servemake.report.export import aggregates
-from servemake.report.points_csv import read_csv
+from servemake.metrics.collect import collect
+from servemake.metrics.importers.detection import parse
+from servemake.metrics.importers.grouping import with_imports
+from servemake.metrics.settings import ReportSettings
+from servemake.report.export.inferencex import aggregates
+from servemake.report.export.points_csv import read_csv
 from servemake.store.inventory import Inventory
 
 

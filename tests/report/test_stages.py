@@ -9,16 +9,17 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.studies import START, deployment, entry, version
-from servemake.analysis.settings import Ladder, ReportSettings, Slo
-from servemake.analysis.tables import Series, Tables
-from servemake.planning.points import Command
-from servemake.report.page import render_summary
-from servemake.report.parallel import spread
+from servemake.formats.imports import ImportedFile, Score, Setup
+from servemake.formats.points import Command
+from servemake.formats.records import CommandRecords
+from servemake.formats.results import Diagnosis, JobRecord, Measurement
+from servemake.metrics.parallel import spread
+from servemake.metrics.settings import Ladder, ReportSettings, Slo
+from servemake.metrics.tables import Series, Tables
+from servemake.report.page.render import render_summary
 from servemake.store import files
-from servemake.store.formats import Diagnosis, JobRecord, Measurement
-from servemake.store.imports import ImportedFile, Score, Setup, save_import
+from servemake.store.imports import save_import
 from servemake.store.inventory import StoredPoint
-from servemake.store.records import CommandRecords
 
 
 def section(page, name):

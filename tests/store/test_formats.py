@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from servemake.errors import InputError
+from servemake.formats.results import JobRecord
 from servemake.store.files import load
-from servemake.store.formats import JobRecord
 
 STORED = sorted(Path(__file__).parent.glob("format-*"))
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from servemake.study.current import open_study
 from servemake.study.selection import select
+from servemake.study.study import open_study
 
 
 @pytest.fixture

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from servemake.study import cache
-from servemake.study.current import open_study
 from servemake.study.selection import select
+from servemake.study.study import open_study
 from tests.studies import RECIPE, StudyFolder, merged
 
 A, B = {("a", 1), ("a", 4)}, {("b", 1), ("b", 4)}

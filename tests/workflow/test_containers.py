@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from servemake.launch.shell import NODE_SCRIPTS
+from servemake.cluster.scripts.shell import NODE_SCRIPTS
 from tests.cluster import SUBNET
 from tests.programs import ENVS, MOCKERS, MODEL, installed
 from tests.studies import merged, until
@@ -94,7 +94,7 @@ def kill_supervisor(study):
     for node in ("head", "n01"):
         for process in study.cluster.processes(node):
             with suppress(psutil.Error):
-                if "servemake.launch" in process.cmdline():
+                if "servemake.job" in process.cmdline():
                     process.send_signal(signal.SIGKILL)
 
 

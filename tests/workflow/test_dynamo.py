@@ -10,7 +10,7 @@ from tests.studies import until
 # Runs inside the cluster's network.
 ASK_ONCE = """
 import sys, requests
-from servemake.launch.proof import faults
+from servemake.job.proof import faults
 from servemake.measure.engine_metrics import read_engine
 from servemake.planning.plan import Listener, Worker
 

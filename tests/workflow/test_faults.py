@@ -57,7 +57,7 @@ def interrupted(study):
 
 def supervisor_of(study):
     on_nodes = [p for node in study.cluster.nodes for p in study.cluster.processes(node)]
-    return next(p for p in on_nodes if "servemake.launch" in p.cmdline())
+    return next(p for p in on_nodes if "servemake.job" in p.cmdline())
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from servemake.cli.app import app
-from servemake.study.schemas import KINDS, reference_page
+from servemake.cli.schema_pages import KINDS, reference_page
 from tests.conftest import ROOT
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]

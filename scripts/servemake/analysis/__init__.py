@@ -1,1 +1,1 @@
-"""Raw records to metrics, verdicts, frontiers and comparisons."""
+"""Draws conclusions from the tables: rankings, comparisons and bottlenecks."""

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import asdict
 
-from servemake.analysis.frontier import Contender, by_workload, frontier
-from servemake.analysis.repeats import difference_margin
-from servemake.analysis.tables import INTERACTIVITY, THROUGHPUT, Row, Series
+from servemake.analysis.ranking import Contender, by_workload, frontier
 from servemake.errors import InputError, nearest
+from servemake.metrics.repeats import difference_margin
+from servemake.metrics.tables import INTERACTIVITY, THROUGHPUT, Row, Series
 
 Verdict = Literal["better", "worse", "within noise"]
 

@@ -14,12 +14,12 @@ from servemake.checks.finding import Finding, Problem, problem_of
 from servemake.checks.reading import read_text
 from servemake.checks.rules.text import lost_values
 from servemake.checks.settings import CheckSettings
-from servemake.checks.silencing import Mark, faulty_marks, find_marks, reason_for_silence
+from servemake.checks.silencing import SilenceComment, faulty_marks, find_marks, reason_for_silence
 from servemake.checks.subjects import File, Subject
 from servemake.checks.table import RULES, SILENCEABLE, Kind, Rule
 from servemake.errors import InputError, suggestion
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.site import Site
+from servemake.recipes.schema.site import Site
 
 _SAID_BY_PLANNER_TOO = {"too-few-gpus", "too-few-nodes", "idle-gpus"}
 _ABOUT_SIZES = re.compile(r"too few|its parallel sizes|GPU")
@@ -114,7 +114,7 @@ def _rules_for(kind: Kind) -> list[tuple[Rule, table.Test, table.Search]]:
     ]
 
 
-def _read_marks(path: str) -> list[Mark]:
+def _read_marks(path: str) -> list[SilenceComment]:
     with suppress(InputError):
         return find_marks(path, read_text(Path(path)))
     return []

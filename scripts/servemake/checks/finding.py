@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from servemake.errors import InputError
-from servemake.recipes.blocks import Place
+from servemake.recipes.yaml.blocks import Place
 
 Severity = Literal["error", "warning"]
 

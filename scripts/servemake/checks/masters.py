@@ -6,18 +6,17 @@ from pathlib import Path
 
 from servemake.checks.reading import each_mistake
 from servemake.checks.settings import CheckSettings
-from servemake.checks.subjects import File, Item, MasterEntry, Subject
-from servemake.errors import InputError
-from servemake.recipes.blocks import Block, Place, error_at, find_value
+from servemake.checks.subjects import File, MasterEntry, MasterItem, Subject
+from servemake.errors import InputError, Skipped
 from servemake.recipes.catalogs import amd
+from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.catalogs.master import MasterReader, is_left_out, is_supported, runs_of
 from servemake.recipes.catalogs.master_spec import Entry, Run
-from servemake.recipes.documents import convert_struct
-from servemake.recipes.filters import MasterFilters
+from servemake.recipes.loading import load_document
 from servemake.recipes.recipe import Recipe, Spec
-from servemake.recipes.site import Site
-from servemake.recipes.skipped import Skipped
-from servemake.recipes.sources import load_document
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.blocks import Block, Place, error_at, find_value
+from servemake.recipes.yaml.structs import convert_struct
 
 Linked = Callable[[Path, str | None], list[Subject]]
 
@@ -53,8 +52,8 @@ def _runs(entry: MasterEntry) -> list[Run]:
     return list(runs_of(entry.key, spec, entry.written)) if is_supported(spec) else []
 
 
-def _item(run: Run, reader: MasterReader, settings: CheckSettings, linked: Linked) -> Item:
-    item = Item(run, run.concurrencies)
+def _item(run: Run, reader: MasterReader, settings: CheckSettings, linked: Linked) -> MasterItem:
+    item = MasterItem(run, run.concurrencies)
     if link := run.link:
         name, _, selector = link.partition(":")
         try:

@@ -8,12 +8,12 @@ from typing import Any
 
 from servemake.checks.subjects import File
 from servemake.errors import InputError
-from servemake.recipes.blocks import Block, Items, entries
-from servemake.recipes.invalid import Invalid
+from servemake.recipes.loading import load_document
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.site import Site
-from servemake.recipes.sources import load_document
-from servemake.recipes.yaml_reader import Document, parse_document, read_content
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.blocks import Block, Items, entries
+from servemake.recipes.yaml.errors import Invalid
+from servemake.recipes.yaml.reader import Document, parse_document, read_content
 
 MOST_REPAIRS = 10
 

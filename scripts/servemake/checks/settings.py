@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from servemake.recipes.site import doc
+from servemake.recipes.schema.site import doc
 
 Version = Annotated[str, Meta(pattern=r"^\d{1,9}(\.\d{1,9})*$")]
 

@@ -9,30 +9,30 @@ from typing import NamedTuple
 from servemake.checks.finding import Finding, Problem
 from servemake.checks.settings import Silence
 from servemake.errors import suggestion
-from servemake.recipes.blocks import Place
+from servemake.recipes.yaml.blocks import Place
 
 _MARK = re.compile(r"#\s*servemake:\s*ignore\b(?:\[([^\]]*)\])?[\s:-]*(.*)")
 
 
-class Mark(NamedTuple):
+class SilenceComment(NamedTuple):
     place: Place
     line: int  # the one that it silences
     rules: list[str]
     reason: str
 
 
-def find_marks(path: str, text: str) -> list[Mark]:
+def find_marks(path: str, text: str) -> list[SilenceComment]:
     """A mark that has a line to itself is meant for the next."""
     marks = []
     for number, line in enumerate(text.split("\n") if "servemake:" in text else (), 1):
         if match := _MARK.search(line):
             target = number + (not line[: match.start()].strip())
             rules = re.findall(r"[\w-]+", match[1] or "")
-            marks.append(Mark(Place(path, number), target, rules, match[2].strip()))
+            marks.append(SilenceComment(Place(path, number), target, rules, match[2].strip()))
     return marks
 
 
-def faulty_marks(marks: list[Mark], rules: Collection[str]) -> Iterator[Problem]:
+def faulty_marks(marks: list[SilenceComment], rules: Collection[str]) -> Iterator[Problem]:
     for mark in marks:
         if not mark.rules or not mark.reason:
             form = "`# servemake: ignore[RULE] REASON`"
@@ -44,7 +44,7 @@ def faulty_marks(marks: list[Mark], rules: Collection[str]) -> Iterator[Problem]
 
 
 def reason_for_silence(
-    finding: Finding, marks: list[Mark], silences: tuple[Silence, ...]
+    finding: Finding, marks: list[SilenceComment], silences: tuple[Silence, ...]
 ) -> str | None:
     for mark in marks:
         if mark.line == finding.line and finding.rule in mark.rules and mark.reason:

@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 
 from servemake.checks.settings import CheckSettings
 from servemake.errors import InputError
-from servemake.planning.deployment import RoleShape
+from servemake.formats.deployment import RoleShape
+from servemake.planning.context import PlanContext
 from servemake.planning.engines import ENGINES
 from servemake.planning.flags import find_key
-from servemake.planning.job import Job
-from servemake.planning.planner import lay_out, plan_job
-from servemake.planning.shapes import role_shapes
-from servemake.planning.support import check_numbers
-from servemake.recipes.blocks import Block, Key, Place, find_value
+from servemake.planning.placement.parallelism import role_shapes
+from servemake.planning.planner import lay_out, plan_in_context
+from servemake.planning.unsupported import check_numbers
 from servemake.recipes.catalogs.master_spec import Run
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.site import Site
-from servemake.recipes.spec import RoleName
-from servemake.recipes.workload import LOAD_TYPES
-from servemake.recipes.yaml_reader import Document
+from servemake.recipes.schema.benchmark import LOAD_TYPES
+from servemake.recipes.schema.site import Site
+from servemake.recipes.schema.v2 import RoleName
+from servemake.recipes.yaml.blocks import Block, Key, Place, find_value
+from servemake.recipes.yaml.reader import Document
 
 _COMMENT = re.compile(r"""(?:[^#"']++|"[^"]*+"|'[^']*+'|["']|(?<=\S)#)*+#+(.*)""")
 
@@ -46,7 +46,7 @@ class Subject:
         self.recipe, self.site, self.settings = recipe, site, settings
         self.spec, self.engine = recipe.spec, recipe.engine.type
         self.shapes: dict[RoleName, RoleShape] = {}
-        self.job: Job | None = None
+        self.job: PlanContext | None = None
         self.error: InputError | None = None
         self.is_planned = False
         if self.engine in ENGINES:
@@ -55,7 +55,7 @@ class Subject:
                 self.shapes = {shape.name: shape for shape in role_shapes(recipe)}
         try:
             self.job = lay_out(recipe, site)
-            plan_job(self.job)
+            plan_in_context(self.job)
             self.is_planned = True
         except InputError as error:
             self.error = error
@@ -179,7 +179,7 @@ class Folder(NamedTuple):
 
 
 @dataclass
-class Item:
+class MasterItem:
     """An item of a master config's search space, with the recipes that it stands for."""
 
     run: Run
@@ -199,7 +199,7 @@ class MasterEntry:
     written: Block
     file: File
     settings: CheckSettings
-    items: list[Item] = field(default_factory=list)
+    items: list[MasterItem] = field(default_factory=list)
 
     @property
     def linked(self) -> list[tuple[Run, Subject]]:

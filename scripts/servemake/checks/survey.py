@@ -13,9 +13,7 @@ from servemake.checks.reading import read_file, read_recipes, yaml_files_in
 from servemake.checks.settings import CheckSettings
 from servemake.checks.subjects import Changelog, File, Folder, MasterEntry, Subject
 from servemake.errors import InputError, suggestion
-from servemake.recipes.recipe import Recipe
-from servemake.recipes.site import Site
-from servemake.recipes.sources import (
+from servemake.recipes.loading import (
     find_recipe_files,
     is_folder_spec,
     is_foreign,
@@ -23,7 +21,9 @@ from servemake.recipes.sources import (
     load_document,
     split_selector,
 )
-from servemake.recipes.yaml_reader import Unreadable
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.reader import Unreadable
 
 MOST_SIBLINGS = 60  # a fuller folder is not read for the sake of one recipe
 CHANGELOG = "perf-changelog.yaml"

@@ -18,7 +18,7 @@ from servemake.checks.rules import (
     sizes,
     text,
 )
-from servemake.recipes.sources import layout_of
+from servemake.recipes.loading import layout_of
 
 Kind = Literal["recipe", "file", "folder", "entry", "changelog"]
 Test = Callable[[Any], object]

@@ -33,13 +33,13 @@ def needle(
 
     Example: servemake needle http://localhost:8000 --lengths 1K,32K
     """
-    from servemake.analysis.validity import needle_faults
     from servemake.cli.load_sweep import discover
-    from servemake.measure.needle import run_needle
-    from servemake.measure.target import Target
-    from servemake.planning.accuracy import needle_points
-    from servemake.recipes.documents import convert_struct
-    from servemake.recipes.goals import NeedleGrid
+    from servemake.client.accuracy.needle import run_needle
+    from servemake.client.http.target import Target
+    from servemake.metrics.verdict import needle_faults
+    from servemake.planning.benchmark.accuracy import needle_points
+    from servemake.recipes.schema.goals import NeedleGrid
+    from servemake.recipes.yaml.structs import convert_struct
 
     asked = {
         "lengths": [_tokens(length) for length in lengths.split(",")] if lengths else [],
@@ -102,14 +102,14 @@ def gsm8k(
     import subprocess
     from contextlib import closing
 
-    from servemake.analysis import accuracy
-    from servemake.analysis.settings import ReportSettings
     from servemake.cli.load_sweep import discover, progress_line
-    from servemake.measure.evals import Evaluator, check_files, with_data
-    from servemake.measure.lm_eval_environment import in_cache, lm_eval_python
-    from servemake.measure.target import Target
-    from servemake.planning.accuracy import eval_point
-    from servemake.recipes.goals import EvalTask
+    from servemake.client.accuracy.evals import Evaluator, check_files, with_data
+    from servemake.client.accuracy.lm_eval_environment import in_cache, lm_eval_python
+    from servemake.client.http.target import Target
+    from servemake.metrics import accuracy
+    from servemake.metrics.settings import ReportSettings
+    from servemake.planning.benchmark.accuracy import eval_point
+    from servemake.recipes.schema.goals import EvalTask
 
     endpoint, simulated = discover(url, model, None)
     asked = EvalTask(limit=limit, shots=shots, max_tokens=max_tokens, concurrency=concurrency)

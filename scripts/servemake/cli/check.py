@@ -52,8 +52,8 @@ def check(
     if base is None:
         survey = Survey(known_site, settings).run(paths)
     else:
-        from servemake.study.review import write_review
-        from servemake.study.review_base import open_base
+        from servemake.review.base import open_base
+        from servemake.review.markdown import write_review
 
         with open_base(base, paths) as earlier:
             survey = Survey(known_site, settings, earlier.find).run(paths)

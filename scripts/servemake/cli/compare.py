@@ -26,9 +26,9 @@ def compare(
     Example: servemake compare quickstart-1p1d quickstart-2p1d
     """
     from servemake.analysis import compare as comparing
-    from servemake.report.collect import collect
-    from servemake.report.sides import pairs_to_compare
-    from servemake.study.current import open_study
+    from servemake.cli.compare_arguments import pairs_to_compare
+    from servemake.metrics.collect import collect
+    from servemake.study.study import open_study
 
     study = open_study()
     known = collect(study.layout, study.inventory(), study.settings).series
@@ -72,8 +72,8 @@ def _print_json(comparison: "Comparison") -> None:
 
 
 def _print_table(comparison: "Comparison") -> None:
-    from servemake.analysis.tables import THROUGHPUT
-    from servemake.report.columns import figure
+    from servemake.metrics.columns import figure
+    from servemake.metrics.tables import THROUGHPUT
 
     def shown(change: "Change | None") -> str:
         if change is None:

@@ -26,11 +26,11 @@ def export(
 
     Example: servemake export markdown --output SUMMARY.md
     """
-    from servemake.report.collect import collect, without_hidden
-    from servemake.report.export import aggregates
-    from servemake.report.page import render_summary
+    from servemake.metrics.collect import collect, without_hidden
+    from servemake.report.export.inferencex import aggregates
+    from servemake.report.page.render import render_summary
     from servemake.store.files import write_atomically
-    from servemake.study.current import open_study
+    from servemake.study.study import open_study
 
     study = open_study()
     tables = without_hidden(

@@ -8,9 +8,9 @@ from servemake.errors import InputError
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
-    from servemake.analysis.settings import ReportSettings
-    from servemake.analysis.tables import Series
-    from servemake.study.current import Study
+    from servemake.metrics.settings import ReportSettings
+    from servemake.metrics.tables import Series
+    from servemake.study.study import Study
 
 _SHOWN = ("recipe", "isl", "osl", "concurrency", "request_rate", "gpus", "total_tok_s_per_gpu")
 _SHOWN_LAST = ("output_tok_s", "ttft_p50_ms", "tpot_p50_ms", "status", "reason")
@@ -37,10 +37,11 @@ def import_(
     """
     from msgspec.structs import asdict, replace
 
-    from servemake.analysis.imported import labelled, with_imports
-    from servemake.report.result_files import read_results
-    from servemake.store.imports import Setup, earlier_import, save_import
-    from servemake.study.current import open_study
+    from servemake.formats.imports import Setup
+    from servemake.metrics.importers.grouping import labelled, with_imports
+    from servemake.metrics.importers.result_files import read_results
+    from servemake.store.imports import earlier_import, save_import
+    from servemake.study.study import open_study
 
     given = Setup(
         gpus=_total_gpus(gpus, prefill_gpus, decode_gpus),
@@ -99,8 +100,8 @@ def _total_gpus(total: int | None, prefill: int | None, decode: int | None) -> i
 
 
 def _print(series: list["Series"], settings: "ReportSettings", json: bool) -> None:
-    from servemake.report.columns import figure
-    from servemake.report.points_csv import records
+    from servemake.metrics.columns import figure
+    from servemake.report.export.points_csv import records
 
     points = list(records(series, settings))
     scores = [

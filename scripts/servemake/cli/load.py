@@ -87,9 +87,9 @@ def load(
     # Starting numpy's thread pool costs more CPU than a short point does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from servemake.cli import load_sweep
-    from servemake.measure.datasets import PromptRow, TraceRow, read_rows
-    from servemake.measure.power import PowerLog, power_command
-    from servemake.planning.points import Load
+    from servemake.client.prompts.datasets import PromptRow, TraceRow, read_rows
+    from servemake.client.telemetry.power import PowerLog, power_command
+    from servemake.formats.points import Load
 
     lines = len(read_rows(str(trace), TraceRow)) if trace else 0
     lines = len(read_rows(str(dataset), PromptRow)) if dataset else lines
@@ -130,7 +130,7 @@ def load(
         )
         for count in counts
     ]
-    sweep = load_sweep.Sweep(
+    sweep = load_sweep.LoadSweep(
         max_failed_fraction,
         stall_timeout,
         processes,

@@ -11,21 +11,21 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict
 
-from servemake.analysis.importers.reading import known
-from servemake.analysis.metrics import summarize
-from servemake.analysis.telemetry import Readings, point_telemetry, telemetry_values
-from servemake.analysis.verdict import judge
 from servemake.cli.output import print_json, print_table
+from servemake.client.endpoint import Endpoint
+from servemake.client.http.target import Target
+from servemake.client.load.limits import check_point
+from servemake.client.load.run import prepare, run_load
+from servemake.client.prompts.tokenizer import resolve_tokenizer
+from servemake.client.telemetry.power import FEWEST_SAMPLES, LONGEST_GAP_S, PowerLog
+from servemake.client.telemetry.sampling import sampled
 from servemake.errors import EndpointError, InputError
-from servemake.measure.endpoint import Endpoint
-from servemake.measure.limits import check_point
-from servemake.measure.load import prepare, run_load
-from servemake.measure.power import FEWEST_SAMPLES, LONGEST_GAP_S, PowerLog
-from servemake.measure.sampling import sampled
-from servemake.measure.target import Target
-from servemake.measure.tokenizer import resolve_tokenizer
+from servemake.formats.points import Load
 from servemake.messages import print_message
-from servemake.planning.points import Load
+from servemake.metrics.importers.fields import known
+from servemake.metrics.summary import summarize
+from servemake.metrics.telemetry import Readings, point_telemetry, telemetry_values
+from servemake.metrics.verdict import judge
 
 _SIMULATOR = "servemake-simulator"
 _LOG_EVERY_S = 10
@@ -50,7 +50,7 @@ def open_slots(requests: int | None) -> int:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class LoadSweep:
     max_failed_fraction: float
     stall_timeout_s: float
     processes: int | None
@@ -97,7 +97,7 @@ class Sweep:
     def _read_engine(self) -> Readings:
         if not self.metrics_url:
             return [None]
-        from servemake.measure.engine_metrics import read_engine
+        from servemake.client.telemetry.engine_metrics import read_engine
 
         return [read_engine([self.metrics_url])]
 

@@ -9,15 +9,14 @@ import typer
 
 from servemake.cli.output import JsonOption, print_json
 from servemake.cli.site import site_with_folders, study_site_file
-from servemake.errors import InputError
+from servemake.errors import InputError, Skipped
 from servemake.messages import print_message
-from servemake.recipes.skipped import Skipped
 
 if TYPE_CHECKING:
-    from servemake.planning.job import Job
+    from servemake.planning.context import PlanContext
     from servemake.planning.plan import Plan
-    from servemake.recipes.filters import MasterFilters
-    from servemake.recipes.site import Site
+    from servemake.recipes.catalogs.filters import MasterFilters
+    from servemake.recipes.schema.site import Site
 
 
 def _filter(text: str) -> Any:
@@ -42,8 +41,8 @@ def plan(
 
     Example: servemake plan recipes/quickstart --json
     """
-    from servemake.recipes.documents import convert_struct
-    from servemake.recipes.filters import MasterFilters
+    from servemake.recipes.catalogs.filters import MasterFilters
+    from servemake.recipes.yaml.structs import convert_struct
 
     wanted = {"model_prefix": model_prefix, "precision": precision, "framework": framework}
     wanted |= {"runner": runner, "seq_lens": seq_lens}
@@ -65,9 +64,9 @@ def plan(
 
 def _plans(
     paths: list[str], site: "Site", filters: "MasterFilters"
-) -> Iterator["tuple[Job, Plan] | InputError"]:
-    from servemake.planning.planner import lay_out, plan_job
-    from servemake.recipes.sources import load_recipes
+) -> Iterator["tuple[PlanContext, Plan] | InputError"]:
+    from servemake.planning.planner import lay_out, plan_in_context
+    from servemake.recipes.loading import load_recipes
 
     for path in paths:
         for recipe in load_recipes(path, site, filters):
@@ -76,12 +75,12 @@ def _plans(
                 continue
             try:
                 job = lay_out(recipe, site)
-                yield job, plan_job(job)
+                yield job, plan_in_context(job)
             except InputError as error:
                 yield error
 
 
-def _show(job: "Job", planned: "Plan", as_json: bool, noted: set[str]) -> None:
+def _show(job: "PlanContext", planned: "Plan", as_json: bool, noted: set[str]) -> None:
     from servemake.planning.listing import listing
     from servemake.planning.unused_keys import unused_keys
 
@@ -97,11 +96,11 @@ def _show(job: "Job", planned: "Plan", as_json: bool, noted: set[str]) -> None:
             print_message(note)
 
 
-def _lines(job: "Job", planned: "Plan") -> Iterator[str]:
+def _lines(job: "PlanContext", planned: "Plan") -> Iterator[str]:
+    from servemake.formats.labels import label
+    from servemake.formats.points import Load, Needle
     from servemake.planning.flags import joined
-    from servemake.planning.labels import label
     from servemake.planning.listing import shown
-    from servemake.planning.points import Load, Needle
 
     recipe, deployment = job.recipe, planned.deployment
     count = "" if deployment.gpu_type.lower() == "cpu" else f"{deployment.gpus} x "

@@ -13,6 +13,6 @@ def schema(
 
     Example: servemake schema recipe > recipe.schema.json
     """
-    from servemake.study.schemas import json_schema, reference_page
+    from servemake.cli.schema_pages import json_schema, reference_page
 
     print(reference_page(kind) if markdown else json_schema(kind), end="")

@@ -40,17 +40,17 @@ def search(
 
     from msgspec.structs import asdict
 
-    from servemake.analysis.metrics import summarize
-    from servemake.analysis.observations import Seen, as_sent, observe
-    from servemake.analysis.search import run_search
-    from servemake.analysis.settings import MAX_FAILED_FRACTION, Slo
-    from servemake.analysis.verdict import judge
     from servemake.cli.load_sweep import discover, progress_line, rounded
-    from servemake.measure.load import prepare, run_load
-    from servemake.planning.labels import goal
-    from servemake.planning.points import Limits, Load, Search
-    from servemake.recipes.documents import convert_struct
-    from servemake.recipes.goals import SearchGoal
+    from servemake.client.load.run import prepare, run_load
+    from servemake.formats.labels import goal
+    from servemake.formats.points import Limits, Load, Search
+    from servemake.metrics.settings import MAX_FAILED_FRACTION, Slo
+    from servemake.metrics.summary import summarize
+    from servemake.metrics.verdict import judge
+    from servemake.recipes.schema.goals import SearchGoal
+    from servemake.recipes.yaml.structs import convert_struct
+    from servemake.search.concurrency import run_search
+    from servemake.search.observations import Observation, as_sent, observe
 
     if not all("=" in term for term in slo.split(",")):
         raise InputError(f"--slo takes limits such as tpot_p95_ms=50, not {slo!r}.")
@@ -78,7 +78,7 @@ def search(
     prepare(endpoint, [load])
     rows: dict[int, dict[str, object]] = {}
 
-    def take(point: Load, limits: Limits) -> Seen:
+    def take(point: Load, limits: Limits) -> Observation:
         name = f"{'' if asked.covers(point) else 'probe at '}concurrency {point.concurrency}"
         with progress_line(name) as progress:
             records = run_load(

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
-    from servemake.recipes.site import Site
+    from servemake.recipes.schema.site import Site
 
 CONFIG = Path("config/config.yaml")
 
 
 def study_site_file() -> Path | None:
     """The one that the workflow would use here. The other settings take long to load."""
-    from servemake.recipes.blocks import find_value
     from servemake.recipes.paths import with_home
     from servemake.recipes.site_file import default_site_file
-    from servemake.recipes.yaml_reader import read_document
+    from servemake.recipes.yaml.blocks import find_value
+    from servemake.recipes.yaml.reader import read_document
 
     if CONFIG.exists() and (named := find_value(read_document(CONFIG).data, "site")):
         return with_home(named)
@@ -26,7 +26,7 @@ def study_site_file() -> Path | None:
 def site_with_folders(path: Path | None, recipe_folders: list[str]) -> "Site":
     from msgspec.structs import replace
 
-    from servemake.recipes.site import Site
+    from servemake.recipes.schema.site import Site
     from servemake.recipes.site_file import read_site
 
     site, unused = read_site(path) if path else (Site(), [])

@@ -9,7 +9,7 @@ from servemake.cli.output import JsonOption, note_if_no_study, print_json, print
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
-    from servemake.study.status import Row
+    from servemake.study.status import StatusRow
 
 LONGEST_FAILURE_CELL = 70
 
@@ -27,8 +27,8 @@ def status(
 
     Example: servemake status recipes/quickstart --only '1p1d*'
     """
-    from servemake.study.current import open_study
     from servemake.study.status import survey
+    from servemake.study.study import open_study
 
     given = {"recipes": recipes, "only": only, "site": site, "rehearse": rehearse}
     study = open_study({name: value for name, value in given.items() if value})
@@ -48,7 +48,7 @@ def status(
     raise typer.Exit(2 if errors else 0)
 
 
-def _cells(row: "Row") -> list[object]:
+def _cells(row: "StatusRow") -> list[object]:
     cost = row.cost and row.cost + (", simulated" if row.simulated else "")
     why = "; ".join(row.reasons)
     if row.diagnosis and len(why) > LONGEST_FAILURE_CELL:
@@ -56,7 +56,7 @@ def _cells(row: "Row") -> list[object]:
     return [row.recipe, row.topology, row.state, f"{row.measured}/{row.points}", cost, why]
 
 
-def _failure_lines(row: "Row") -> Iterator[str]:
+def _failure_lines(row: "StatusRow") -> Iterator[str]:
     if row.diagnosis:
         yield f"\n{row.recipe}: {'; '.join(row.reasons)}"
         yield from (f"  | {line}" for line in row.diagnosis.log_lines[-5:])

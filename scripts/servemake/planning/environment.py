@@ -1,24 +1,27 @@
 """The variables that the planner gives to workers and frontends."""
 
 from servemake.planning import symbols
+from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.flags import joined
-from servemake.planning.job import Job, Launch
-from servemake.planning.ranks import FIRST_KV_EVENT_PORT, Rank
+from servemake.planning.placement.ranks import FIRST_KV_EVENT_PORT, Rank
 from servemake.planning.services import address_of, declared, mooncake_master_env
 
 _LOG_FILTER = "info,dynamo_runtime::pipeline::network::ingress::push_handler=warn"
 _OBSERVED = {"DYN_LOGGING_SPAN_EVENTS": "true", "DYN_LOGGING_JSONL": "true", "DYN_LOG": "debug"}
 
 
-def discovery_env(job: Job) -> dict[str, str]:
-    urls = {"ETCD_ENDPOINTS": address_of(job, "etcd"), "NATS_SERVER": address_of(job, "nats")}
+def discovery_env(context: PlanContext) -> dict[str, str]:
+    urls = {
+        "ETCD_ENDPOINTS": address_of(context, "etcd"),
+        "NATS_SERVER": address_of(context, "nats"),
+    }
     return {name: url for name, url in urls.items() if url}
 
 
-def runtime_env(job: Job, component: str) -> dict[str, str]:
+def runtime_env(context: PlanContext, component: str) -> dict[str, str]:
     """Dynamo's settings. Workers get them behind any frontend, as recipes may rely on that."""
-    dynamo, observability = job.spec.dynamo, job.spec.observability
-    env = discovery_env(job)
+    dynamo, observability = context.spec.dynamo, context.spec.observability
+    env = discovery_env(context)
     env |= {"DYN_REQUEST_PLANE": dynamo.request_plane, "DYN_SKIP_SGLANG_LOG_FORMATTING": "1"}
     env |= {"DYN_EVENT_PLANE": dynamo.event_plane} if dynamo.event_plane else {}
     env |= {} if component == "frontend" else {"DYN_LOG": _LOG_FILTER}
@@ -32,25 +35,25 @@ def runtime_env(job: Job, component: str) -> dict[str, str]:
     return env | _OBSERVED if observability.enabled else env
 
 
-def global_env(job: Job) -> dict[str, str]:
-    if not (wheel := job.spec.dynamo.source.wheel):
-        return job.spec.environment
+def global_env(context: PlanContext) -> dict[str, str]:
+    if not (wheel := context.spec.dynamo.source.wheel):
+        return context.spec.environment
     pinned = {"DYNAMO_WHEEL_NAME": f"ai_dynamo-{wheel}-py3-none-any.whl", "DYNAMO_VERSION": wheel}
-    return pinned | job.spec.environment
+    return pinned | context.spec.environment
 
 
-def gpu_mask(job: Job, rank: Rank, launch: Launch) -> dict[str, str]:
-    is_masked = launch.masks_gpus and len(rank.gpus) < job.spec.resources.gpus_per_node
-    return {job.mask_variable: joined(rank.gpus)} if is_masked else {}
+def gpu_mask(context: PlanContext, rank: Rank, launch: Invocation) -> dict[str, str]:
+    is_masked = launch.masks_gpus and len(rank.gpus) < context.spec.resources.gpus_per_node
+    return {context.mask_variable: joined(rank.gpus)} if is_masked else {}
 
 
-def mooncake_env(job: Job, rank: Rank) -> dict[str, str]:
-    service = declared(job, "mooncake-master")
-    if service is None or not (master := mooncake_master_env(job)):
+def mooncake_env(context: PlanContext, rank: Rank) -> dict[str, str]:
+    service = declared(context, "mooncake-master")
+    if service is None or not (master := mooncake_master_env(context)):
         return {}
     env = {"MOONCAKE_LOCAL_HOSTNAME": symbols.address(rank.node), **service.options.worker_env}
     env |= master
-    if job.recipe.engine.type == "vllm":
+    if context.recipe.engine.type == "vllm":
         env["MOONCAKE_CONFIG_PATH"] = f"{symbols.LOG_DIR}/mooncake_store_config.json"
     return env
 

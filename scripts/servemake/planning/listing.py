@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from servemake.planning import symbols
-from servemake.planning.entrance import frontend_listeners
-from servemake.planning.harnesses import frontend_label
-from servemake.planning.job import Job
+from servemake.planning.benchmark.harnesses import frontend_label
+from servemake.planning.context import PlanContext
+from servemake.planning.frontends.ingress import frontend_listeners
 from servemake.planning.plan import Plan, Process
 
 _SHOWN = {
@@ -36,8 +36,8 @@ def _example(name: str) -> str:
     return _SHOWN.get(name, f"<{name.removeprefix('SERVEMAKE_').lower()}>")
 
 
-def listing(job: Job, plan: Plan) -> dict[str, Any]:
-    recipe, deployment = job.recipe, plan.deployment
+def listing(context: PlanContext, plan: Plan) -> dict[str, Any]:
+    recipe, deployment = context.recipe, plan.deployment
     return {
         "path": str(recipe.path),
         "variant": recipe.variant,
@@ -48,15 +48,15 @@ def listing(job: Job, plan: Plan) -> dict[str, Any]:
         "total_nodes": deployment.nodes,
         "gpus_per_node": deployment.gpus_per_node,
         "backend": deployment.engine,
-        "frontend": frontend_label(job),
+        "frontend": frontend_label(context),
         "concurrencies": recipe.concurrencies,
-        "head_node_index": job.placement.head,
-        "infra_node_index": job.placement.infra,
+        "head_node_index": context.placement.head,
+        "infra_node_index": context.placement.infra,
         "ready": {"prefill": plan.readiness.prefill, "decode": plan.readiness.decode},
         "processes": [entry for process in _of(plan, "worker") for entry in _worker(process)],
-        "frontends": _frontends(job, plan),
+        "frontends": _frontends(context, plan),
         "services": [{"name": p.role, **_command(p)} for p in _of(plan, "service")],
-        "benchmark": _benchmark(job, plan),
+        "benchmark": _benchmark(context, plan),
         "files": {name: shown(text) for name, text in plan.files.items()},
     }
 
@@ -85,17 +85,17 @@ def _worker(process: Process) -> list[dict[str, Any]]:
     return [entry | {"node_index": node, "node_rank": rank} for rank, node in on_nodes] or [entry]
 
 
-def _frontends(job: Job, plan: Plan) -> dict[str, Any]:
+def _frontends(context: PlanContext, plan: Plan) -> dict[str, Any]:
     return {
         "nginx_node_index": next((proxy.node_index for proxy in _of(plan, "proxy")), None),
-        "port": next(iter(frontend_listeners(job)), plan.endpoint).port,
+        "port": next(iter(frontend_listeners(context)), plan.endpoint).port,
         "public_port": plan.endpoint.port,
         "processes": [_command(process) for process in _of(plan, "frontend")],
     }
 
 
-def _benchmark(job: Job, plan: Plan) -> dict[str, Any]:
-    benchmark = job.spec.benchmark
+def _benchmark(context: PlanContext, plan: Plan) -> dict[str, Any]:
+    benchmark = context.spec.benchmark
     own_client: dict[str, Any] = {"node_index": plan.client_node_index, "argv": None, "env": {}}
     return {
         "type": benchmark.type,

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from servemake.planning.deployment import Deployment, RoleName
-from servemake.planning.points import Point
+from servemake.formats.deployment import Deployment, RoleName
+from servemake.formats.points import Point
 
 ProcessKind = Literal["worker", "frontend", "proxy", "service", "client"]
 
@@ -49,7 +49,7 @@ class Worker(_Part, frozen=True, kw_only=True):
     control: Listener | None = None  # rank 0; takes profiling calls
 
 
-class Readiness(_Part, frozen=True, kw_only=True):
+class ReadinessPlan(_Part, frozen=True, kw_only=True):
     # How each of the frontends tells its workers. With "workers", only their own health does.
     protocol: Literal["dynamo", "sglang-router", "vllm-router", "workers"]
     frontends: tuple[Listener, ...]
@@ -86,7 +86,7 @@ class Plan(_Part, frozen=True, kw_only=True):
     processes: tuple[Process, ...]
     workers: tuple[Worker, ...]
     endpoint: Listener
-    readiness: Readiness
+    readiness: ReadinessPlan
     served_model_name: str
     model_path: str  # after site aliases: a folder, a file, a name to look for, or hf:ID
     points: tuple[Point, ...]

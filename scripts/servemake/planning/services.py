@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from servemake.errors import suggestion
 from servemake.planning import symbols
+from servemake.planning.context import PlanContext
 from servemake.planning.flags import command_words
-from servemake.planning.job import Job
 from servemake.planning.placeholders import fill, fill_values
 from servemake.planning.plan import Listener, Process
-from servemake.recipes.spec import Service
+from servemake.recipes.schema.v2 import Service
 
 ETCD_PORT, ETCD_PEER_PORT, NATS_PORT = 2379, 2380, 4222
 MOONCAKE_PORT, MOONCAKE_METADATA_PORT, MOONCAKE_METRICS_PORT = 8700, 8701, 8702
@@ -89,32 +89,32 @@ KINDS = {
 }
 
 
-def declared(job: Job, kind: str) -> Service | None:
-    return next((service for service in job.spec.services if kind_of(service) == kind), None)
+def declared(context: PlanContext, kind: str) -> Service | None:
+    return next((service for service in context.spec.services if kind_of(service) == kind), None)
 
 
-def address_of(job: Job, kind: str) -> str | None:
-    service = declared(job, kind) or Service(name=kind, type=kind)
+def address_of(context: PlanContext, kind: str) -> str | None:
+    service = declared(context, kind) or Service(name=kind, type=kind)
     if not service.enabled or service.external:
         return service.external if service.enabled else None
-    host = symbols.address(_nodes(job, service)[0])
+    host = symbols.address(_nodes(context, service)[0])
     return f"{KINDS[kind].scheme}{host}:{KINDS[kind].ports[0]}"
 
 
-def mooncake_master_env(job: Job) -> dict[str, str]:
-    if not (master := address_of(job, "mooncake-master")):
+def mooncake_master_env(context: PlanContext) -> dict[str, str]:
+    if not (master := address_of(context, "mooncake-master")):
         return {}
     metadata = f"http://{master.partition(':')[0]}:{MOONCAKE_METADATA_PORT}/metadata"
     return {"MOONCAKE_MASTER": master, "MOONCAKE_TE_META_DATA_SERVER": metadata}
 
 
 def service_processes(
-    job: Job, discovery_env: dict[str, str], endpoint: Listener
+    context: PlanContext, discovery_env: dict[str, str], endpoint: Listener
 ) -> tuple[list[Process], tuple[Listener, ...]]:
     """The processes, and what workers and frontends must wait for."""
-    implied = ("etcd", "nats") if job.access == "dynamo" else ()
-    wanted = [Service(name=kind, type=kind) for kind in implied if not declared(job, kind)]
-    wanted += [service for service in job.spec.services if _is_launched(job, service)]
+    implied = ("etcd", "nats") if context.access == "dynamo" else ()
+    wanted = [Service(name=kind, type=kind) for kind in implied if not declared(context, kind)]
+    wanted += [service for service in context.spec.services if _is_launched(context, service)]
     processes: list[Process] = []
     gates: list[Listener] = []
     for service in sorted(wanted, key=lambda service: not KINDS[kind_of(service)].ports):
@@ -122,19 +122,19 @@ def service_processes(
         is_early = service.start != "after_frontend" if service.start else kind.is_essential
         waits_for = () if kind.ports else tuple(gates) if is_early else (endpoint,)
         env = discovery_env if service.inherit_discovery_env and not kind.ports else {}
-        for index, node in enumerate(_nodes(job, service)):
-            processes.append(_process(job, service, index, node, env, waits_for))
+        for index, node in enumerate(_nodes(context, service)):
+            processes.append(_process(context, service, index, node, env, waits_for))
             gates += _listeners(service, node) if is_early else ()
     return processes, tuple(gates)
 
 
-def service_files(job: Job) -> dict[str, str]:
+def service_files(context: PlanContext) -> dict[str, str]:
     files = {}
-    if (nats := declared(job, "nats")) and (size := nats.options.max_payload_mb):
+    if (nats := declared(context, "nats")) and (size := nats.options.max_payload_mb):
         # NATS refuses a payload limit above that of the pending bytes.
         files["nats.conf"] = f"max_payload: {size}MB\nmax_pending: {max(size, 64)}MB\n"
-    if (master := declared(job, "mooncake-master")) and job.recipe.engine.type == "vllm":
-        address = {"master_server_address": address_of(job, "mooncake-master")}
+    if (master := declared(context, "mooncake-master")) and context.recipe.engine.type == "vllm":
+        address = {"master_server_address": address_of(context, "mooncake-master")}
         config = master.options.store_config | address
         files["mooncake_store_config.json"] = json.dumps(config, indent=2, ensure_ascii=False)
     return files
@@ -146,14 +146,14 @@ def kind_of(service: Service) -> str:
     return service.name if is_implied else service.type
 
 
-def _is_launched(job: Job, service: Service) -> bool:
-    is_needed = job.access == "dynamo" or kind_of(service) not in ("etcd", "nats")
-    return service.enabled and not service.external and (is_needed or job.spec.schema == 2)
+def _is_launched(context: PlanContext, service: Service) -> bool:
+    is_needed = context.access == "dynamo" or kind_of(service) not in ("etcd", "nats")
+    return service.enabled and not service.external and (is_needed or context.spec.schema == 2)
 
 
-def check_services(job: Job) -> None:
+def check_services(context: PlanContext) -> None:
     names = set()
-    for index, service in enumerate(job.spec.services):
+    for index, service in enumerate(context.spec.services):
         cause, key = None, "type"
         if kind_of(service) not in KINDS:
             cause = f"has the unknown type `{service.type}`. {suggestion(service.type, KINDS)}"
@@ -161,10 +161,12 @@ def check_services(job: Job) -> None:
             cause, key = "is declared twice.", "name"
         elif service.enabled and kind_of(service) == "generic" and not _words(service):
             cause, key = "needs a `command`, with its quotes closed.", "name"
-        elif not _nodes(job, service):
+        elif not _nodes(context, service):
             cause, key = f"is placed on {service.placement.node}, which has no nodes.", "placement"
         if cause:
-            raise job.recipe.error(f"the service {service.name} {cause}", "services", index, key)
+            raise context.recipe.error(
+                f"the service {service.name} {cause}", "services", index, key
+            )
         names.add(service.name)
 
 
@@ -175,8 +177,8 @@ def _words(service: Service) -> list[str]:
         return []
 
 
-def _nodes(job: Job, service: Service) -> list[int]:
-    placement = job.placement
+def _nodes(context: PlanContext, service: Service) -> list[int]:
+    placement = context.placement
     location = service.placement.node or KINDS[kind_of(service)].location
     if location in ("head", "infra", "dedicated"):
         return [placement.head if location == "head" else placement.infra]
@@ -197,7 +199,7 @@ def _listeners(service: Service, node: int) -> list[Listener]:
 
 
 def _process(
-    job: Job,
+    context: PlanContext,
     service: Service,
     index: int,
     node: int,
@@ -210,14 +212,14 @@ def _process(
         "node_ip": symbols.address(node),
         "node_id": node,
         "index": index,
-        "head_node": symbols.hostname(job.placement.head),
-        "head_ip": symbols.address(job.placement.head),
-        "infra_node": symbols.hostname(job.placement.infra),
-        "infra_ip": symbols.address(job.placement.infra),
+        "head_node": symbols.hostname(context.placement.head),
+        "head_ip": symbols.address(context.placement.head),
+        "infra_node": symbols.hostname(context.placement.infra),
+        "infra_ip": symbols.address(context.placement.infra),
         "master_port": MOONCAKE_PORT,
         "metadata_port": MOONCAKE_METADATA_PORT,
     }
-    if kind_of(service) == "mooncake-store" and (master := mooncake_master_env(job)):
+    if kind_of(service) == "mooncake-store" and (master := mooncake_master_env(context)):
         inherited = inherited | {"MOONCAKE_LOCAL_HOSTNAME": symbols.address(node)} | master
     argv = [*(_words(service) or kind.command(service, node)), *service.args]
     cpus = {"cpus-per-task": service.cpus_per_task, "cpu-bind": service.cpu_bind}
@@ -228,7 +230,7 @@ def _process(
         node_index=node,
         argv=tuple(fill(word, values) for word in argv),
         env=inherited | fill_values(service.env, values),
-        image=job.image(service.container),
+        image=context.image(service.container),
         ports=kind.ports or tuple(listener.port for listener in _listeners(service, node)),
         waits_for=waits_for,
         preamble=fill(service.preamble, values),

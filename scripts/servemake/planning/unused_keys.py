@@ -2,20 +2,20 @@
 
 from collections.abc import Iterable, Iterator
 
-from servemake.planning import accuracy, harnesses, workloads
+from servemake.planning.benchmark import accuracy, harnesses, workloads
+from servemake.planning.context import PlanContext
 from servemake.planning.engines import ENGINES
 from servemake.planning.engines.vllm_connectors import connector_of
-from servemake.planning.entrance import endpoint, frontend_listeners
 from servemake.planning.environment import gpu_mask
 from servemake.planning.flags import dashed
 from servemake.planning.frontends import FRONTENDS
 from servemake.planning.frontends.dynamo import dynamo_install
-from servemake.planning.job import Job
-from servemake.planning.ranks import Rank
+from servemake.planning.frontends.ingress import endpoint, frontend_listeners
+from servemake.planning.placement.ranks import Rank
 from servemake.planning.services import KINDS, kind_of
-from servemake.recipes.blocks import Key, find_value
 from servemake.recipes.recipe import UnusedKey
-from servemake.recipes.workload import LOAD_TYPES
+from servemake.recipes.schema.benchmark import LOAD_TYPES
+from servemake.recipes.yaml.blocks import Key, find_value
 
 _Found = Iterator[tuple[tuple[Key, ...], str]]
 
@@ -68,117 +68,126 @@ _NO_SERVICE_USES: list[tuple[tuple[str, ...], str]] = [
 _FRONTEND_PROCESS = ("args", "env", "container_image", "numa_bind", "placement")
 
 
-def unused_keys(job: Job) -> list[UnusedKey]:
+def unused_keys(context: PlanContext) -> list[UnusedKey]:
     found: list[tuple[tuple[Key, ...], str]]
     found = [(tuple(key.split(".")), reason) for key, reason in _NEVER_USED.items()]
-    found += [*_engine(job), *_roles(job), *_frontend(job), *_benchmark(job)]
-    recipe = job.recipe
+    found += [*_engine(context), *_roles(context), *_frontend(context), *_benchmark(context)]
+    recipe = context.recipe
     own = [
         UnusedKey(".".join(map(str, keys)), reason, recipe.place(*keys))
         for keys, reason in dict.fromkeys(found)
         if _asks_something(keys[-1], find_value(recipe.written, *keys))
     ]
-    return [*recipe.unused_keys, *own, *_services(job)]
+    return [*recipe.unused_keys, *own, *_services(context)]
 
 
 def _asks_something(key: Key, value: object) -> bool:
     return value not in _ASKS_NOTHING or (value is False and key in _ON_BY_DEFAULT)
 
 
-def _others(job: Job, block: tuple[str, ...], read: Iterable[str], reason: str) -> _Found:
-    written, read = find_value(job.recipe.written, *block), set(read)
+def _others(
+    context: PlanContext, block: tuple[str, ...], read: Iterable[str], reason: str
+) -> _Found:
+    written, read = find_value(context.recipe.written, *block), set(read)
     keys = written if isinstance(written, dict) else ()
     return (((*block, key), reason) for key in keys if key not in read)
 
 
-def _engine(job: Job) -> _Found:
-    kind, roles = job.recipe.engine.type, job.recipe.roles
+def _engine(context: PlanContext) -> _Found:
+    kind, roles = context.recipe.engine.type, context.recipe.roles
     for block in (("engine",), *(("roles", name, "engine") for name in roles)):
         yield from _others(
-            job, block, ("type", *ENGINES[kind].options), f"{kind} has no such option"
+            context, block, ("type", *ENGINES[kind].options), f"{kind} has no such option"
         )
-        if kind == "vllm" and "moriio" not in (connector_of(job.recipe, name) for name in roles):
+        if kind == "vllm" and "moriio" not in (
+            connector_of(context.recipe, name) for name in roles
+        ):
             yield (*block, "read_mode"), "`connector` is not moriio"
-        if kind == "vllm" and job.access == "dynamo":
+        if kind == "vllm" and context.access == "dynamo":
             yield (*block, "vllm_serve_binary"), "Dynamo starts the engine"
-        if kind == "trtllm" and job.access != "dynamo":
+        if kind == "trtllm" and context.access != "dynamo":
             for key in ("publish_metrics", "publish_events_and_metrics"):
                 yield (*block, key), "the frontend is not Dynamo"
 
 
-def _roles(job: Job) -> _Found:
-    kind = job.recipe.engine.type
-    for name in job.recipe.written["roles"].keys() - job.recipe.roles.keys():
+def _roles(context: PlanContext) -> _Found:
+    kind = context.recipe.engine.type
+    for name in context.recipe.written["roles"].keys() - context.recipe.roles.keys():
         yield ("roles", name), "it has no workers"
-    for name, role in job.recipe.roles.items():
-        leader = next(rank for rank in job.ranks if rank.worker.role == name)
-        replaced = set(ENGINES[kind].replaced_flags(job, leader)) - {"served-model-name"}
+    for name, role in context.recipe.roles.items():
+        leader = next(rank for rank in context.ranks if rank.worker.role == name)
+        replaced = set(ENGINES[kind].replaced_flags(context, leader)) - {"served-model-name"}
         for key in role.args:
             if dashed(key) in replaced:
                 yield ("roles", name, "args", key), "the planner sets it"
-        yield from _variables(job, leader)
+        yield from _variables(context, leader)
         if role.restart != "never":
             yield ("roles", name, "restart"), "a restarted worker would spoil the measurement"
-        if kind not in ("sglang", "vllm") or (kind == "vllm" and job.access == "direct"):
+        if kind not in ("sglang", "vllm") or (kind == "vllm" and context.access == "direct"):
             yield ("roles", name, "kv_events"), "nothing publishes them here"
-    if ENGINES[kind].uses_mpi and not harnesses.is_external(job.spec.benchmark):
+    if ENGINES[kind].uses_mpi and not harnesses.is_external(context.spec.benchmark):
         yield ("srun_options",), "TensorRT-LLM's steps take only their role's srun_options"
 
 
-def _variables(job: Job, leader: Rank) -> _Found:
-    role, shared = leader.worker.role, job.spec.environment
-    own, launch = job.recipe.roles[role].env, ENGINES[job.recipe.engine.type].launch(job, leader)
+def _variables(context: PlanContext, leader: Rank) -> _Found:
+    role, shared = leader.worker.role, context.spec.environment
+    own, launch = (
+        context.recipe.roles[role].env,
+        ENGINES[context.recipe.engine.type].launch(context, leader),
+    )
     for name in own.keys() & shared.keys():
         if own[name] != shared[name]:
             yield ("roles", role, "env", name), "the top-level `environment` wins"
-    for name in (*launch.env, *launch.unset_env, *gpu_mask(job, leader, launch)):
+    for name in (*launch.env, *launch.unset_env, *gpu_mask(context, leader, launch)):
         for block in (("environment",), ("roles", role, "env")):
             yield (*block, name), "the planner decides it"
 
 
-def _frontend(job: Job) -> _Found:
-    kind, listeners = job.spec.frontend.type, frontend_listeners(job)
+def _frontend(context: PlanContext) -> _Found:
+    kind, listeners = context.spec.frontend.type, frontend_listeners(context)
     read = ["type", "enable_multiple_frontends", *FRONTENDS[kind].options]
     read += _FRONTEND_PROCESS if listeners else ()
-    if listeners and listeners[0].port != endpoint(job).port:
-        read += [key for key in job.recipe.written.get("frontend", ()) if key.startswith("nginx_")]
+    if listeners and listeners[0].port != endpoint(context).port:
+        read += [
+            key for key in context.recipe.written.get("frontend", ()) if key.startswith("nginx_")
+        ]
         read.append("num_additional_frontends")
-        if job.spec.frontend.placement.node.endswith("_decode"):
+        if context.spec.frontend.placement.node.endswith("_decode"):
             yield ("frontend", "placement"), "several frontends run behind nginx on the head node"
     reason = f"a deployment with {len(listeners)} {kind} frontend process(es) does not use it"
-    yield from _others(job, ("frontend",), read, reason)
-    if job.access != "dynamo":
+    yield from _others(context, ("frontend",), read, reason)
+    if context.access != "dynamo":
         yield ("dynamo",), "the frontend is not Dynamo"
-    elif not job.spec.dynamo.install and not job.spec.dynamo.source.wheel:
+    elif not context.spec.dynamo.install and not context.spec.dynamo.source.wheel:
         yield ("dynamo", "source"), "`install` is false"
-    elif (install := dynamo_install(job)) and install.source != "version":
+    elif (install := dynamo_install(context)) and install.source != "version":
         yield ("dynamo", "source", "pypi"), f"Dynamo comes from its {install.source}"
 
 
-def _benchmark(job: Job) -> _Found:
-    kind = job.spec.benchmark.type
+def _benchmark(context: PlanContext) -> _Found:
+    kind = context.spec.benchmark.type
     read = list(_ALWAYS_READ)
     if kind in LOAD_TYPES:
         read += workloads.LOAD_KEYS
-        yield from _load(job)
-    elif harnesses.is_external(job.spec.benchmark):
-        read += [*harnesses.parameters(job), "env", "container_image"]
-        read += ["concurrencies"] if "CONC_LIST" in job.spec.benchmark.env else []
+        yield from _load(context)
+    elif harnesses.is_external(context.spec.benchmark):
+        read += [*harnesses.parameters(context), "env", "container_image"]
+        read += ["concurrencies"] if "CONC_LIST" in context.spec.benchmark.env else []
         read += ["aiperf_args", "aiperf_package"] if kind in harnesses.AIPERF_TYPES else []
     elif kind in accuracy.EVAL_TYPES:
         read += accuracy.EVAL_KEYS
-    yield from _others(job, ("benchmark",), read, f"{kind} does not read it here")
-    if job.spec.profiling.type == "none":
-        yield from _others(job, ("profiling",), ["type"], "`profiling.type` is none")
+    yield from _others(context, ("benchmark",), read, f"{kind} does not read it here")
+    if context.spec.profiling.type == "none":
+        yield from _others(context, ("profiling",), ["type"], "`profiling.type` is none")
 
 
-def _load(job: Job) -> _Found:
-    load = job.spec.benchmark
+def _load(context: PlanContext) -> _Found:
+    load = context.spec.benchmark
     if load.dataset_name == "custom":
         yield ("benchmark", "trace_file"), "the prompts come from `dataset_path`"
     else:
         yield ("benchmark", "dataset_path"), "`dataset_name` is not custom"
-    if job.recipe.dataset:
+    if context.recipe.dataset:
         yield ("benchmark", "isl"), "the prompts come from a file"
     if not load.trace_file:
         yield ("benchmark", "trace_speed"), "there is no `trace_file`"
@@ -191,13 +200,13 @@ def _load(job: Job) -> _Found:
         yield ("benchmark", "burstiness"), "the arrivals are constant"
 
 
-def _services(job: Job) -> Iterator[UnusedKey]:
-    for index, service in enumerate(job.spec.services):
-        written, kind = job.recipe.written["services"][index], kind_of(service)
+def _services(context: PlanContext) -> Iterator[UnusedKey]:
+    for index, service in enumerate(context.spec.services):
+        written, kind = context.recipe.written["services"][index], kind_of(service)
         found = [(keys, why) for keys, why in _NO_SERVICE_USES if find_value(written, *keys)]
         for key in find_value(written, "options") or ():
             if key not in KINDS[kind].options:
                 found.append((("options", key), f"{kind} has no such option"))
         for keys, reason in found:
-            place = job.recipe.place("services", index, *keys)
+            place = context.recipe.place("services", index, *keys)
             yield UnusedKey(".".join(("services", service.name, *keys)), reason, place)

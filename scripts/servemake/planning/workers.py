@@ -2,105 +2,114 @@
 
 import itertools
 
-from servemake.planning import environment, profiling, symbols
+from servemake.planning import environment, symbols
+from servemake.planning.benchmark import profiling
+from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.engines import ENGINES
 from servemake.planning.engines.vllm_connectors import uses_discovery
 from servemake.planning.flags import is_on
-from servemake.planning.job import Job, Launch
 from servemake.planning.placeholders import fill_values
+from servemake.planning.placement.ranks import PUBLIC_PORT, Rank
 from servemake.planning.plan import Listener, Process, Worker
-from servemake.planning.ranks import PUBLIC_PORT, Rank
 
 _MPI_OPTIONS = {"mpi": "pmix", "oversubscribe": "", "cpu-bind": "verbose,none"}
 
 
-def plan_workers(job: Job, gates: tuple[Listener, ...]) -> tuple[list[Process], list[Worker]]:
-    uses_mpi = ENGINES[job.recipe.engine.type].uses_mpi
-    if uses_discovery(job.recipe):
-        gates = (*gates, Listener(node_index=job.placement.frontend, port=PUBLIC_PORT))
+def plan_workers(
+    context: PlanContext, gates: tuple[Listener, ...]
+) -> tuple[list[Process], list[Worker]]:
+    uses_mpi = ENGINES[context.recipe.engine.type].uses_mpi
+    if uses_discovery(context.recipe):
+        gates = (*gates, Listener(node_index=context.placement.frontend, port=PUBLIC_PORT))
     processes: list[Process] = []
     workers: list[Worker] = []
-    for _, group in itertools.groupby(job.ranks, lambda rank: rank.worker):
+    for _, group in itertools.groupby(context.ranks, lambda rank: rank.worker):
         ranks = list(group)[: 1 if uses_mpi else None]
-        waits_for = (*gates, *_earlier_batch(job, ranks[0], workers))
-        processes += [_process(job, rank, ranks[0], waits_for) for rank in ranks]
-        workers.append(_addresses(job, ranks))
+        waits_for = (*gates, *_earlier_batch(context, ranks[0], workers))
+        processes += [_process(context, rank, ranks[0], waits_for) for rank in ranks]
+        workers.append(_addresses(context, ranks))
     return processes, workers
 
 
-def _earlier_batch(job: Job, leader: Rank, started: list[Worker]) -> list[Listener]:
+def _earlier_batch(context: PlanContext, leader: Rank, started: list[Worker]) -> list[Listener]:
     """With `sequential_node_start`, the workers of one node load their weights in turn."""
-    batch = job.recipe.engine.sequential_node_start
-    if not batch or job.recipe.engine.type != "trtllm":
+    batch = context.recipe.engine.sequential_node_start
+    if not batch or context.recipe.engine.type != "trtllm":
         return []
     neighbours = [w.health for w in started if w.health and w.health.node_index == leader.node]
     return neighbours[: len(neighbours) // batch * batch][-batch:]
 
 
-def _process(job: Job, rank: Rank, leader: Rank, waits_for: tuple[Listener, ...]) -> Process:
-    worker, engine = rank.worker, ENGINES[job.recipe.engine.type]
-    role, launch = job.recipe.roles[worker.role], engine.launch(job, rank)
+def _process(
+    context: PlanContext, rank: Rank, leader: Rank, waits_for: tuple[Listener, ...]
+) -> Process:
+    worker, engine = rank.worker, ENGINES[context.recipe.engine.type]
+    role, launch = context.recipe.roles[worker.role], engine.launch(context, rank)
     name = f"{worker.role}-{worker.index}-node{rank.node}"
-    argv = [*profiling.profiler_prefix(job, rank), *launch.argv, *role.extra_args]
-    own_port = rank.system_port if job.access == "dynamo" else job.http_port(rank)
-    options = _MPI_OPTIONS if engine.uses_mpi else job.spec.srun_options
+    argv = [*profiling.profiler_prefix(context, rank), *launch.argv, *role.extra_args]
+    own_port = rank.system_port if context.access == "dynamo" else context.http_port(rank)
+    options = _MPI_OPTIONS if engine.uses_mpi else context.spec.srun_options
     return Process(
         name=f"{name}-gpu{rank.gpus[0]}" if rank.spread.mode == "per_gpu" else name,
         kind="worker",
         role=worker.role,
         node_index=rank.node,
         argv=tuple(argv),
-        env=_environment(job, rank, leader, launch),
+        env=_environment(context, rank, leader, launch),
         unset_env=launch.unset_env,
         worker_index=worker.index,
         node_rank=rank.node_rank,
         gpus=rank.gpus,
-        image=job.image(role.container),
+        image=context.image(role.container),
         ports=tuple(port for port in (own_port, *launch.ports) if port),
         waits_for=waits_for,
         prepared=True,
-        preamble=profiling.profiler_preamble(job, rank),
+        preamble=profiling.profiler_preamble(context, rank),
         mpi_nodes=worker.nodes if engine.uses_mpi else (),
         srun_options=options | role.srun_options,
         critical=role.critical,
     )
 
 
-def _environment(job: Job, rank: Rank, leader: Rank, launch: Launch) -> dict[str, str]:
+def _environment(
+    context: PlanContext, rank: Rank, leader: Rank, launch: Invocation
+) -> dict[str, str]:
     """Later lines win."""
-    env = {"HEAD_NODE_IP": symbols.address(job.placement.head)}
-    env |= environment.runtime_env(job, rank.worker.role)
+    env = {"HEAD_NODE_IP": symbols.address(context.placement.head)}
+    env |= environment.runtime_env(context, rank.worker.role)
     env["DYN_SYSTEM_PORT"] = str(rank.system_port)
-    own = job.recipe.roles[rank.worker.role].env | environment.global_env(job)
-    if ENGINES[job.recipe.engine.type].uses_mpi:  # one step for all nodes, so {node} has no value
+    own = context.recipe.roles[rank.worker.role].env | environment.global_env(context)
+    if ENGINES[
+        context.recipe.engine.type
+    ].uses_mpi:  # one step for all nodes, so {node} has no value
         del env["DYN_REQUEST_PLANE"]
         env |= own
     else:
-        node_id = rank.node - job.placement.worker_nodes.start
+        node_id = rank.node - context.placement.worker_nodes.start
         values = {"node": symbols.hostname(rank.node), "node_id": node_id}
         env |= fill_values(own, values | {"node_ip": symbols.address(rank.node)})
-    env |= profiling.profiling_env(job, rank)
-    env |= environment.gpu_mask(job, rank, launch)
-    env |= launch.env | environment.mooncake_env(job, rank)
+    env |= profiling.profiling_env(context, rank)
+    env |= environment.gpu_mask(context, rank, launch)
+    env |= launch.env | environment.mooncake_env(context, rank)
     if env.get("DYN_CONNECTOR") == "kvbm":
         env = environment.kvbm_env(leader) | env
     return {name: value for name, value in env.items() if name not in launch.unset_env}
 
 
-def _addresses(job: Job, ranks: list[Rank]) -> Worker:
+def _addresses(context: PlanContext, ranks: list[Rank]) -> Worker:
     worker = ranks[0].worker
-    if job.access == "dynamo":
+    if context.access == "dynamo":
         # What the system server's /health means differs between Dynamo's versions.
         serving = [rank for rank in ranks if rank.registers_with_dynamo]
         listeners = [Listener(node_index=rank.node, port=rank.system_port) for rank in serving]
     else:
-        engine = job.recipe.engine_of(worker.role)
+        engine = context.recipe.engine_of(worker.role)
         path = engine.health_path if engine.type == "command" else "/health"
-        is_grpc = is_on(job.recipe.flags_of(worker.role), "grpc-mode")
+        is_grpc = is_on(context.recipe.flags_of(worker.role), "grpc-mode")
         listeners = [
             Listener(
                 node_index=rank.node,
-                port=job.http_port(rank),
+                port=context.http_port(rank),
                 health_path=None if is_grpc else path,
             )
             for rank in ranks

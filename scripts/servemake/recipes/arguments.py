@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from servemake.recipes.blocks import Block, located, merge, place_in
+from servemake.recipes.yaml.blocks import Block, located, merge, place_in
 
 FLAG = re.compile(r"--|-[A-Za-z]")
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from servemake.recipes import legacy
 from servemake.recipes.arguments import with_extra_args
-from servemake.recipes.blocks import Block, error_at, find_place, find_value, merge
 from servemake.recipes.datasets import find_dataset
-from servemake.recipes.documents import coerce, validate
 from servemake.recipes.recipe import ROLE_NAMES, Recipe, Spec, UnusedKey
+from servemake.recipes.schema import v1
+from servemake.recipes.schema.site import Site
 from servemake.recipes.secrets import take_secrets
-from servemake.recipes.site import Site
-from servemake.recipes.yaml_reader import Document
+from servemake.recipes.yaml.blocks import Block, error_at, find_place, find_value, merge
+from servemake.recipes.yaml.reader import Document
+from servemake.recipes.yaml.structs import coerce, validate
 
 MAX_CONCURRENCY = 1_000_000
 MAX_POINTS = 1_000
@@ -25,7 +25,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
     """A valid copy, free to change."""
     is_legacy = str(data.get("schema", "2" if "roles" in data else "1")) == "1"
-    kind = legacy.LegacySpec if is_legacy else Spec
+    kind = v1.LegacySpec if is_legacy else Spec
     _refuse_mixed_layouts(data, is_legacy)
     written = coerce(data, kind)
     validate(written, kind, path)
@@ -35,7 +35,7 @@ def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
         if kind_name := find_value(written, name, "type"):
             written[name]["type"] = kind_name.lower()
     if is_legacy:
-        return written, legacy.translate(written)
+        return written, v1.translate(written)
     written["schema"] = 2
     _settle_frontend(written)
     return written, []

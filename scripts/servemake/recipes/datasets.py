@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from servemake.recipes.paths import file_digest, with_home
-from servemake.recipes.site import Site
-from servemake.recipes.workload import LOAD_TYPES, Benchmark
+from servemake.recipes.schema.benchmark import LOAD_TYPES, Benchmark
+from servemake.recipes.schema.site import Site
 
 
 class Dataset(NamedTuple):

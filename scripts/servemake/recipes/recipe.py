@@ -6,11 +6,18 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from servemake.errors import InputError
-from servemake.recipes import spec, workload
-from servemake.recipes.blocks import Block, Key, Place, error_at, find_place
 from servemake.recipes.datasets import Dataset
-from servemake.recipes.spec import EngineOptions, Free, Role, RoleName, Section, Text
-from servemake.recipes.yaml_reader import Duplicate
+from servemake.recipes.schema import v2
+from servemake.recipes.schema.benchmark import (
+    Benchmark,
+    Identity,
+    Observability,
+    Profiling,
+    TelemetrySpec,
+)
+from servemake.recipes.schema.v2 import EngineOptions, Free, Role, RoleName, Section, Text
+from servemake.recipes.yaml.blocks import Block, Key, Place, error_at, find_place
+from servemake.recipes.yaml.reader import Duplicate
 
 ROLE_NAMES: tuple[RoleName, ...] = get_args(RoleName)
 
@@ -20,20 +27,20 @@ class Common(Section, frozen=True, kw_only=True):
 
     name: str
     schema: Literal[1, 2] = 1
-    model: spec.Model
-    slurm: spec.Slurm = spec.Slurm()
+    model: v2.Model
+    slurm: v2.Slurm = v2.Slurm()
     environment: Text = {}
     setup_script: str | None = None
     sbatch_directives: Text = {}
     srun_options: Text = {}
     extra_mount: list[str] = []
     container_mounts: Text = {}
-    health_check: spec.HealthCheck = spec.HealthCheck()
-    services: list[spec.Service] = []
-    profiling: workload.Profiling = workload.Profiling()
-    telemetry: workload.Telemetry = workload.Telemetry()
-    observability: workload.Observability = workload.Observability()
-    identity: workload.Identity = workload.Identity()
+    health_check: v2.HealthCheck = v2.HealthCheck()
+    services: list[v2.Service] = []
+    profiling: Profiling = Profiling()
+    telemetry: TelemetrySpec = TelemetrySpec()
+    observability: Observability = Observability()
+    identity: Identity = Identity()
     enable_config_dump: bool = True
     host_setup: Free = {}
     post_eval: Free = {}
@@ -43,12 +50,12 @@ class Common(Section, frozen=True, kw_only=True):
 
 
 class Spec(Common, frozen=True, kw_only=True):
-    resources: spec.Resources = spec.Resources()
+    resources: v2.Resources = v2.Resources()
     engine: str | EngineOptions = EngineOptions()
-    roles: spec.Roles
-    frontend: spec.Frontend = spec.Frontend()
-    dynamo: spec.Dynamo = spec.Dynamo()
-    benchmark: workload.Benchmark = workload.Benchmark()
+    roles: v2.Roles
+    frontend: v2.FrontendSpec = v2.FrontendSpec()
+    dynamo: v2.Dynamo = v2.Dynamo()
+    benchmark: Benchmark = Benchmark()
 
 
 class UnusedKey(NamedTuple):

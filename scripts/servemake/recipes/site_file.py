@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from servemake.errors import InputError
-from servemake.recipes.blocks import find_place, find_value
-from servemake.recipes.documents import convert_struct, refuse_duplicates
-from servemake.recipes.site import Site
-from servemake.recipes.yaml_reader import read_document
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.blocks import find_place, find_value
+from servemake.recipes.yaml.reader import read_document
+from servemake.recipes.yaml.structs import convert_struct, refuse_duplicates
 
 NO_EFFECT = (
     "ai_analysis",

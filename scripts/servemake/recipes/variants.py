@@ -8,23 +8,23 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from servemake.errors import InputError, nearest, suggestion
-from servemake.recipes.blocks import Block, Items, Place, entries, error_at, merge
 from servemake.recipes.recipe import UnusedKey
-from servemake.recipes.yaml_reader import Unreadable
+from servemake.recipes.yaml.blocks import Block, Items, Place, entries, error_at, merge
+from servemake.recipes.yaml.reader import Unreadable
 
 MAX_VARIANTS = 10_000
 
 _PLACEHOLDER = re.compile(r"\{([\w-]+)\}")
 
 
-class Variant(NamedTuple):
+class RawVariant(NamedTuple):
     name: str | None
     selectors: tuple[str, ...]  # srt-slurm's ways to choose it
     data: Block
 
 
-def expand(data: Block, selector: str | None) -> list[Variant]:
-    overridden = _overrides(data, selector) if "base" in data else [Variant(None, (), data)]
+def expand(data: Block, selector: str | None) -> list[RawVariant]:
+    overridden = _overrides(data, selector) if "base" in data else [RawVariant(None, (), data)]
     count = sum(math.prod(map(len, _axes(variant.data).values())) for variant in overridden)
     _limit(count, data.places.get("sweep") or next(iter(data.places.values())))
     variants = [swept for variant in overridden for swept in _sweep(variant)]
@@ -45,7 +45,7 @@ def keys_beside_base(data: Block) -> list[UnusedKey]:
     return [UnusedKey(key, "it stands outside `base`", place) for key, place in others]
 
 
-def _select(variants: list[Variant], selector: str) -> list[Variant]:
+def _select(variants: list[RawVariant], selector: str) -> list[RawVariant]:
     if exact := [variant for variant in variants if variant.name == selector]:
         return exact
     chosen = [
@@ -60,12 +60,12 @@ def _select(variants: list[Variant], selector: str) -> list[Variant]:
     return chosen
 
 
-def _overrides(data: Block, selector: str | None) -> list[Variant]:
+def _overrides(data: Block, selector: str | None) -> list[RawVariant]:
     base = merge(_mapping(data, "base"), {})
     for shared in {"schema", "sweep"} & data.keys():
         base.put(shared, data[shared], data.places[shared])
     keys = sorted(key for key in data if str(key).startswith(("override_", "zip_override_")))
-    variants: list[Variant] = []
+    variants: list[RawVariant] = []
     for key in keys:
         group, over = key.partition("override_")[2], _mapping(data, key)
         if key.startswith("override_"):
@@ -83,17 +83,17 @@ def _overrides(data: Block, selector: str | None) -> list[Variant]:
         raise error_at(f"two variants are called `{twice}`.", data.places[keys[-1]])
     is_base_chosen = selector is not None and selector.partition("+")[0] == "base"
     if not keys or (is_base_chosen and "base" not in names):
-        return [Variant("base", ("base",), base)]
+        return [RawVariant("base", ("base",), base)]
     return variants
 
 
 def _apply(
     base: Block, over: Block, name: str, selectors: tuple[str, ...], keep_name: bool
-) -> Variant:
+) -> RawVariant:
     merged = merge(base, over)
     if not keep_name and base.get("name") is not None:
         merged["name"] = f"{base['name']}_{name}"
-    return Variant(name, selectors, merged)
+    return RawVariant(name, selectors, merged)
 
 
 def _zip_length(over: Block, key: str, place: Place) -> int:
@@ -138,7 +138,7 @@ def _axes(data: Block) -> dict[str, Items]:
     return {str(name): values for name, values in sweep.items()}
 
 
-def _sweep(variant: Variant) -> Iterator[Variant]:
+def _sweep(variant: RawVariant) -> Iterator[RawVariant]:
     axes, data = _axes(variant.data), merge(variant.data, {"sweep": None})
     if not axes:
         yield variant._replace(data=data)
@@ -154,7 +154,7 @@ def _sweep(variant: Variant) -> Iterator[Variant]:
         if filled.get("name") is not None:
             filled["name"] = f"{filled['name']}_{label}"
         name = label if variant.name is None else f"{variant.name}+{label}"
-        yield Variant(name, (*variant.selectors, name), filled)
+        yield RawVariant(name, (*variant.selectors, name), filled)
 
 
 _Written = tuple[Any, Place | None]

@@ -2,12 +2,12 @@
 
 import msgspec
 
-from servemake.analysis.settings import ReportSettings
-from servemake.analysis.tables import Tables
-from servemake.report.collect import collect, without_hidden
-from servemake.report.page import render
-from servemake.report.plots import bring_up_to_date, charts_of, read_drawing
-from servemake.report.points_csv import as_csv
+from servemake.metrics.collect import collect, without_hidden
+from servemake.metrics.settings import ReportSettings
+from servemake.metrics.tables import Tables
+from servemake.report.export.points_csv import as_csv
+from servemake.report.page.render import render
+from servemake.report.plots.files import bring_up_to_date, charts_of, read_drawing
 from servemake.store import files
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout

@@ -10,7 +10,7 @@ from typing import Any
 from servemake.errors import InputError
 
 
-class Command:
+class EngineCommand:
     def __init__(self, argv: Sequence[str]) -> None:
         self.argv = list(argv)
         self._uses: list[tuple[str, list[str]]] = []

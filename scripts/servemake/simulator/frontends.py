@@ -8,44 +8,44 @@ from typing import Any
 
 from servemake.simulator import etcd
 from servemake.simulator.client import relay
-from servemake.simulator.command import Command
+from servemake.simulator.command import EngineCommand
 from servemake.simulator.completion import model_list
-from servemake.simulator.routing import Router, Target
+from servemake.simulator.routing import Route, Router
 from servemake.simulator.server import Exchange, RequestError, answer, listen
 
 
-async def sglang_router(command: Command) -> None:
+async def sglang_router(command: EngineCommand) -> None:
     router = Router(command.model, disaggregated=command.has("pd-disaggregation"), by_room=True)
     await _serve_router(command, router, command.port(30000), _named_targets(command))
 
 
-async def vllm_router(command: Command) -> None:
+async def vllm_router(command: EngineCommand) -> None:
     router = Router(command.model, disaggregated=command.has("vllm-pd-disaggregation"))
     targets = _named_targets(command)
     serving = _serve_router(command, router, command.port(30000), targets)
     await asyncio.gather(serving, _discover(command, targets))
 
 
-async def trtllm_router(command: Command) -> None:
+async def trtllm_router(command: EngineCommand) -> None:
     import yaml
 
     config = yaml.safe_load(command.file("config", "config-file", "c"))
     pools = {"prefill": "context_servers", "decode": "generation_servers"}
     targets = [
-        Target(role, f"http://{url}") for role, key in pools.items() for url in config[key]["urls"]
+        Route(role, f"http://{url}") for role, key in pools.items() for url in config[key]["urls"]
     ]
     router = Router(command.model, disaggregated=True)
     await _serve_router(command, router, int(config.get("port", 8000)), targets)
 
 
-async def dynamo_frontend(command: Command) -> None:
+async def dynamo_frontend(command: EngineCommand) -> None:
     router = Router(command.model, disaggregated=False)
     instances: list[dict[str, Any]] = []
 
     async def refresh() -> None:
         with suppress(OSError, RequestError):
             instances[:] = await etcd.registered_instances()
-        router.targets = [Target(one["role"], one["transport"]["http"]) for one in instances]
+        router.targets = [Route(one["role"], one["transport"]["http"]) for one in instances]
         router.disaggregated = router.count("prefill") > 0
         router.model = instances[0]["model"] if instances else router.model
 
@@ -66,7 +66,7 @@ async def dynamo_frontend(command: Command) -> None:
         await asyncio.sleep(1)
 
 
-async def nginx(command: Command) -> None:
+async def nginx(command: EngineCommand) -> None:
     config = re.sub(r"#.*", "", command.file("c"))
     upstreams = itertools.cycle(re.findall(r"\bserver\s+([\w.-]+:\d+)", config))
 
@@ -77,7 +77,9 @@ async def nginx(command: Command) -> None:
         await listen(command.address, int(port), {"*": forward})
 
 
-async def _serve_router(command: Command, router: Router, port: int, known: list[Target]) -> None:
+async def _serve_router(
+    command: EngineCommand, router: Router, port: int, known: list[Route]
+) -> None:
     def workers() -> dict[str, Any]:
         kinds = {"prefill": "prefill", "decode": "decode", "agg": "regular"}
         listed = [
@@ -99,22 +101,22 @@ async def _serve_router(command: Command, router: Router, port: int, known: list
     await router.keep_healthy(known)
 
 
-def _named_targets(command: Command) -> list[Target]:
+def _named_targets(command: EngineCommand) -> list[Route]:
     def url(text: str) -> str:
         return f"http://{text.rpartition('://')[2]}"
 
-    targets = [Target("agg", url(text)) for use in command.uses("worker-urls") for text in use]
+    targets = [Route("agg", url(text)) for use in command.uses("worker-urls") for text in use]
     for role in ("prefill", "decode"):
         for address, *rest in command.uses(role):
             port = int(rest[0]) if rest and rest[0].isdecimal() else None
-            targets.append(Target(role, url(address), port))
+            targets.append(Route(role, url(address), port))
     return targets
 
 
-async def _discover(command: Command, targets: list[Target]) -> None:
+async def _discover(command: EngineCommand, targets: list[Route]) -> None:
     if discovery := command.text("vllm-discovery-address"):
         from servemake.simulator.moriio import announcements
 
         async for role, url in announcements(command.address, discovery.rpartition(":")[2]):
-            if Target(role, url) not in targets:
-                targets.append(Target(role, url))
+            if Route(role, url) not in targets:
+                targets.append(Route(role, url))

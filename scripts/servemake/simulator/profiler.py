@@ -3,12 +3,12 @@
 import os
 from pathlib import Path
 
-from servemake.simulator.command import Command
+from servemake.simulator.command import EngineCommand
 from servemake.simulator.server import Exchange, Routes
 
 
 class Profiler:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: EngineCommand) -> None:
         self._folder = command.json("profiler-config").get("torch_profiler_dir")
         if command.argv[:1] == ["nsys"]:
             _write(Path(command.text("o") or "nsys").parent)

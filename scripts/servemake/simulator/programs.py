@@ -9,10 +9,10 @@ from contextlib import suppress
 import uvloop
 
 from servemake.simulator import backends, frontends
-from servemake.simulator.command import Command, log
+from servemake.simulator.command import EngineCommand, log
 from servemake.simulator.faults import chosen_fault, crash, disturb_start
 
-StandIn = Callable[[Command], Awaitable[None]]
+StandIn = Callable[[EngineCommand], Awaitable[None]]
 
 WORKERS: dict[str, StandIn] = {
     "vllm": backends.vllm,
@@ -44,10 +44,10 @@ def stand_in_for(argv: Sequence[str]) -> None:
     with suppress(ValueError):  # macOS states a limit that it does not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with suppress(KeyboardInterrupt):
-        uvloop.run(_run(Command(argv)))
+        uvloop.run(_run(EngineCommand(argv)))
 
 
-async def _run(command: Command) -> None:
+async def _run(command: EngineCommand) -> None:
     name, stand_in = _recognise(command.argv)
     log(f"Simulating {name}: no model is loaded, and no number from it is real.")
     is_worker = stand_in in WORKERS.values() or stand_in is backends.plain_server

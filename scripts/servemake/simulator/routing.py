@@ -12,7 +12,7 @@ from servemake.simulator.completion import COMPLETION_PATHS, model_list
 from servemake.simulator.server import Exchange, RequestError, Routes, answer
 
 
-class Target(NamedTuple):
+class Route(NamedTuple):
     role: str
     url: str
     bootstrap_port: int | None = None
@@ -23,9 +23,9 @@ class Router:
         self.model = model
         self.disaggregated = disaggregated
         self.by_room = by_room
-        self.targets: list[Target] = []
-        self._sent: Counter[Target] = Counter()
-        self._finished: Counter[Target] = Counter()
+        self.targets: list[Route] = []
+        self._sent: Counter[Route] = Counter()
+        self._finished: Counter[Route] = Counter()
 
     def routes(self) -> Routes:
         return {
@@ -47,7 +47,7 @@ class Router:
         body = {"status": status, "healthy_workers": len(self.targets)}
         exchange.reply(body, 200 if self.is_ready else 503)
 
-    async def keep_healthy(self, candidates: list[Target]) -> None:
+    async def keep_healthy(self, candidates: list[Route]) -> None:
         while True:
             healthy = await asyncio.gather(*(is_healthy(target.url) for target in candidates))
             self.targets = [target for target, ok in zip(candidates, healthy, strict=False) if ok]
@@ -69,19 +69,19 @@ class Router:
         finally:
             self._finished.update(chosen)
 
-    def _least_busy(self, role: str | None) -> Target:
+    def _least_busy(self, role: str | None) -> Route:
         pool = [target for target in self.targets if role in (None, target.role)]
         return min(pool, key=lambda one: (self._sent[one] - self._finished[one], self._sent[one]))
 
 
-async def _pair_in_turn(exchange: Exchange, prefill: Target, decode: Target) -> None:
+async def _pair_in_turn(exchange: Exchange, prefill: Route, decode: Route) -> None:
     body = exchange.json()
     first = {**body, "stream": False, "kv_transfer_params": {"do_remote_decode": True}}
     params = (await fetch(prefill.url + exchange.path, first)).get("kv_transfer_params")
     await relay(exchange, decode.url, json.dumps({**body, "kv_transfer_params": params}).encode())
 
 
-async def _pair_by_room(exchange: Exchange, prefill: Target, decode: Target) -> None:
+async def _pair_by_room(exchange: Exchange, prefill: Route, decode: Route) -> None:
     room = {
         "bootstrap_host": urlsplit(prefill.url).hostname,
         "bootstrap_port": prefill.bootstrap_port,

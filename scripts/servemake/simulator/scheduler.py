@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from servemake.simulator.command import Command
+from servemake.simulator.command import EngineCommand
 
 PREFILL_CHUNK_TOKENS = 8192
 
@@ -22,7 +22,7 @@ class Costs(NamedTuple):
     kv_tokens: int
 
     @classmethod
-    def of(cls, command: Command) -> "Costs":
+    def of(cls, command: EngineCommand) -> "Costs":
         gpus = command.gpus
         slowness = 1 / float(os.environ.get("SERVEMAKE_SIM_SPEED") or 1)
         eager = command.has("enforce-eager", "disable-cuda-graph")

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 
 from servemake.simulator import kv
-from servemake.simulator.command import Command, log
+from servemake.simulator.command import EngineCommand, log
 from servemake.simulator.completion import COMPLETION_PATHS, Completion, model_list
 from servemake.simulator.faults import OUT_OF_MEMORY, Fault, crash
 from servemake.simulator.metrics import exposition
@@ -15,8 +15,8 @@ from servemake.simulator.server import Exchange, RequestError, Routes, answer
 from servemake.simulator.text import prompt_words
 
 
-class Worker:
-    def __init__(self, command: Command, fault: Fault, engine: str, port: int) -> None:
+class SimulatedWorker:
+    def __init__(self, command: EngineCommand, fault: Fault, engine: str, port: int) -> None:
         self.engine = engine
         self.fault = fault
         self.port = port

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from servemake.errors import InputError
-from servemake.store.formats import FORMAT
+from servemake.formats.results import FORMAT
 
 T = TypeVar("T")
 

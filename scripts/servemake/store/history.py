@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from servemake.planning.deployment import point_key
+from servemake.formats.keys import point_key
+from servemake.formats.results import JobRecord, Measurement, RecipeRecord
 from servemake.store.files import DamagedFile, load, save
-from servemake.store.formats import JobRecord, Measurement, RecipeRecord
 from servemake.store.layout import Layout
 
 T = TypeVar("T")

@@ -4,9 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from servemake.planning.deployment import Deployment
-from servemake.planning.points import Point
-from servemake.store.formats import JobRecord
+from servemake.formats.deployment import Deployment
+from servemake.formats.points import Point
+from servemake.formats.results import JobRecord
 
 
 class StoredPoint(Struct, frozen=True, kw_only=True):

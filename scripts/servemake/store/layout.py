@@ -11,7 +11,7 @@ class JobFolder:
     root: Path
 
     @property
-    def order(self) -> Path:
+    def spec(self) -> Path:
         return self.root / "order.json"
 
     @property

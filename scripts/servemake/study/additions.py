@@ -7,17 +7,17 @@ from typing import Annotated
 from msgspec import Struct
 from msgspec.structs import replace
 
-from servemake.analysis.settings import ReportSettings, Slo
 from servemake.errors import suggestion
-from servemake.planning import accuracy, workloads
+from servemake.formats.points import Eval, Needle, Point, Search
+from servemake.metrics.settings import ReportSettings, Slo
+from servemake.planning.benchmark import accuracy, workloads
+from servemake.planning.benchmark.profiling import default_profiling
 from servemake.planning.plan import Plan
 from servemake.planning.planner import plan
-from servemake.planning.points import Eval, Needle, Point, Search
-from servemake.planning.profiling import default_profiling
-from servemake.recipes.goals import Accuracy, SearchGoal
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.site import Site, doc
-from servemake.recipes.workload import Profiling
+from servemake.recipes.schema.benchmark import Profiling
+from servemake.recipes.schema.goals import Accuracy, SearchGoal
+from servemake.recipes.schema.site import Site, doc
 
 
 class AddingSettings(ReportSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):

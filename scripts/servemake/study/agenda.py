@@ -3,19 +3,19 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from servemake.launch.estimates import durations_of, expected_seconds, overhead_of
-from servemake.planning.deployment import point_key
-from servemake.planning.points import Point
-from servemake.study.current import Study
+from servemake.formats.keys import point_key
+from servemake.formats.points import Point
+from servemake.store.durations import durations_of, expected_seconds, overhead_of
 from servemake.study.open_jobs import OpenJob
 from servemake.study.reruns import Reruns
 from servemake.study.selection import Selection
-from servemake.study.staleness import Standing
+from servemake.study.staleness import Staleness
+from servemake.study.study import Study
 
 
 @dataclass(frozen=True)
 class Item:
-    standing: Standing
+    staleness: Staleness
     wanted: list[Point]  # for a new job
     launches: bool
     live: list[OpenJob]
@@ -23,13 +23,13 @@ class Item:
 
     @property
     def key(self) -> str:
-        return self.standing.variant.deployment.key
+        return self.staleness.variant.deployment.key
 
     @property
     def state(self) -> str:
         if self.live:
             return self.live[0].state
-        if self.standing.failure:
+        if self.staleness.failure:
             return "failed"
         return "stale" if self.launches else "fresh"
 
@@ -53,31 +53,31 @@ def make_agenda(
     live = defaultdict(list)
     for job in jobs:
         if job.is_live:
-            live[job.order.key].append(job)
+            live[job.spec.key].append(job)
     items = []
     for variant in selection.variants:
-        standing, key = study.standing(variant), variant.deployment.key
-        wanted, reasons = standing.missing, standing.reasons
+        staleness, key = study.staleness(variant), variant.deployment.key
+        wanted, reasons = staleness.missing, staleness.reasons
         if variant.selector in selection.rerun:
             again = {*reruns.ask(variant), *wanted}
             wanted = [point for point in dict.fromkeys(variant.points) if point in again]
             reasons = ["rerun was asked for", *reasons]
-        taken = {task.key for job in live[key] for task in job.order.tasks}
+        taken = {task.key for job in live[key] for task in job.spec.tasks}
         wanted = [point for point in wanted if point_key(key, point) not in taken]
         is_manual = not variant.points and not live[key]
         if is_manual:
             reasons = ["it is started for manual use"]
-        if standing.failure and (diagnosis := standing.failure.diagnosis):
+        if staleness.failure and (diagnosis := staleness.failure.diagnosis):
             reasons = [diagnosis.cause.rstrip("."), *reasons]
-        if set(standing.hopeless) - set(wanted):
+        if set(staleness.hopeless) - set(wanted):
             reasons = [*reasons, f"this would recur; rerun={variant.name} tries it all the same"]
-        items.append(Item(standing, wanted, bool(wanted) or is_manual, live[key], reasons))
+        items.append(Item(staleness, wanted, bool(wanted) or is_manual, live[key], reasons))
     return items
 
 
 def cost_of(study: Study, items: list[Item]) -> Cost:
     """Of one launch, which these items share."""
-    variant = items[0].standing.variant
+    variant = items[0].staleness.variant
     gpus = variant.deployment.nodes * variant.deployment.gpus_per_node
     versions = [record.deployment.key for record in study.measured_versions(variant.selector)]
     for key in (variant.deployment.key, *reversed(versions)):
@@ -86,4 +86,4 @@ def cost_of(study: Study, items: list[Item]) -> Cost:
         points = [expected_seconds(p, known) for p in {p for item in items for p in item.wanted}]
         if points and None not in points:
             return Cost(gpus * (overhead_of(jobs) + sum(filter(None, points))) / 3600, True)
-    return Cost(gpus * max(i.standing.variant.time_limit_minutes for i in items) / 60, False)
+    return Cost(gpus * max(i.staleness.variant.time_limit_minutes for i in items) / 60, False)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 import servemake
-from servemake.planning.deployment import content_key
+from servemake.formats.keys import content_key
 from servemake.store.files import write_atomically
 
 T = TypeVar("T")

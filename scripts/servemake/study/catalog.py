@@ -8,24 +8,24 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from servemake.errors import InputError
-from servemake.launch import rehearsal
-from servemake.launch.folders import find_setup_script
-from servemake.measure.evals import with_data
-from servemake.planning.deployment import Deployment, content_key
+from servemake.client.accuracy.evals import with_data
+from servemake.cluster import rehearsal
+from servemake.cluster.assets.site_folders import find_setup_script
+from servemake.errors import InputError, Skipped
+from servemake.formats.deployment import Deployment
+from servemake.formats.keys import content_key
+from servemake.formats.points import Eval, Point
 from servemake.planning.plan import Plan
-from servemake.planning.points import Eval, Point
-from servemake.recipes.filters import MasterFilters
-from servemake.recipes.paths import file_digest
-from servemake.recipes.recipe import Recipe
-from servemake.recipes.site import Site
-from servemake.recipes.sources import (
-    Skipped,
+from servemake.recipes.catalogs.filters import MasterFilters
+from servemake.recipes.loading import (
     find_recipe_files,
     is_folder_spec,
     load_recipes,
     split_selector,
 )
+from servemake.recipes.paths import file_digest
+from servemake.recipes.recipe import Recipe
+from servemake.recipes.schema.site import Site
 from servemake.study.additions import Additions
 from servemake.study.cache import Cache
 

@@ -7,14 +7,11 @@ from pathlib import Path
 
 import yaml
 
-import servemake
+from servemake.bundle import WORKFLOW
+from servemake.cluster.programs import run_program
 from servemake.errors import LaunchError
-from servemake.launch.launchers import run_program
 from servemake.recipes.site_file import load_site
 
-_PACKAGE = Path(servemake.__file__).parent
-# A wheel carries the workflow inside the package; in a checkout it lies at the top.
-WORKFLOW = _PACKAGE / "workflow" if (_PACKAGE / "workflow").is_dir() else _PACKAGE.parents[1]
 COPIED = ("config/config.yaml", "profiles/*/*", "slurm/*", "ssh/*", "recipes/quickstart/*")
 
 SNAKEFILE = """\

@@ -6,18 +6,18 @@ from functools import cache
 
 from msgspec.structs import replace
 
+from servemake.client.accuracy.evals import Evaluator
+from servemake.client.accuracy.lm_eval_environment import IN_STUDY, lm_eval_python
 from servemake.errors import InputError
-from servemake.measure.evals import Evaluator
-from servemake.measure.lm_eval_environment import IN_STUDY, lm_eval_python
-from servemake.planning.points import Eval
+from servemake.formats.points import Eval
 from servemake.study.launches import Launch
 
 
 def provide_lm_eval(launch: Launch) -> None:
-    for point in (task.point for task in launch.order.tasks):
+    for point in (task.point for task in launch.spec.tasks):
         if isinstance(point, Eval) and not point.rehearsed and not launch.refusal:
             python, launch.refusal = _fetch(point.task, point.dataset)
-            launch.order = replace(launch.order, lm_eval=python)
+            launch.spec = replace(launch.spec, lm_eval=python)
 
 
 @cache

@@ -8,15 +8,16 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from servemake.planning.deployment import Deployment, point_key
-from servemake.planning.points import Point
-from servemake.recipes.sources import split_selector
-from servemake.store.formats import RecipeRecord
+from servemake.formats.deployment import Deployment
+from servemake.formats.keys import point_key
+from servemake.formats.points import Point
+from servemake.formats.results import RecipeRecord
+from servemake.recipes.loading import split_selector
 from servemake.store.inventory import Entry, Inventory, StoredPoint, Version
+from servemake.study.attempts import Attempt
 from servemake.study.catalog import EVERYTHING, Variant, suffixed
-from servemake.study.current import Study
-from servemake.study.ledger import Attempt
-from servemake.study.staleness import Standing, searched_loads
+from servemake.study.staleness import Staleness, searched_loads
+from servemake.study.study import Study
 
 
 def launched_variants(study: Study) -> dict[str, Variant]:
@@ -67,25 +68,25 @@ def _as_launched(study: Study, variant: Variant, records: list[RecipeRecord]) ->
 
 
 def _present(study: Study, variant: Variant) -> Entry:
-    standing = study.standing(variant)
+    staleness = study.staleness(variant)
     versions = study.measured_versions(variant.selector)
-    outdated = bool(versions and not standing.shown)
+    outdated = bool(versions and not staleness.shown)
     if outdated:
         shown = _recorded(study, versions[-1])
     else:
-        shown = _version(study, variant.deployment, variant.points, standing.shown)
-    reasons = standing.reasons
+        shown = _version(study, variant.deployment, variant.points, staleness.shown)
+    reasons = staleness.reasons
     if outdated and not reasons:
         reasons = ["the recipe has changed"]
     return Entry(
         name=variant.name,
         selector=_public(variant.selector),
-        state=_state(standing, outdated),
+        state=_state(staleness, outdated),
         reasons=reasons,
         outdated=outdated,
         shown=shown,
         history=_history(study, versions, shown),
-        failure=standing.failure,
+        failure=staleness.failure,
     )
 
 
@@ -103,10 +104,12 @@ def _gone(study: Study, selector: str) -> Entry:
     )
 
 
-def _state(standing: Standing, outdated: bool) -> Literal["fresh", "stale", "incomplete", "failed"]:
-    if standing.failure:
+def _state(
+    staleness: Staleness, outdated: bool
+) -> Literal["fresh", "stale", "incomplete", "failed"]:
+    if staleness.failure:
         return "failed"
-    return "stale" if outdated else "fresh" if standing.is_fresh else "incomplete"
+    return "stale" if outdated else "fresh" if staleness.is_fresh else "incomplete"
 
 
 def _history(study: Study, versions: list[RecipeRecord], shown: Version) -> list[Version]:

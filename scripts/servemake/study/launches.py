@@ -12,17 +12,17 @@ from msgspec.structs import replace
 
 from servemake.checks.checker import check_before_submission
 from servemake.checks.finding import Finding
-from servemake.launch.disks import Disk
-from servemake.launch.estimates import durations_of, expected_seconds, overhead_of
-from servemake.launch.order import Order, Task
-from servemake.planning.deployment import point_key
+from servemake.cluster.assets.disks import Disk
+from servemake.cluster.job_spec import JobSpec, Task
+from servemake.formats.keys import point_key
+from servemake.formats.points import Command, Search
 from servemake.planning.plan import Plan
-from servemake.planning.points import Command, Search
 from servemake.recipes.recipe import Recipe
+from servemake.store.durations import durations_of, expected_seconds, overhead_of
 from servemake.study.agenda import Item
 from servemake.study.catalog import Variant
-from servemake.study.current import Study
 from servemake.study.site_secrets import without_site_secrets
+from servemake.study.study import Study
 
 PYTHON = sys.executable
 REHEARSED_KEEP_ALIVE_S = 60
@@ -31,7 +31,7 @@ SPOIL_ONLY_NUMBERS = ("idle-gpus",)  # of which a rehearsal has none that count
 
 @dataclass
 class Launch:
-    order: Order
+    spec: JobSpec
     items: list[Item]
     recipes: list[Recipe]
     secrets: dict[str, str] = field(repr=False)
@@ -45,7 +45,7 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
     """Recipes that differ only in workload share a launch, unless a finding blocks one."""
     settings = study.settings
     due = [
-        (i, study.catalog.recipe(i.standing.variant, settings.filters))
+        (i, study.catalog.recipe(i.staleness.variant, settings.filters))
         for i in agenda
         if i.launches
     ]
@@ -63,21 +63,21 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
     launches: dict[str, Launch] = {}
     for (_, blocking), members in groups.items():
         items, recipes = [item for item, _ in members], [recipe for _, recipe in members]
-        job_id = _job_id(study, items[0].standing.variant, taken=launches)
+        job_id = _job_id(study, items[0].staleness.variant, taken=launches)
         notes = {str(f): None for r in recipes for f in findings[r.selector] if not blocks(f)}
         secrets = {k: v for recipe in reversed(recipes) for k, v in recipe.secrets.items()}
-        order = without_site_secrets(_order(study, job_id, items, recipes), secrets)
-        refusal = blocking or _lack_of_time(study, order)
-        launches[job_id] = Launch(order, items, recipes, secrets, refusal, list(notes))
+        spec = without_site_secrets(_spec(study, job_id, items, recipes), secrets)
+        refusal = blocking or _lack_of_time(study, spec)
+        launches[job_id] = Launch(spec, items, recipes, secrets, refusal, list(notes))
     return list(launches.values())
 
 
-def _lack_of_time(study: Study, order: Order) -> str | None:
+def _lack_of_time(study: Study, spec: JobSpec) -> str | None:
     """The job would load its model, find no point that fits, and end."""
-    expected = (expected_seconds(task.point, order.known_durations) or 0 for task in order.tasks)
-    shortest_s, limit = min(expected, default=0), order.plan.allocation.time_limit_minutes
-    minutes = (overhead_of(study.ledger.histories[order.key].jobs) + shortest_s) / 60
-    if order.launcher != "srun" or not shortest_s or minutes <= limit:
+    expected = (expected_seconds(task.point, spec.known_durations) or 0 for task in spec.tasks)
+    shortest_s, limit = min(expected, default=0), spec.plan.allocation.time_limit_minutes
+    minutes = (overhead_of(study.ledger.histories[spec.key].jobs) + shortest_s) / 60
+    if spec.launcher != "srun" or not shortest_s or minutes <= limit:
         return None
     return (
         f"By its earlier jobs, starting and measuring one more point takes {minutes:.1f} minutes, "
@@ -85,9 +85,9 @@ def _lack_of_time(study: Study, order: Order) -> str | None:
     )
 
 
-def _order(study: Study, job_id: str, items: list[Item], recipes: list[Recipe]) -> Order:
+def _spec(study: Study, job_id: str, items: list[Item], recipes: list[Recipe]) -> JobSpec:
     assert study.launcher
-    variants = [item.standing.variant for item in items]
+    variants = [item.staleness.variant for item in items]
     plans = [study.catalog.plan(recipe, study.settings.filters) for recipe in recipes]
     minutes = max(plan.allocation.time_limit_minutes for plan in plans)
     plan = replace(
@@ -96,7 +96,7 @@ def _order(study: Study, job_id: str, items: list[Item], recipes: list[Recipe]) 
         mounts=tuple(dict.fromkeys(mount for plan in plans for mount in plan.mounts)),
     )
     keep_alive_s = REHEARSED_KEEP_ALIVE_S if study.settings.rehearse else minutes * 60
-    return Order(
+    return JobSpec(
         id=job_id,
         name=variants[0].name,
         plan=plan,
@@ -134,7 +134,7 @@ def _tasks(study: Study, items: list[Item], plans: list[Plan]) -> tuple[Task, ..
     tasks: dict[str, Task] = {}
     for item, plan in zip(items, plans, strict=True):
         for point in item.wanted:
-            key, tried = point_key(item.key, point), item.standing.counted.get(point)
+            key, tried = point_key(item.key, point), item.staleness.counted.get(point)
             client = plan.client if isinstance(point, Command) else None
             tasks[key] = Task(
                 point=point,
@@ -144,7 +144,7 @@ def _tasks(study: Study, items: list[Item], plans: list[Plan]) -> tuple[Task, ..
                 client=client and replace(client, name=f"client-{key[:6]}"),
             )
             if isinstance(point, Search):
-                stored, fatal = item.standing.head_start(point)
+                stored, fatal = item.staleness.head_start(point)
                 tasks[key] = replace(tasks[key], stored=stored, fatal=fatal)
     # Light loads first: a crash under a heavy one then costs no other point.
     return tuple(sorted(tasks.values(), key=lambda t: getattr(t.point, "concurrency", sys.maxsize)))

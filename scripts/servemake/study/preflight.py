@@ -2,40 +2,40 @@
 
 from msgspec.structs import replace
 
+from servemake.client.accuracy.evals import check_files
+from servemake.client.load.limits import check_point
+from servemake.cluster.assets.disks import SshDisk
+from servemake.cluster.assets.resolve import resolve_assets
+from servemake.cluster.assets.site_folders import expand
+from servemake.cluster.containers.runtimes import enter_container
+from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.launchers.commands import is_mpi_step
+from servemake.cluster.slurm import directives
 from servemake.errors import InputError, LaunchError, ServemakeError
-from servemake.launch import slurm
-from servemake.launch.assets import resolve_assets
-from servemake.launch.disks import SshDisk
-from servemake.launch.folders import expand
-from servemake.launch.launchers import is_mpi_step
-from servemake.launch.order import Order
-from servemake.launch.runtimes import enter_container
-from servemake.measure.evals import check_files
-from servemake.measure.limits import check_point
-from servemake.planning.points import Eval, Load, unwrapped
+from servemake.formats.points import Eval, Load, unwrapped
 from servemake.study.launches import Launch
 
 
 def check_before_queue(launch: Launch) -> None:
-    order = launch.order
+    spec = launch.spec
     if launch.refusal:
         return
-    if order.launcher == "srun":
-        reserved = sorted(slurm.RESERVED_DIRECTIVES & order.plan.allocation.directives.keys())
+    if spec.launcher == "srun":
+        reserved = sorted(directives.RESERVED_DIRECTIVES & spec.plan.allocation.directives.keys())
         launch.notes += [
             f"sbatch's --{name} has no effect: the executor sets it" for name in reserved
         ]
     try:
-        _check_size(order)
-        _check_workload(order)
-        if order.launcher == "ssh":
-            launch.disk = SshDisk(order.site)
-        launch.order = order = replace(order, assets=resolve_assets(order, launch.disk))
-        if order.launcher == "srun":
-            launch.order = order = replace(order, preparation=slurm.preparation_options(order))
-        for process in order.plan.processes:
-            enter_container(order, process)  # refuses what its runtime cannot mount
-        if order.launcher == "srun":
+        _check_size(spec)
+        _check_workload(spec)
+        if spec.launcher == "ssh":
+            launch.disk = SshDisk(spec.site)
+        launch.spec = spec = replace(spec, assets=resolve_assets(spec, launch.disk))
+        if spec.launcher == "srun":
+            launch.spec = spec = replace(spec, preparation=directives.preparation_options(spec))
+        for process in spec.plan.processes:
+            enter_container(spec, process)  # refuses what its runtime cannot mount
+        if spec.launcher == "srun":
             _ask_slurm(launch)
     except ServemakeError as error:
         launch.refusal = str(error).strip()
@@ -43,37 +43,37 @@ def check_before_queue(launch: Launch) -> None:
 
 def _ask_slurm(launch: Launch) -> None:
     try:
-        slurm.test_submission(launch.order)
+        directives.test_submission(launch.spec)
     except LaunchError as refusal:
-        if not launch.order.plan.deployment.simulated:
+        if not launch.spec.plan.deployment.simulated:
             raise
-        launch.order = slurm.without_hardware(launch.order)
-        slurm.test_submission(launch.order)
+        launch.spec = directives.without_hardware(launch.spec)
+        directives.test_submission(launch.spec)
         launch.notes.append(
             f"Slurm would refuse the real job, so the simulator asks for plain nodes: {refusal}"
         )
-    launch.sbatch_arguments = slurm.executor_arguments(launch.order)
+    launch.sbatch_arguments = directives.executor_arguments(launch.spec)
 
 
-def _check_size(order: Order) -> None:
-    deployment, site = order.plan.deployment, order.site
+def _check_size(spec: JobSpec) -> None:
+    deployment, site = spec.plan.deployment, spec.site
     needs = f"It needs {deployment.nodes} nodes"
-    if order.launcher == "ssh" and deployment.nodes > len(set(site.hosts)):
+    if spec.launcher == "ssh" and deployment.nodes > len(set(site.hosts)):
         raise InputError(f"{needs}, but the site file lists {len(set(site.hosts))} hosts.")
-    if order.launcher != "local" and deployment.nodes > (site.max_nodes or deployment.nodes):
+    if spec.launcher != "local" and deployment.nodes > (site.max_nodes or deployment.nodes):
         raise InputError(f"{needs}, but the site's max_nodes is {site.max_nodes}.")
-    uses_gpus = order.plan.gpu_vendor and not deployment.simulated
-    if order.launcher == "local" and uses_gpus and deployment.nodes > 1:
+    uses_gpus = spec.plan.gpu_vendor and not deployment.simulated
+    if spec.launcher == "local" and uses_gpus and deployment.nodes > 1:
         raise InputError(f"{needs}. Use --profile slurm or ssh, or --config rehearse=true.")
-    processes = order.plan.processes
-    if any(len(p.mpi_nodes) > 1 and not is_mpi_step(order, p) for p in processes):
+    processes = spec.plan.processes
+    if any(len(p.mpi_nodes) > 1 and not is_mpi_step(spec, p) for p in processes):
         raise InputError("TensorRT-LLM on several nodes needs Slurm, with pyxis or apptainer.")
-    if order.launcher != "srun" and any(order.runtime_of(p) == "pyxis" for p in processes):
+    if spec.launcher != "srun" and any(spec.runtime_of(p) == "pyxis" for p in processes):
         raise InputError("pyxis needs --profile slurm. Set another runtime in the site file.")
 
 
-def _check_workload(order: Order) -> None:
-    for point in (task.point for task in order.tasks):
+def _check_workload(spec: JobSpec) -> None:
+    for point in (task.point for task in spec.tasks):
         if isinstance(point, Eval) and not point.rehearsed:
             check_files(point)
         if isinstance(load := unwrapped(point), Load):

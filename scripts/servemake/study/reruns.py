@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from servemake.errors import InputError
-from servemake.planning.deployment import point_key
-from servemake.planning.points import Point
+from servemake.formats.keys import point_key
+from servemake.formats.points import Point
 from servemake.store.files import load, save
 from servemake.study.catalog import Variant
-from servemake.study.current import Study
+from servemake.study.study import Study
 
 # For each deployment and point, its last attempt at the time when the rerun was asked for.
 Asked = dict[str, dict[str, int]]

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from servemake.errors import InputError, nearest
-from servemake.recipes.sources import Skipped
+from servemake.errors import InputError, Skipped, nearest
 from servemake.study.catalog import Unplannable, Variant
-from servemake.study.current import Study
+from servemake.study.study import Study
 
 
 @dataclass(frozen=True)

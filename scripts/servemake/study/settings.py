@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import msgspec
 
 from servemake.checks.settings import CheckSettings
-from servemake.launch.order import Patience
-from servemake.recipes.documents import convert_struct, read_struct
-from servemake.recipes.filters import MasterFilters
-from servemake.recipes.site import doc
+from servemake.cluster.job_spec import Timeouts
+from servemake.recipes.catalogs.filters import MasterFilters
+from servemake.recipes.schema.site import doc
+from servemake.recipes.yaml.structs import convert_struct, read_struct
 from servemake.study.additions import AddingSettings
 
 CONFIG_FILE = Path("config/config.yaml")
@@ -36,7 +36,7 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     checks: Annotated[CheckSettings, doc("What `check` and the workflow look for.")] = (
         CheckSettings()
     )
-    patience: Annotated[Patience, doc("When a job is taken to have hung.")] = Patience()
+    patience: Annotated[Timeouts, doc("When a job is taken to have hung.")] = Timeouts()
 
 
 def read_settings(overrides: Mapping[str, Any], file: Path = CONFIG_FILE) -> Settings:

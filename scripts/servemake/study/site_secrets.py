@@ -2,15 +2,15 @@
 
 from msgspec.structs import replace
 
-from servemake.launch.order import Order
+from servemake.cluster.job_spec import JobSpec
 from servemake.planning.placeholders import fill
 from servemake.planning.plan import Process
 from servemake.recipes.secrets import take_secrets
 
 
-def without_site_secrets(order: Order, secrets: dict[str, str]) -> Order:
+def without_site_secrets(spec: JobSpec, secrets: dict[str, str]) -> JobSpec:
     """Adds them to `secrets`, which reach the job through the environment."""
-    site, preamble = order.site, order.site.default_bash_preamble
+    site, preamble = spec.site, spec.site.default_bash_preamble
     options, masked = list(site.runtime_options), [preamble]
     take_secrets([options, masked], secrets)
     stand_in = preamble
@@ -22,11 +22,11 @@ def without_site_secrets(order: Order, secrets: dict[str, str]) -> Order:
     def cleaned(process: Process) -> Process:
         return replace(process, preamble=process.preamble.replace(preamble, stand_in, 1))
 
-    plan = order.plan
+    plan = spec.plan
     return replace(
-        order,
+        spec,
         plan=replace(plan, processes=tuple(map(cleaned, plan.processes)), client=None),
-        tasks=tuple(replace(t, client=t.client and cleaned(t.client)) for t in order.tasks),
+        tasks=tuple(replace(t, client=t.client and cleaned(t.client)) for t in spec.tasks),
         site=replace(
             site,
             default_bash_preamble=stand_in,

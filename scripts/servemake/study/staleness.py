@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from servemake.launch.estimates import durations_of
-from servemake.planning.deployment import point_key
-from servemake.planning.labels import label
-from servemake.planning.points import Load, Point, Search
-from servemake.store.formats import Diagnosis, JobRecord, Provenance, RecipeRecord
+from servemake.formats.keys import point_key
+from servemake.formats.labels import label
+from servemake.formats.points import Load, Point, Search
+from servemake.formats.results import Diagnosis, JobRecord, Provenance, RecipeRecord
+from servemake.store.durations import durations_of
+from servemake.study.attempts import Attempt, AttemptIndex, differences, latest_known
 from servemake.study.catalog import Variant
-from servemake.study.ledger import Attempt, Ledger, differences, latest_known
 
 MOST_ATTEMPTS = 2
 MOST_REASONS = 8
 
 
 @dataclass
-class Standing:
+class Staleness:
     variant: Variant
     counted: dict[Point, list[Attempt]] = field(default_factory=dict)  # measured points only
     searched: dict[Load, list[Attempt]] = field(default_factory=dict)  # what its searches cover
@@ -49,8 +49,8 @@ class Standing:
 
 
 def assess(
-    variant: Variant, now: Provenance, earlier: RecipeRecord | None, ledger: Ledger
-) -> Standing:
+    variant: Variant, now: Provenance, earlier: RecipeRecord | None, ledger: AttemptIndex
+) -> Staleness:
     """`earlier` is the latest version of the recipe that has measurements."""
     key = variant.deployment.key
     jobs = ledger.histories[key].jobs
@@ -58,33 +58,37 @@ def assess(
     changes = {job.id: found for job in jobs if (found := differences(job.provenance, now))}
     jobs = [job for job in jobs if job.id not in changes]
     crashes = _lasting_failures(jobs)
-    standing = Standing(variant, fatal=[c.point for c in crashes if isinstance(c.point, Load)])
+    staleness = Staleness(variant, fatal=[c.point for c in crashes if isinstance(c.point, Load)])
     for load in searched_loads(variant.points, jobs):
         attempts = ledger.attempts(key, point_key(key, load))
         if counted := [a for a in attempts if a.job and a.job not in changes]:
-            standing.searched[load] = counted
+            staleness.searched[load] = counted
     for point in dict.fromkeys(variant.points):
         attempts = ledger.attempts(key, point_key(key, point))
         if counted := [a for a in attempts if a.job and a.job not in changes]:
-            standing.counted[point] = counted
+            staleness.counted[point] = counted
         if counted and not needs_retry(counted):
             continue
-        if isinstance(point, Search) and not counted and _is_answered(point, standing, ledger):
+        if isinstance(point, Search) and not counted and _is_answered(point, staleness, ledger):
             continue
         if any(_dooms(crash, point) for crash in crashes):
-            standing.hopeless.append(point)
+            staleness.hopeless.append(point)
             continue
-        standing.missing.append(point)
-        standing.reasons += _reasons(point, attempts, changes)
-    standing.searched = _since_reruns(standing, jobs)
-    if jobs and jobs[-1].state == "failed" and not (standing.is_fresh and standing.has_valid_point):
-        standing.failure = jobs[-1]
-    elif standing.hopeless:
-        standing.failure = next(job for job in reversed(jobs) if job.diagnosis in crashes)
-    if standing.missing and not standing.shown and not changes:
-        standing.reasons = list(_edits(variant, earlier)) or standing.reasons
-    standing.reasons = _briefly(standing.reasons)
-    return standing
+        staleness.missing.append(point)
+        staleness.reasons += _reasons(point, attempts, changes)
+    staleness.searched = _since_reruns(staleness, jobs)
+    if (
+        jobs
+        and jobs[-1].state == "failed"
+        and not (staleness.is_fresh and staleness.has_valid_point)
+    ):
+        staleness.failure = jobs[-1]
+    elif staleness.hopeless:
+        staleness.failure = next(job for job in reversed(jobs) if job.diagnosis in crashes)
+    if staleness.missing and not staleness.shown and not changes:
+        staleness.reasons = list(_edits(variant, earlier)) or staleness.reasons
+    staleness.reasons = _briefly(staleness.reasons)
+    return staleness
 
 
 def searched_loads(points: Iterable[Point], jobs: list[JobRecord]) -> list[Load]:
@@ -94,31 +98,31 @@ def searched_loads(points: Iterable[Point], jobs: list[JobRecord]) -> list[Load]
     return [p for p in ran if isinstance(p, Load) and any(one.covers(p) for one in searches)]
 
 
-def _since_reruns(standing: Standing, jobs: list[JobRecord]) -> dict[Load, list[Attempt]]:
+def _since_reruns(staleness: Staleness, jobs: list[JobRecord]) -> dict[Load, list[Attempt]]:
     """A search that has run again need not repeat its earlier points, yet it replaces them."""
     numbers: dict[str | None, int] = {job.id: number for number, job in enumerate(jobs)}
-    searches = (point for point in standing.variant.points if isinstance(point, Search))
-    runs = {search: standing.counted.get(search, []) for search in searches}
+    searches = (point for point in staleness.variant.points if isinstance(point, Search))
+    runs = {search: staleness.counted.get(search, []) for search in searches}
     first_job = {s: numbers.get(ran[-1].job, 0) if len(ran) > 1 else 0 for s, ran in runs.items()}
     return {
         load: tried
-        for load, tried in standing.searched.items()
+        for load, tried in staleness.searched.items()
         if any(s.covers(load) and numbers.get(tried[-1].job, 0) >= n for s, n in first_job.items())
     }
 
 
-def _is_answered(search: Search, standing: Standing, ledger: Ledger) -> bool:
+def _is_answered(search: Search, staleness: Staleness, ledger: AttemptIndex) -> bool:
     """Whether stored points leave it nothing to measure, as after a small change of an SLO."""
     stored = {
         point: attempts[-1]
-        for point, attempts in standing.searched.items()
+        for point, attempts in staleness.searched.items()
         if search.covers(point) and attempts[-1].valid
         if search.lowest <= point.concurrency <= search.highest
     }
     if not stored:
         return False
-    from servemake.analysis.observations import observe
-    from servemake.analysis.search import is_answered
+    from servemake.search.concurrency import is_answered
+    from servemake.search.observations import observe
 
     seen = [observe(search, point, ledger.records(attempt)) for point, attempt in stored.items()]
     return is_answered(search, seen)

@@ -9,7 +9,7 @@ from typing import Any
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Changelog, File
 from servemake.errors import suggestion
-from servemake.recipes.blocks import Place, entries, find_place, find_value
+from servemake.recipes.yaml.blocks import Place, entries, find_place, find_value
 
 _LINK = re.compile(r"https://\S+/(?:pull|pulls|merge_requests|pull-requests)/[1-9]\d*(?:[/#]\S*)?")
 _FIELDS = ("config-keys", "description", "pr-link")

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from servemake.checks.finding import Problem
 from servemake.checks.spelling import is_known, meant
 from servemake.checks.subjects import Setting, Subject
-from servemake.planning.allocation import slurm_options
 from servemake.planning.engines import ENGINES
-from servemake.planning.entrance import frontend_listeners
 from servemake.planning.flags import dashed, find_key
+from servemake.planning.frontends.ingress import frontend_listeners
 from servemake.planning.placeholders import EVERYWHERE
+from servemake.planning.placement.allocation import slurm_options
 from servemake.planning.unused_keys import unused_keys
 from servemake.recipes.arguments import long_name
-from servemake.recipes.blocks import Place, entries
-from servemake.recipes.spec import RoleName
+from servemake.recipes.schema.v2 import RoleName
+from servemake.recipes.yaml.blocks import Place, entries
 
 _JSON_FLAG = re.compile(r".*-config|hf-overrides|.*-override-args|.*-kwargs")
 _SWITCH = re.compile(r"(enable|disable|no|enforce|trust)-")

@@ -8,10 +8,10 @@ from servemake.checks.rules import policy
 from servemake.checks.rules.siblings import dynamo_pin
 from servemake.checks.rules.text import wrong_counts
 from servemake.checks.subjects import MasterEntry, Subject
-from servemake.planning.deployment import RoleShape
+from servemake.formats.deployment import RoleShape
 from servemake.planning.flags import joined
-from servemake.recipes.blocks import Place, entries, find_place
 from servemake.recipes.catalogs.master_spec import FixedLengths, Run, Workers
+from servemake.recipes.yaml.blocks import Place, entries, find_place
 
 
 def missing_recipe(entry: MasterEntry) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Setting, Subject
-from servemake.planning.deployment import RoleShape
+from servemake.formats.deployment import RoleShape
 from servemake.planning.flags import is_on
 from servemake.recipes.catalogs.mori import DISPATCH_TOKENS
 

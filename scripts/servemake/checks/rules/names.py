@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Subject
-from servemake.recipes.blocks import Place
-from servemake.recipes.spec import RoleName
+from servemake.recipes.schema.v2 import RoleName
+from servemake.recipes.yaml.blocks import Place
 
 GPU = r"(?<![a-z0-9])(gb[23]00|gh200|b[123]00|h[12]00|a100|mi3\d\d)x?(?![a-z0-9])"
 

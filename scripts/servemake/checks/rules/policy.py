@@ -11,11 +11,11 @@ from pathlib import Path
 from servemake.checks.finding import Problem
 from servemake.checks.settings import CheckSettings, Incompatibility
 from servemake.checks.subjects import Subject
-from servemake.planning.faking import faking_switches
+from servemake.masking.secrets import PLACEHOLDER
 from servemake.planning.flags import dashed, json_flag
-from servemake.recipes.blocks import Place, entries
-from servemake.recipes.documents import read_struct
-from servemake.recipes.secrets import PLACEHOLDER
+from servemake.planning.identity.faked_work import faking_switches
+from servemake.recipes.yaml.blocks import Place, entries
+from servemake.recipes.yaml.structs import read_struct
 
 UPSTREAM = {"vllm": "vllm/", "sglang": "lmsysorg/"}
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from servemake.checks.finding import Problem
 from servemake.checks.rules.policy import registry_image
 from servemake.checks.subjects import Folder
-from servemake.recipes.blocks import Place
 from servemake.recipes.recipe import Recipe
+from servemake.recipes.yaml.blocks import Place
 
 FEWEST_AGREEING = 3
 

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from servemake.checks.finding import Problem, problem_of
 from servemake.checks.subjects import Setting, Subject
 from servemake.errors import InputError
-from servemake.planning.deployment import RoleShape
+from servemake.formats.deployment import RoleShape
+from servemake.planning.context import SIMULATOR_IMAGE
 from servemake.planning.engines import sglang
 from servemake.planning.flags import dashed
-from servemake.planning.job import SIMULATOR_IMAGE
-from servemake.planning.placement import place
-from servemake.planning.shapes import gpu_factors
-from servemake.recipes.blocks import Place
+from servemake.planning.placement.gpus import place
+from servemake.planning.placement.parallelism import gpu_factors
+from servemake.recipes.yaml.blocks import Place
 
 _DIVIDES_TENSOR = {
     "sglang": (sglang.EXPERT, ("attn-cp-size",), ("moe-dense-tp-size",)),

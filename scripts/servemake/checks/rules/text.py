@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from servemake.checks.finding import Problem
 from servemake.checks.rules.names import GPU
 from servemake.checks.subjects import File, Paragraph, Subject
-from servemake.recipes.blocks import Place
-from servemake.recipes.secrets import known_tokens
-from servemake.recipes.yaml_reader import Duplicate
+from servemake.masking.secrets import known_tokens
+from servemake.recipes.yaml.blocks import Place
+from servemake.recipes.yaml.reader import Duplicate
 
 _PRIVATE = re.compile(
     r"(?<![\w.-])(?<!==)(?:10\.\d{1,3}|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d{1,3}\.\d{1,3}"

@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
+from servemake.formats.deployment import RoleShape
 from servemake.planning import symbols
-from servemake.planning.deployment import RoleShape
+from servemake.planning.context import Access, Invocation, PlanContext
 from servemake.planning.flags import Flags
-from servemake.planning.job import Access, Job, Launch
-from servemake.planning.placement import PlacedWorker
-from servemake.planning.ranks import Rank, Spread
+from servemake.planning.placement.gpus import PlacedWorker
+from servemake.planning.placement.ranks import Rank, Spread
 from servemake.recipes.recipe import Recipe
 
 
@@ -17,7 +17,7 @@ class Engine:
     numeric_flags: tuple[str, ...] = ("port",)  # planning depends on them
     uses_mpi = False  # a worker is one step over all its nodes
 
-    def launch(self, job: Job, rank: Rank) -> Launch:
+    def launch(self, context: PlanContext, rank: Rank) -> Invocation:
         raise NotImplementedError
 
     def shape(self, held: RoleShape, flags: Flags) -> RoleShape:
@@ -34,11 +34,11 @@ class Engine:
     def speculative(self, flags: Flags) -> str | None:
         return None
 
-    def replaced_flags(self, job: Job, rank: Rank) -> tuple[str, ...]:
+    def replaced_flags(self, context: PlanContext, rank: Rank) -> tuple[str, ...]:
         """The recipe's flags that give way to the planner's own."""
         return ()
 
-    def files(self, job: Job) -> dict[str, str]:
+    def files(self, context: PlanContext) -> dict[str, str]:
         return {}
 
 
@@ -46,8 +46,8 @@ def disaggregation_mode(rank: Rank) -> list[str]:
     return [] if rank.worker.role == "agg" else ["--disaggregation-mode", rank.worker.role]
 
 
-def kv_events(job: Job, rank: Rank, **defaults: Any) -> list[str]:
-    wanted = job.recipe.roles[rank.worker.role].kv_events
+def kv_events(context: PlanContext, rank: Rank, **defaults: Any) -> list[str]:
+    wanted = context.recipe.roles[rank.worker.role].kv_events
     if wanted is False:
         return []
     config = {"publisher": "zmq", "topic": "kv-events", **defaults}

@@ -1,25 +1,25 @@
 """Any OpenAI-compatible server, named by its command line."""
 
 from servemake.planning import symbols
+from servemake.planning.context import Access, Invocation, PlanContext
 from servemake.planning.engines.base import Engine
 from servemake.planning.flags import command_words, engine_arguments, joined
-from servemake.planning.job import Access, Job, Launch
 from servemake.planning.placeholders import fill
-from servemake.planning.placement import PlacedWorker
-from servemake.planning.ranks import Rank, Spread
+from servemake.planning.placement.gpus import PlacedWorker
+from servemake.planning.placement.ranks import Rank, Spread
 from servemake.recipes.recipe import Recipe
 
 
 class AnyCommand(Engine):
     options = ("command", "health_path", "served_model_name")
 
-    def launch(self, job: Job, rank: Rank) -> Launch:
+    def launch(self, context: PlanContext, rank: Rank) -> Invocation:
         worker = rank.worker
         values = {
             "host": symbols.ANY_ADDRESS,
-            "port": job.http_port(rank),
-            "model": job.model_argument,
-            "served_model_name": job.served_model_name,
+            "port": context.http_port(rank),
+            "model": context.model_argument,
+            "served_model_name": context.served_model_name,
             "role": worker.role,
             "gpus": joined(rank.gpus),
             "leader": symbols.address(worker.leader),
@@ -27,9 +27,9 @@ class AnyCommand(Engine):
             "node_rank": rank.node_rank,
             "bootstrap_port": rank.bootstrap_port,
         }
-        argv = command_words(job.recipe.engine_of(worker.role).command)
-        argv += engine_arguments(job.recipe.roles[worker.role].args)
-        return Launch([fill(word, values) for word in argv])
+        argv = command_words(context.recipe.engine_of(worker.role).command)
+        argv += engine_arguments(context.recipe.roles[worker.role].args)
+        return Invocation([fill(word, values) for word in argv])
 
     def spread(self, recipe: Recipe, worker: PlacedWorker, access: Access) -> Spread:
         try:

@@ -1,10 +1,10 @@
 """Dynamo's mocker: the real runtime around an engine that computes nothing."""
 
+from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.engines.base import Engine, disaggregation_mode
 from servemake.planning.flags import dashed, engine_arguments
-from servemake.planning.job import Job, Launch
-from servemake.planning.ranks import Rank
-from servemake.recipes import spec
+from servemake.planning.placement.ranks import Rank
+from servemake.recipes.schema import v2
 
 _ALWAYS = (
     "engine_type",
@@ -30,10 +30,10 @@ _OFF_DEFAULT = (
 class Mocker(Engine):
     options = (*_ALWAYS, *_OFF_DEFAULT)
 
-    def launch(self, job: Job, rank: Rank) -> Launch:
+    def launch(self, context: PlanContext, rank: Rank) -> Invocation:
         role = rank.worker.role
-        engine, defaults = job.recipe.engine_of(role), spec.EngineOptions()
-        argv = ["python3", "-m", "dynamo.mocker", "--model-path", job.model_argument]
+        engine, defaults = context.recipe.engine_of(role), v2.EngineOptions()
+        argv = ["python3", "-m", "dynamo.mocker", "--model-path", context.model_argument]
         argv += disaggregation_mode(rank)
         argv += ["--bootstrap-ports", str(rank.bootstrap_port)] if role == "prefill" else []
         for key in self.options:
@@ -42,4 +42,4 @@ class Mocker(Engine):
                 argv += (
                     [f"--no-{dashed(key)}"] if value is False else engine_arguments({key: value})
                 )
-        return Launch([*argv, *engine_arguments(job.recipe.roles[role].args)])
+        return Invocation([*argv, *engine_arguments(context.recipe.roles[role].args)])

@@ -1,11 +1,11 @@
 from msgspec.structs import replace
 
+from servemake.formats.deployment import RoleShape
 from servemake.planning import symbols
-from servemake.planning.deployment import RoleShape
+from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.engines.base import Engine, config_dump, disaggregation_mode, kv_events
 from servemake.planning.flags import Flags, engine_arguments, flag, is_on, size, without
-from servemake.planning.job import Job, Launch
-from servemake.planning.ranks import DIST_INIT_PORT, Rank
+from servemake.planning.placement.ranks import DIST_INIT_PORT, Rank
 
 TENSOR = ("tensor-parallel-size", "tp-size", "tp")
 PIPELINE = ("pipeline-parallel-size", "pp-size")
@@ -17,12 +17,17 @@ class SGLang(Engine):
     options = ("served_model_name",)
     numeric_flags = (*TENSOR, *PIPELINE, *DATA, *EXPERT, "port")
 
-    def launch(self, job: Job, rank: Rank) -> Launch:
-        flags, worker = job.recipe.roles[rank.worker.role].args, rank.worker
-        is_dynamo = job.access == "dynamo"
+    def launch(self, context: PlanContext, rank: Rank) -> Invocation:
+        flags, worker = context.recipe.roles[rank.worker.role].args, rank.worker
+        is_dynamo = context.access == "dynamo"
         argv = ["python3", "-m", "dynamo.sglang" if is_dynamo else "sglang.launch_server"]
-        argv += ["--model-path", job.model_argument, "--served-model-name", job.served_model_name]
-        argv += ["--host", symbols.ANY_ADDRESS, "--port", str(job.http_port(rank))]
+        argv += [
+            "--model-path",
+            context.model_argument,
+            "--served-model-name",
+            context.served_model_name,
+        ]
+        argv += ["--host", symbols.ANY_ADDRESS, "--port", str(context.http_port(rank))]
         argv += ["--nccl-port", str(17500 + rank.position), *disaggregation_mode(rank)]
         ports = []
         if worker.role == "prefill":
@@ -32,16 +37,16 @@ class SGLang(Engine):
             argv += ["--nnodes", str(len(worker.nodes)), "--node-rank", str(rank.node_rank)]
             ports += [DIST_INIT_PORT] if rank.is_leader else []
         if is_dynamo:
-            argv += ["--dump-config-to", config_dump(rank), *kv_events(job, rank)]
-            argv += ["--request-plane", job.spec.dynamo.request_plane]
+            argv += ["--dump-config-to", config_dump(rank), *kv_events(context, rank)]
+            argv += ["--request-plane", context.spec.dynamo.request_plane]
         else:
-            argv += kv_events(job, rank)
-        argv += engine_arguments(without(flags, self.replaced_flags(job, rank)))
-        return Launch(argv, ports=tuple(ports))
+            argv += kv_events(context, rank)
+        argv += engine_arguments(without(flags, self.replaced_flags(context, rank)))
+        return Invocation(argv, ports=tuple(ports))
 
-    def replaced_flags(self, job: Job, rank: Rank) -> tuple[str, ...]:
+    def replaced_flags(self, context: PlanContext, rank: Rank) -> tuple[str, ...]:
         own = ("model-path", "served-model-name", "nccl-port")
-        return (*own, "port") if job.access == "direct" else own
+        return (*own, "port") if context.access == "direct" else own
 
     def shape(self, held: RoleShape, flags: Flags) -> RoleShape:
         tensor = size(flags, *TENSOR)

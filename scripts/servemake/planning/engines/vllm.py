@@ -5,8 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from servemake.errors import suggestion
+from servemake.formats.deployment import RoleShape
 from servemake.planning import symbols
-from servemake.planning.deployment import RoleShape
+from servemake.planning.context import Access, Invocation, PlanContext
 from servemake.planning.engines import vllm_connectors as connectors
 from servemake.planning.engines.base import Engine, config_dump, disaggregation_mode, kv_events
 from servemake.planning.flags import (
@@ -20,9 +21,8 @@ from servemake.planning.flags import (
     size,
     without,
 )
-from servemake.planning.job import Access, Job, Launch
-from servemake.planning.placement import PlacedWorker
-from servemake.planning.ranks import Rank, Spread
+from servemake.planning.placement.gpus import PlacedWorker
+from servemake.planning.placement.ranks import Rank, Spread
 from servemake.recipes.recipe import Recipe
 
 TENSOR, PIPELINE, DATA = "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"
@@ -47,30 +47,32 @@ class Vllm(Engine):
     )
     numeric_flags = (*_REPLICA, DATA, RPC_PORT, "port")
 
-    def launch(self, job: Job, rank: Rank) -> Launch:
-        engine = job.recipe.engine_of(rank.worker.role)
+    def launch(self, context: PlanContext, rank: Rank) -> Invocation:
+        engine = context.recipe.engine_of(rank.worker.role)
         masks_gpus = engine.set_visible_devices or engine.set_cuda_visible_devices
         devices = [] if masks_gpus else ["--device-ids", joined(rank.gpus)]
-        flags = without(job.recipe.roles[rank.worker.role].args, self.replaced_flags(job, rank))
-        flags = without(flags, ["connector"]) | _profiler_flag(job, rank)
-        build = _dynamo_command if job.access == "dynamo" else _serve_command
+        flags = without(
+            context.recipe.roles[rank.worker.role].args, self.replaced_flags(context, rank)
+        )
+        flags = without(flags, ["connector"]) | _profiler_flag(context, rank)
+        build = _dynamo_command if context.access == "dynamo" else _serve_command
         env = {
             "DYN_VLLM_KV_EVENT_PORT": str(rank.kv_event_port),
             "VLLM_NIXL_SIDE_CHANNEL_PORT": str(rank.nixl_port),
             "VLLM_NIXL_SIDE_CHANNEL_HOST": symbols.address(rank.node),
         }
-        finds_own_ports = len(rank.worker.nodes) > 1 or connectors.uses_discovery(job.recipe)
+        finds_own_ports = len(rank.worker.nodes) > 1 or connectors.uses_discovery(context.recipe)
         env |= {} if finds_own_ports else {"VLLM_PORT": str(20000 + 50 * rank.position)}
         unset = ("VLLM_PORT",) if finds_own_ports else ()
-        return Launch(build(job, rank, devices, flags), env, unset, masks_gpus=masks_gpus)
+        return Invocation(build(context, rank, devices, flags), env, unset, masks_gpus=masks_gpus)
 
-    def replaced_flags(self, job: Job, rank: Rank) -> tuple[str, ...]:
+    def replaced_flags(self, context: PlanContext, rank: Rank) -> tuple[str, ...]:
         mode = rank.spread.mode
         replaced: tuple[str, ...] = () if mode == "nodes" else (RPC_PORT,)
         replaced += _PER_NODE if mode in ("local", "spanning") else ()
-        if job.access != "dynamo":
+        if context.access != "dynamo":
             replaced += _SERVER if rank.http_port else (*_SERVER, "api-server-count")
-        return (*replaced, "connector") if job.access == "direct" else replaced
+        return (*replaced, "connector") if context.access == "direct" else replaced
 
     def spread(self, recipe: Recipe, worker: PlacedWorker, access: Access) -> Spread:
         flags, where = recipe.flags_of(worker.role), ("roles", worker.role, "args")
@@ -133,40 +135,53 @@ def _check_connector(recipe: Recipe, worker: PlacedWorker) -> None:
         raise recipe.error(cause, "engine", "connector")
 
 
-def _dynamo_command(job: Job, rank: Rank, devices: list[str], flags: dict[str, Any]) -> list[str]:
+def _dynamo_command(
+    context: PlanContext, rank: Rank, devices: list[str], flags: dict[str, Any]
+) -> list[str]:
     return [
-        *("python3", "-m", "dynamo.vllm", "--model", job.model_argument),
-        *("--served-model-name", job.served_model_name, *disaggregation_mode(rank)),
-        *connectors.transfer_arguments(job, rank),
+        *("python3", "-m", "dynamo.vllm", "--model", context.model_argument),
+        *("--served-model-name", context.served_model_name, *disaggregation_mode(rank)),
+        *connectors.transfer_arguments(context, rank),
         *devices,
-        *_layout(job, rank),
-        *("--request-plane", job.spec.dynamo.request_plane, "--dump-config-to", config_dump(rank)),
-        *kv_events(job, rank, enable_kv_cache_events=True),
+        *_layout(context, rank),
+        *(
+            "--request-plane",
+            context.spec.dynamo.request_plane,
+            "--dump-config-to",
+            config_dump(rank),
+        ),
+        *kv_events(context, rank, enable_kv_cache_events=True),
         *engine_arguments(flags),
     ]
 
 
-def _serve_command(job: Job, rank: Rank, devices: list[str], flags: dict[str, Any]) -> list[str]:
-    argv = [job.recipe.engine_of(rank.worker.role).vllm_serve_binary, "serve", job.model_argument]
+def _serve_command(
+    context: PlanContext, rank: Rank, devices: list[str], flags: dict[str, Any]
+) -> list[str]:
+    argv = [
+        context.recipe.engine_of(rank.worker.role).vllm_serve_binary,
+        "serve",
+        context.model_argument,
+    ]
     if rank.http_port:
-        argv += ["--host", symbols.ANY_ADDRESS, "--port", str(job.http_port(rank))]
-    own_connector = flag(job.recipe.flags_of(rank.worker.role), "kv-transfer-config")
-    if job.is_disaggregated and own_connector is None:
-        argv += connectors.transfer_arguments(job, rank)
+        argv += ["--host", symbols.ANY_ADDRESS, "--port", str(context.http_port(rank))]
+    own_connector = flag(context.recipe.flags_of(rank.worker.role), "kv-transfer-config")
+    if context.is_disaggregated and own_connector is None:
+        argv += connectors.transfer_arguments(context, rank)
     if len(rank.worker.nodes) > 1:
-        argv += _layout(job, rank)
+        argv += _layout(context, rank)
     elif rank.spread.mode == "local":
         argv += ["--data-parallel-rpc-port", str(rank.rpc_port)]
-    if job.access == "routed":
-        argv += kv_events(job, rank, enable_kv_cache_events=True)
-    flags.setdefault("served-model-name", job.served_model_name)
+    if context.access == "routed":
+        argv += kv_events(context, rank, enable_kv_cache_events=True)
+    flags.setdefault("served-model-name", context.served_model_name)
     return [*argv, *devices, *engine_arguments(flags)]
 
 
-def _layout(job: Job, rank: Rank) -> list[str]:
+def _layout(context: PlanContext, rank: Rank) -> list[str]:
     worker, mode, first = rank.worker, rank.spread.mode, str(rank.node_rank)
     leader = symbols.address(worker.leader)
-    own_port = flag(job.recipe.flags_of(worker.role), RPC_PORT) if mode == "spanning" else None
+    own_port = flag(context.recipe.flags_of(worker.role), RPC_PORT) if mode == "spanning" else None
     meeting = ["--data-parallel-address", leader, f"--{RPC_PORT}", str(own_port or rank.rpc_port)]
     if mode == "per_gpu":
         return ["--data-parallel-rank", first, *meeting]
@@ -180,13 +195,13 @@ def _layout(job: Job, rank: Rank) -> list[str]:
     return argv if rank.is_leader else [*argv, "--headless"]
 
 
-def _profiler_flag(job: Job, rank: Rank) -> dict[str, str]:
-    window = job.spec.profiling.window(rank.worker.role)
-    if job.spec.profiling.type not in ("nsys", "torch") or not window:
+def _profiler_flag(context: PlanContext, rank: Rank) -> dict[str, str]:
+    window = context.spec.profiling.window(rank.worker.role)
+    if context.spec.profiling.type not in ("nsys", "torch") or not window:
         return {}
     start, stop = window.steps
     steps = {"delay_iterations": start, "max_iterations": stop - start}
     traces = f"{symbols.LOG_DIR}/profiles/{rank.worker.role}"
     torch = {"profiler": "torch", "torch_profiler_dir": traces}
-    profiler = torch if job.spec.profiling.type == "torch" else {"profiler": "cuda"}
+    profiler = torch if context.spec.profiling.type == "torch" else {"profiler": "cuda"}
     return {"profiler-config": json.dumps({**profiler, **steps}, ensure_ascii=False)}

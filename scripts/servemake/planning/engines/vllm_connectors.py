@@ -4,11 +4,11 @@ import json
 from typing import Any
 
 from servemake.planning import symbols
+from servemake.planning.context import PlanContext
 from servemake.planning.flags import flag, json_flag
-from servemake.planning.job import Job
-from servemake.planning.ranks import Rank
+from servemake.planning.placement.ranks import Rank
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.spec import RoleName
+from servemake.recipes.schema.v2 import RoleName
 
 DISCOVERY_PORT = 36367
 
@@ -41,8 +41,8 @@ def uses_discovery(recipe: Recipe) -> bool:
     )
 
 
-def transfer_arguments(job: Job, rank: Rank) -> list[str]:
-    name = connector_of(job.recipe, rank.worker.role)
+def transfer_arguments(context: PlanContext, rank: Rank) -> list[str]:
+    name = connector_of(context.recipe, rank.worker.role)
     if name is None:
         return []
     one_way = "kv_producer" if rank.worker.role == "prefill" else "kv_consumer"
@@ -52,21 +52,21 @@ def transfer_arguments(job: Job, rank: Rank) -> list[str]:
         name = json.dumps({"kv_connector": "MooncakeConnector", "kv_role": one_way})
     elif name == "moriio":
         config = {"kv_connector": "MoRIIOConnector", "kv_role": one_way}
-        extra = {"kv_connector_extra_config": _moriio(job, rank)}
+        extra = {"kv_connector_extra_config": _moriio(context, rank)}
         name = json.dumps(config | extra, ensure_ascii=False)
     return ["--kv-transfer-config", name]
 
 
-def _moriio(job: Job, rank: Rank) -> dict[str, Any]:
+def _moriio(context: PlanContext, rank: Rank) -> dict[str, Any]:
     # The connector adds the local rank to both ports, so each GPU of a node has its own.
-    earlier = job.ranks[: rank.position]
+    earlier = context.ranks[: rank.position]
     offset = sum(len(other.gpus) for other in earlier if other.node == rank.node)
     return {
-        "proxy_ip": symbols.address(job.placement.frontend),
+        "proxy_ip": symbols.address(context.placement.frontend),
         "proxy_ping_port": str(DISCOVERY_PORT),
-        "http_port": str(job.http_port(rank)),
+        "http_port": str(context.http_port(rank)),
         "host_ip": symbols.address(rank.node),
         "handshake_port": str(26000 + offset),
         "notify_port": str(27000 + offset),
-        "read_mode": job.recipe.engine_of(rank.worker.role).read_mode,
+        "read_mode": context.recipe.engine_of(rank.worker.role).read_mode,
     }

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from servemake.planning.job import Access, Job, Launch
+from servemake.planning.context import Access, Invocation, PlanContext
 from servemake.recipes.recipe import Recipe
 
 Protocol = Literal["dynamo", "sglang-router", "vllm-router", "workers"]
@@ -16,22 +16,22 @@ class Frontend:
     def access(self, recipe: Recipe) -> Access:
         return "routed"
 
-    def launch(self, job: Job, port: int) -> Launch:
+    def launch(self, context: PlanContext, port: int) -> Invocation:
         """Not called where access is direct."""
         raise NotImplementedError
 
-    def protocol(self, job: Job) -> Protocol:
+    def protocol(self, context: PlanContext) -> Protocol:
         return "workers"
 
-    def can_be_several(self, job: Job) -> bool:
+    def can_be_several(self, context: PlanContext) -> bool:
         return True
 
-    def needs_running_workers(self, job: Job) -> bool:
+    def needs_running_workers(self, context: PlanContext) -> bool:
         """A router that is told its workers gives up on them long before a large model loads."""
         return True
 
-    def registrations(self, job: Job, role: str) -> int:
-        return sum(1 for rank in job.ranks if rank.worker.role == role and rank.http_port)
+    def registrations(self, context: PlanContext, role: str) -> int:
+        return sum(1 for rank in context.ranks if rank.worker.role == role and rank.http_port)
 
-    def files(self, job: Job) -> dict[str, str]:
+    def files(self, context: PlanContext) -> dict[str, str]:
         return {}

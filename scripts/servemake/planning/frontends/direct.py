@@ -1,7 +1,7 @@
 """No frontend: the one worker owns the public port."""
 
+from servemake.planning.context import Access
 from servemake.planning.frontends.base import Frontend
-from servemake.planning.job import Access
 from servemake.recipes.recipe import Recipe
 
 

@@ -1,13 +1,13 @@
 from typing import Any
 
 from servemake.planning import symbols
+from servemake.planning.context import Access, Invocation, PlanContext
 from servemake.planning.engines.trtllm import dump_yaml
 from servemake.planning.flags import frontend_arguments
 from servemake.planning.frontends.base import Frontend
-from servemake.planning.job import Access, Job, Launch
-from servemake.planning.ranks import PUBLIC_PORT
+from servemake.planning.placement.ranks import PUBLIC_PORT
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.spec import RoleName
+from servemake.recipes.schema.v2 import RoleName
 
 _CONFIG = "ser.yaml"
 
@@ -19,26 +19,28 @@ class TrtllmServe(Frontend):
     def access(self, recipe: Recipe) -> Access:
         return "direct" if "agg" in recipe.roles else "routed"
 
-    def launch(self, job: Job, port: int) -> Launch:
+    def launch(self, context: PlanContext, port: int) -> Invocation:
         argv = ["trtllm-serve", "disaggregated", "--config", f"{symbols.LOG_DIR}/{_CONFIG}"]
-        return Launch([*argv, *frontend_arguments(job.spec.frontend.args)])
+        return Invocation([*argv, *frontend_arguments(context.spec.frontend.args)])
 
-    def can_be_several(self, job: Job) -> bool:
+    def can_be_several(self, context: PlanContext) -> bool:
         return False
 
-    def files(self, job: Job) -> dict[str, str]:
-        if not job.is_disaggregated:
+    def files(self, context: PlanContext) -> dict[str, str]:
+        if not context.is_disaggregated:
             return {}
-        frontend = job.spec.frontend
+        frontend = context.spec.frontend
         config = {
-            "context_servers": _servers(job, "prefill", frontend.ctx_router),
-            "generation_servers": _servers(job, "decode", frontend.gen_router),
+            "context_servers": _servers(context, "prefill", frontend.ctx_router),
+            "generation_servers": _servers(context, "decode", frontend.gen_router),
             "hostname": symbols.ANY_ADDRESS,
             "port": PUBLIC_PORT,
         }
         return {_CONFIG: dump_yaml(config | frontend.server_config_extra)}
 
 
-def _servers(job: Job, role: RoleName, router: dict[str, Any]) -> dict[str, Any]:
-    urls = [f"{symbols.address(rank.node)}:{job.http_port(rank)}" for rank in job.serving(role)]
+def _servers(context: PlanContext, role: RoleName, router: dict[str, Any]) -> dict[str, Any]:
+    urls = [
+        f"{symbols.address(rank.node)}:{context.http_port(rank)}" for rank in context.serving(role)
+    ]
     return {"num_instances": len(urls), "urls": urls} | ({"router": router} if router else {})

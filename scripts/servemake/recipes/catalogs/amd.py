@@ -4,16 +4,15 @@ import math
 import re
 from typing import Any
 
-from servemake.errors import InputError, suggestion
-from servemake.recipes.blocks import Block, located, merge
+from servemake.errors import InputError, Skipped, suggestion
 from servemake.recipes.catalogs import amd_sglang, mori
 from servemake.recipes.catalogs.master_spec import FixedLengths, Run
 from servemake.recipes.catalogs.shell_text import read_flags, read_variables
-from servemake.recipes.documents import coerce, validate
-from servemake.recipes.site import Site
-from servemake.recipes.skipped import Skipped
-from servemake.recipes.spec import Section
-from servemake.recipes.yaml_reader import Document
+from servemake.recipes.schema.site import Site
+from servemake.recipes.schema.v2 import Section
+from servemake.recipes.yaml.blocks import Block, located, merge
+from servemake.recipes.yaml.reader import Document
+from servemake.recipes.yaml.structs import coerce, validate
 
 FRAMEWORKS = {"vllm-disagg": "models_vllm.yaml", "sglang-disagg": "models.yaml"}
 GPUS_PER_NODE = 8
@@ -41,7 +40,7 @@ def models_file(run: Run) -> str:
 
 def build(run: Run, models: Document, site: Site) -> Block:
     name, is_vllm = run.entry.model.rpartition("/")[2], run.entry.framework == "vllm-disagg"
-    kind = VllmModel if is_vllm else amd_sglang.Model
+    kind = VllmModel if is_vllm else amd_sglang.SGLangModel
     model = coerce(_model_entry(models, [name] if is_vllm else [f"{name}-DI", name]), kind)
     validate(model, kind, models.path)
     sizes = {role: _worker_size(run, role) for role in _ROLES}

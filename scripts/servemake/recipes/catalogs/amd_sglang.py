@@ -5,11 +5,11 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from servemake.recipes.blocks import Block, find_place, located, merge
 from servemake.recipes.catalogs import mori
 from servemake.recipes.catalogs.master_spec import Pool, Run
 from servemake.recipes.catalogs.shell_text import calculate, read_flags, sequence
-from servemake.recipes.spec import Positive, Section
+from servemake.recipes.schema.v2 import Positive, Section
+from servemake.recipes.yaml.blocks import Block, find_place, located, merge
 
 _V4_PRO = "DeepSeek-V4-Pro"
 _PREFILL_DISPATCH, _DECODE_DISPATCH = 8192, 512
@@ -36,7 +36,7 @@ class Side(Section, frozen=True, kw_only=True):
     no_dp: Mode = Mode()
 
 
-class Model(Section, frozen=True, kw_only=True):
+class SGLangModel(Section, frozen=True, kw_only=True):
     base_flags: str = ""
     mtp_flags: str = ""
     dp_flags: str = ""
@@ -115,7 +115,7 @@ def _graph_sizes(mode: Mode, default: str, written: Block, *keys: str) -> list[A
 
 
 def _prefill(run: Run, written: Block, names: dict[str, int]) -> dict[str, Any]:
-    side, pool = msgspec.convert(written, Model).prefill, run.item.prefill
+    side, pool = msgspec.convert(written, SGLangModel).prefill, run.item.prefill
     key, requests, graphs = ("dp", 24, "1-3") if pool.dp_attn else ("no_dp", 128, "1-128")
     mode: Mode = getattr(side, key)
     requests = max(run.concurrencies) if _is_wide(pool) else mode.max_running_requests or requests
@@ -136,7 +136,7 @@ def _prefill(run: Run, written: Block, names: dict[str, int]) -> dict[str, Any]:
 
 
 def _decode(run: Run, written: Block, sizes: dict[str, int]) -> dict[str, Any]:
-    side, pool = msgspec.convert(written, Model).decode, run.item.decode
+    side, pool = msgspec.convert(written, SGLangModel).decode, run.item.decode
     key, most = ("dp", 160) if pool.dp_attn else ("ep_only", 256) if pool.ep > 1 else ("no_dp", 128)
     mode: Mode = getattr(side, key)
     graphs = _graph_sizes(mode, f"1-{most}", written, "decode", key)

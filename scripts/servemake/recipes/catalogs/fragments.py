@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from servemake.errors import InputError
-from servemake.recipes.blocks import Block, entries, find_value, located, merge
+from servemake.errors import InputError, Skipped
 from servemake.recipes.catalogs.master_spec import FixedLengths, Run, Workers
 from servemake.recipes.recipe import UnusedKey
-from servemake.recipes.skipped import Skipped
-from servemake.recipes.variants import Variant
+from servemake.recipes.variants import RawVariant
+from servemake.recipes.yaml.blocks import Block, entries, find_value, located, merge
 
 _CLIENT_SCRIPT = "srt_fixed_sequence.sh"
 _FABRIC_PREFIX = "@fabric."
@@ -19,7 +18,7 @@ _FABRIC = {"socket-ifname": "{interface}"} | dict.fromkeys(
 
 
 def bind(
-    run: Run, variants: list[Variant], unused: list[UnusedKey]
+    run: Run, variants: list[RawVariant], unused: list[UnusedKey]
 ) -> Iterator[tuple[str | None, Block]]:
     """Complete recipes. Adds to `unused` what only InferenceX's clusters can fill in."""
     for variant, levels in _served(run, variants):
@@ -67,7 +66,7 @@ def _benchmark(run: Run, data: Block, levels: list[int]) -> Block:
     return merge(written, located(load | {"command": None, "env": None}, run.place))
 
 
-def _served(run: Run, variants: list[Variant]) -> list[tuple[Variant, list[int]]]:
+def _served(run: Run, variants: list[RawVariant]) -> list[tuple[RawVariant, list[int]]]:
     """On one node, each concurrency has the one variant that fits it and the item's sizes."""
     if run.entry.multinode:
         return [(variant, list(run.concurrencies)) for variant in variants]

@@ -8,15 +8,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from servemake.errors import InputError, suggestion
-from servemake.recipes.blocks import Block, error_at, find_value, located, merge
 from servemake.recipes.builder import build_recipe, to_schema2
 from servemake.recipes.catalogs import mori
 from servemake.recipes.catalogs.shell_text import read_flags
-from servemake.recipes.documents import coerce, validate
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.site import Site
-from servemake.recipes.spec import Section
-from servemake.recipes.yaml_reader import Document
+from servemake.recipes.schema.site import Site
+from servemake.recipes.schema.v2 import Section
+from servemake.recipes.yaml.blocks import Block, error_at, find_value, located, merge
+from servemake.recipes.yaml.reader import Document
+from servemake.recipes.yaml.structs import coerce, validate
 
 GPUS_PER_NODE = 8
 IMAGE_ALIAS = "mad-sglang"
@@ -32,18 +32,18 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class ByMode(Section, frozen=True, kw_only=True):
+class MadModes(Section, frozen=True, kw_only=True):
     tp: str = ""
     dp: str = ""
 
 
-class Model(Section, frozen=True, kw_only=True):
+class MadModel(Section, frozen=True, kw_only=True):
     base_flags: str = ""
     tp_flags: str = ""
     dp_flags: str = ""
     experimental_flags: str = ""
-    prefill: ByMode = ByMode()
-    decode: ByMode = ByMode()
+    prefill: MadModes = MadModes()
+    decode: MadModes = MadModes()
 
 
 def is_mad(data: Block) -> bool:
@@ -83,8 +83,8 @@ def _variants(data: Block, selector: str | None) -> list[str]:
 
 def _recipe(document: Document, variant: str) -> Any:
     name, mode, *nodes = _VARIANT.findall(variant)[0]
-    model = coerce(document.data.get(name), Model)
-    validate(model, Model, document.path)
+    model = coerce(document.data.get(name), MadModel)
+    validate(model, MadModel, document.path)
     if mode == "dp" and not model.get("dp_flags"):
         raise InputError(f"{name} has no `dp_flags`, so it cannot run in dp mode.")
     env = mori.FABRIC | {"MORI_RDMA_DEVICES": "{rdma_devices}", "SGLANG_USE_AITER": "1"}

@@ -7,19 +7,18 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from servemake.errors import InputError, suggestion
+from servemake.errors import InputError, Skipped, suggestion
 from servemake.recipes import variants
-from servemake.recipes.blocks import Block, error_at, find_place, find_value, located, merge
 from servemake.recipes.builder import build_recipe, read_concurrencies, to_schema2
 from servemake.recipes.catalogs import amd, fragments
+from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.catalogs.master_spec import Entry, FixedLengths, Run, Scenario, Workers
-from servemake.recipes.documents import convert_struct
-from servemake.recipes.filters import MasterFilters
 from servemake.recipes.paths import with_home
 from servemake.recipes.recipe import Recipe, UnusedKey
-from servemake.recipes.site import Site
-from servemake.recipes.skipped import Skipped
-from servemake.recipes.yaml_reader import Document, read_document
+from servemake.recipes.schema.site import Site
+from servemake.recipes.yaml.blocks import Block, error_at, find_place, find_value, located, merge
+from servemake.recipes.yaml.reader import Document, read_document
+from servemake.recipes.yaml.structs import convert_struct
 
 RECIPES_FOLDER = "benchmarks/multi_node/srt-slurm-recipes"
 MODELS_FOLDER = "benchmarks/multi_node/amd_utils"

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from servemake.recipes.blocks import Block, Key, Place, error_at, find_place
-from servemake.recipes.spec import Count, GpuCount, Positive
+from servemake.recipes.schema.v2 import Count, GpuCount, Positive
+from servemake.recipes.yaml.blocks import Block, Key, Place, error_at, find_place
 
 _LENGTH_LABELS = {(1024, 1024): "1k1k", (8192, 1024): "8k1k", (1024, 8192): "1k8k"}
 Concurrency = Annotated[int, Meta(ge=1, le=1_000_000)]

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from servemake.recipes.arguments import FLAG, flags_in
-from servemake.recipes.blocks import Block, Place, error_at, find_place, find_value, merge
+from servemake.recipes.yaml.blocks import Block, Place, error_at, find_place, find_value, merge
 
 MAX_SEQUENCE = 10_000
 

@@ -1,0 +1,123 @@
+"""Which side limits a disaggregated deployment, and the ratio that would match their rates."""
+
+import math
+from collections.abc import Iterator
+from itertools import count
+from typing import Literal, NamedTuple
+
+from servemake.analysis.ranking import Curve, Group
+from servemake.formats.deployment import RoleShape
+from servemake.metrics.tables import Row, Series
+
+_NEEDED = {"requests_s", "ttft_p50_ms", "tpot_p50_ms", "osl_mean"}
+_SATURATED = 0.2  # throughput grows by less than this share of the growth of the load
+_DOMINANT = 0.75  # of the added latency
+_BATCH_CAPS = ("max-num-seqs", "max-running-requests", "max-batch-size")
+
+
+class Limit(NamedTuple):
+    series: Series
+    side: Literal["prefill", "decode", "batch cap", "both", "neither"]
+    lower: Row
+    upper: Row
+
+    @property
+    def sentence(self) -> str:
+        def grew(column: str) -> str:
+            return f"{self.upper.values[column] / self.lower.values[column] - 1:+z.0%}"
+
+        verdict = {
+            "prefill": "prefill or KV transfer is the bottleneck",
+            "decode": "decode is the bottleneck",
+            "batch cap": "the cap on the decode batch is the bottleneck",
+            "both": "saturated, with both sides slowing down",
+            "neither": "not saturated yet",
+        }[self.side]
+        return (
+            f"{verdict}. From concurrency {self.lower.concurrency:,} to {self.upper.concurrency:,},"
+            f" throughput {grew('requests_s')}, TTFT {grew('ttft_p50_ms')},"
+            f" TPOT {grew('tpot_p50_ms')}."
+        )
+
+
+def limits(group: Group) -> list[Limit]:
+    return [limit for curve in group.curves if (limit := _limit(curve))]
+
+
+def matched_ratios(found: list[Limit]) -> Iterator[str]:
+    """In one run both roles pass the same requests, so each rate needs a run that it limited."""
+    best: dict[tuple[object, ...], dict[str, tuple[float, Limit]]] = {}
+    for limit in found:
+        roles = _roles(limit.series)
+        if limit.side in roles and (deployment := limit.series.deployment):
+            sizes = roles["prefill"].gpus_per_worker, roles["decode"].gpus_per_worker
+            sides = best.setdefault((*sizes, deployment.gpu_type, deployment.engine), {})
+            rate = max(row.values["requests_s"] for row in (limit.lower, limit.upper))
+            rate /= roles[limit.side].workers
+            if limit.side not in sides or rate > sides[limit.side][0]:
+                sides[limit.side] = rate, limit
+    for (prefill_gpus, decode_gpus, *_), sides in best.items():
+        if len(sides) == 2:
+            (prefill, first), (decode, second) = sides["prefill"], sides["decode"]
+            yield (
+                f"A saturated {prefill_gpus}-GPU prefill worker served {prefill:.3g} requests/s"
+                f" ({first.series.name}) and a saturated {decode_gpus}-GPU decode worker"
+                f" {decode:.3g} ({second.series.name}, at a TPOT of"
+                f" {second.upper.values['tpot_p50_ms']:.0f} ms). Their rates match at"
+                f" {decode / prefill:.2f} prefill workers for each decode worker, "
+                f"about {_shape(decode / prefill)}."
+            )
+
+
+def _shape(ratio: float) -> str:
+    """The fewest workers that come within 15% of the ratio."""
+    shapes = ((round(ratio * decode), decode) for decode in count(1))
+    return next(f"{p}P{d}D" for p, d in shapes if math.isclose(p / d, ratio, rel_tol=0.15))
+
+
+def _roles(series: Series) -> dict[str, RoleShape]:
+    return {role.name: role for role in series.deployment.roles} if series.deployment else {}
+
+
+def _limit(curve: Curve) -> Limit | None:
+    series = curve.series
+    rows = [
+        row
+        for row in curve.rows
+        if row.status == "valid" and not row.rate and all(map(row.values.get, _NEEDED))
+    ]
+    if not series.setup.decode_gpus or series.stale or not rows:
+        return None
+    upper = rows[-1]
+    # Loads that lie close together, as a search leaves them, show only noise.
+    lower = next((row for row in rows[::-1] if 0 < row.load[0] <= upper.load[0] / 1.5), None)
+    if lower is None:
+        return None
+    before, after = lower.values, upper.values
+    gain = after["requests_s"] / before["requests_s"] - 1
+    waiting = max(0, after["ttft_p50_ms"] - before["ttft_p50_ms"])
+    decoding = max(0, after["tpot_p50_ms"] - before["tpot_p50_ms"]) * (after["osl_mean"] - 1)
+    if gain >= _SATURATED * min(1, upper.load[0] / lower.load[0] - 1):
+        return Limit(series, "neither", lower, upper)
+    if waiting > _DOMINANT * (waiting + decoding):
+        return Limit(series, "batch cap" if _is_capped(series, upper) else "prefill", lower, upper)
+    side: Literal["decode", "both"] = (
+        "decode" if decoding > _DOMINANT * (waiting + decoding) else "both"
+    )
+    return Limit(series, side, lower, upper)
+
+
+def _is_capped(series: Series, row: Row) -> bool:
+    """By Little's law, the requests in decode are their rate times their time there."""
+    if series.deployment is None:
+        return False
+    decode = _roles(series)["decode"]
+    batch = row.values["requests_s"] * row.values["tpot_p50_ms"] / 1000 * row.values["osl_mean"]
+    ranks = 1 if series.deployment.engine == "sglang" else decode.data_parallel
+    return any(
+        name.startswith("decode")
+        and name.replace("_", "-").endswith(_BATCH_CAPS)
+        and value.isdecimal()
+        and batch >= 0.8 * int(value) * decode.workers * ranks
+        for name, value in series.deployment.settings.items()
+    )

@@ -1,0 +1,7 @@
+"""Where the Snakefile, rules, profiles and pinned environments lie."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries them inside the package; in a checkout they lie at the top.
+WORKFLOW = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]

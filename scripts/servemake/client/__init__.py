@@ -1,0 +1,1 @@
+"""Sends load and accuracy checks to an endpoint. It knows nothing of clusters."""

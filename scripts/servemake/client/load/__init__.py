@@ -1,0 +1,1 @@
+"""Runs one load point: schedules its requests over several processes."""

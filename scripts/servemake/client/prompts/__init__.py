@@ -1,0 +1,1 @@
+"""Makes the prompts of a point, from random tokens, datasets or traces."""

@@ -1,0 +1,1 @@
+"""Reads engines' counters and GPU power while a point runs."""

@@ -1,0 +1,62 @@
+"""The files that the nodes will see: this machine's, or those of an ssh host."""
+
+import os
+import shutil
+from pathlib import Path
+
+from servemake.cluster.assets.site_folders import expand
+from servemake.cluster.launchers.commands import on_host
+from servemake.cluster.programs import run_program
+from servemake.recipes.schema.site import Site
+
+
+class Disk:
+    def locate(self, path: str) -> Path:
+        return expand(path)
+
+    def exists(self, path: Path) -> bool:
+        return os.access(path, os.R_OK)
+
+    def names(self, folder: Path) -> list[str]:
+        return sorted(entry.name for entry in folder.glob("*"))
+
+    def read(self, path: Path) -> str:
+        return path.read_text()
+
+    def has_program(self, name: str) -> bool:
+        return bool(shutil.which(name))
+
+    def make_folders(self, folders: list[Path]) -> None:
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+
+
+class SshDisk(Disk):
+    """Every host is taken to be laid out like the first. Each is checked when the job starts."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._home = self._run('printf %s "$HOME"')
+
+    def locate(self, path: str) -> Path:
+        return Path(self._home, os.path.expandvars(path.replace("$HOME", "~").removeprefix("~/")))
+
+    def exists(self, path: Path) -> bool:
+        return bool(self._run('[ ! -r "$1" ] || echo yes', path))
+
+    def names(self, folder: Path) -> list[str]:
+        return self._run('ls "$1" 2>/dev/null; true', folder).splitlines()
+
+    def read(self, path: Path) -> str:
+        return self._run('cat "$1"', path)
+
+    def has_program(self, name: str) -> bool:
+        return bool(self._run('command -v "$1"; true', name))
+
+    def make_folders(self, folders: list[Path]) -> None:
+        for host in self._site.hosts if folders else ():
+            run_program(on_host("ssh", self._site, host, ["mkdir", "-p", *map(str, folders)]))
+
+    def _run(self, script: str, path: Path | str = "") -> str:
+        command = ["sh", "-c", script, "sh", str(path)]
+        return run_program(on_host("ssh", self._site, self._site.hosts[0], command))

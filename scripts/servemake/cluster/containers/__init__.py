@@ -1,0 +1,1 @@
+"""Container runtimes and their images."""

@@ -1,0 +1,136 @@
+"""How each container runtime starts a command."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from servemake.cluster.containers.images import registry_name
+from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.scripts import preparation_steps
+from servemake.errors import InputError
+from servemake.planning import symbols
+from servemake.planning.plan import Mount, Process
+from servemake.recipes.schema.site import Runtime
+
+JOB_DIR = symbols.symbol("JOB_DIR")
+SCRIPTS_IN_CONTAINER = "/servemake"
+HUB_VARIABLES = ("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE")
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    name: str
+    mounts: Sequence[Mount]
+    gpu_vendor: str | None
+    installs: bool  # something is installed into it, as root, before the command runs
+    options: Sequence[str]
+
+    def volumes(self) -> list[str]:
+        return [f"{m.host}:{m.container}{':ro' if m.read_only else ''}" for m in self.mounts]
+
+    def joined_volumes(self) -> str:
+        for mount in self.mounts:
+            if set(mount.host + mount.container) & set(",:"):
+                raise InputError(f"A path with a comma or colon cannot be mounted: {mount.host}")
+        return ",".join(self.volumes())
+
+
+def _pyxis(container: Container) -> list[str]:
+    """These words are options of srun."""
+    mounts = container.joined_volumes()
+    if re.search(r"\s", mounts.replace(JOB_DIR, str(Path.cwd()))):
+        raise InputError("pyxis cannot mount a path with a space. Move the study or the folder.")
+    return [
+        f"--container-image={container.image}",
+        f"--container-mounts={mounts}",
+        "--no-container-entrypoint",
+        "--no-container-mount-home",
+        "--container-writable",  # engines keep caches in their home
+        *(["--container-remap-root"] if container.installs else []),
+        *container.options,
+    ]
+
+
+def _docker_like(program: str, devices: dict[str, list[str]], container: Container) -> list[str]:
+    # --interactive hands the guard its stdin. When that closes, the container ends and is removed.
+    return [
+        *(program, "run", "--rm", "--interactive", "--init", f"--name={container.name}"),
+        *("--network=host", "--ipc=host", "--entrypoint="),
+        # As under pyxis, the image's own user plays no part: it could not write to our folders.
+        # The runtime's log would keep secrets that ours masks.
+        *("--user=0:0", "--log-driver=none", "--pids-limit=-1"),
+        *devices.get(container.gpu_vendor or "", []),
+        *(f"--env={name}" for name in HUB_VARIABLES),
+        *(f"--volume={volume}" for volume in container.volumes()),
+        *container.options,
+        registry_name(container.image),
+    ]
+
+
+# --privileged brings /dev/infiniband where the node has it, and lets RDMA pin memory.
+_RDMA = ["--privileged", "--ulimit=memlock=-1", "--ulimit=stack=67108864"]
+_ROCM = [*_RDMA, "--device=/dev/kfd", "--device=/dev/dri", "--security-opt=seccomp=unconfined"]
+
+
+def _docker(container: Container) -> list[str]:
+    devices = {"nvidia": [*_RDMA, "--gpus=all"], "amd": [*_ROCM, "--group-add=video"]}
+    return _docker_like("docker", devices, container)
+
+
+def _podman(container: Container) -> list[str]:
+    devices = {
+        "nvidia": [*_RDMA, "--device=nvidia.com/gpu=all"],
+        "amd": [*_ROCM, "--group-add=keep-groups"],
+    }
+    return _docker_like("podman", devices, container)
+
+
+def _apptainer(container: Container) -> list[str]:
+    return [
+        *("bash", f"{JOB_DIR}/scripts/apptainer.sh"),
+        "writable" if container.installs else "read-only",
+        *{"nvidia": ["--nv"], "amd": ["--rocm"]}.get(container.gpu_vendor or "", []),
+        f"--bind={container.joined_volumes()}",
+        *container.options,
+        container.image,
+    ]
+
+
+RUNTIMES: dict[Runtime, Callable[[Container], list[str]]] = {
+    "pyxis": _pyxis,
+    "docker": _docker,
+    "podman": _podman,
+    "apptainer": _apptainer,
+}
+
+
+def enter_container(spec: JobSpec, process: Process) -> tuple[list[str], str]:
+    """The words that come before the process's command, and where that finds its scripts."""
+    if spec.runtime_of(process) == "none":
+        return [], f"{JOB_DIR}/scripts"
+    assert process.image
+    own_mounts = (
+        Mount(host=f"{JOB_DIR}/scripts", container=SCRIPTS_IN_CONTAINER, read_only=True),
+        Mount(host=f"{JOB_DIR}/logs", container="/logs"),
+    )
+    plan = spec.plan
+    sees_gpus = process.gpus if process.role == preparation_steps.ROLE else process.kind != "proxy"
+    may_swap_rdma_library = process.kind == "worker" and plan.gpu_vendor == "amd"
+    is_set_up = process.prepared and bool(plan.setup_script or plan.dynamo_install)
+    container = Container(
+        image=spec.assets.images.get(process.image, process.image),
+        name=f"servemake-{symbols.RANDOM_HEX}-{process.name}",
+        mounts=own_mounts + spec.assets.mounts,
+        gpu_vendor=plan.gpu_vendor if sees_gpus else None,
+        installs=is_set_up or may_swap_rdma_library,
+        options=spec.site.runtime_options,
+    )
+    # pyxis refuses an option beside its opposite, and the recipe's wish counts.
+    overruled = {
+        f"--{name[3:]}" if name.startswith("no-") else f"--no-{name}"
+        for name in (process.srun_options if spec.runtime == "pyxis" else ())
+    }
+    words = RUNTIMES[spec.runtime](container)
+    return [word for word in words if word not in overruled], SCRIPTS_IN_CONTAINER

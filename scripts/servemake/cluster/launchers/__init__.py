@@ -1,0 +1,1 @@
+"""The ways to run a job: on this machine, over ssh or under Slurm."""

@@ -1,0 +1,93 @@
+"""The same plan, with the simulator standing in for engines and containers."""
+
+from msgspec.structs import replace
+
+from servemake.formats.keys import content_key
+from servemake.formats.points import Command, Eval, Load, Needle, Point, Profile, Search
+from servemake.planning import symbols
+from servemake.planning.plan import Plan, Process
+from servemake.recipes.schema.site import Site
+
+PYTHON = symbols.symbol("SERVEMAKE_PYTHON")
+MOST_ISL, MOST_OSL, MOST_CONCURRENCY = 256, 16, 128
+MOST_SEARCHED = 32
+
+
+def simulate(plan: Plan, site: Site) -> Plan:
+    return replace(
+        plan,
+        deployment=replace(plan.deployment, simulated=True),
+        processes=tuple(_stand_in(process, plan, site) for process in plan.processes),
+        client=plan.client and replace(plan.client, image=None, prepared=False),
+        mounts=(),
+        model_stage_dir=None,
+        dynamo_install=None,
+    )
+
+
+def shorten(plan: Plan) -> Plan:
+    """Points that become alike are rehearsed once."""
+    shapes: dict[Point, Point] = {}
+    for point in plan.points:
+        short = _shorten(point)
+        shapes.setdefault(replace(short, seed=0) if isinstance(short, Load) else short, short)
+    return replace(plan, points=tuple(shapes.values()), client=None)
+
+
+def _shorten(point: Point) -> Point:
+    # The seed keeps a rehearsal stale after the same edits that make a measurement stale.
+    seed = int(content_key(point), 16) % 2**31
+    if isinstance(point, Command):
+        return Load(isl=MOST_ISL, osl=MOST_OSL, concurrency=4, requests=8, seed=seed)
+    if isinstance(point, Needle):
+        return replace(point, pause_s=0)
+    if isinstance(point, Eval):
+        return replace(point, rehearsed=True, repeat=0)
+    if isinstance(point, Search):
+        load = replace(_short_load(point.load, int(content_key(point.load), 16) % 2**31), warmup=0)
+        bounds = {"lowest": 1, "highest": min(point.highest, MOST_SEARCHED)}
+        return replace(point, load=load, min_requests=0, fixed_warmup=0, **bounds)
+    if isinstance(point, Profile):
+        window_s = point.ends_after_s and 1
+        return replace(point, load=_short_load(point.load, seed), ends_after_s=window_s)
+    return _short_load(point, seed) if isinstance(point, Load) else point
+
+
+def _short_load(point: Load, seed: int) -> Load:
+    concurrency = min(point.concurrency, MOST_CONCURRENCY)
+    return Load(
+        isl=min(point.isl or MOST_ISL, MOST_ISL),
+        osl=min(point.osl or MOST_OSL, MOST_OSL),
+        concurrency=concurrency,
+        requests=2 * concurrency,
+        warmup=min(point.warmup, 4),
+        range_ratio=point.range_ratio,
+        repeat=point.repeat,
+        seed=seed,
+    )
+
+
+def _stand_in(process: Process, plan: Plan, site: Site) -> Process:
+    # A login node has no MPI plugin or container to take the recipe's step options.
+    kept = {k: v for k, v in process.srun_options.items() if not k.startswith(("cont", "no-cont"))}
+    kept.pop("mpi", None)
+    bare = replace(process, image=None, prepared=False, mpi_nodes=(), srun_options=kept)
+    if process.kind in site.rehearse_with_real:
+        return bare
+    identity = {
+        "SERVEMAKE_NODE_IP": symbols.address(process.node_index),
+        "SERVEMAKE_KIND": process.kind,
+        "SERVEMAKE_ROLE": process.role,
+        "SERVEMAKE_PORTS": ",".join(map(str, process.ports)),
+        "SERVEMAKE_WORKER_INDEX": str(process.worker_index),
+        "SERVEMAKE_NODE_RANK": str(process.node_rank),
+        "SERVEMAKE_MODEL_NAME": plan.served_model_name,
+    }
+    # The recipe's variables are meant for its image; these would reach the simulator's Python.
+    env = {k: v for k, v in process.env.items() if k not in ("PATH", "PYTHONHOME", "LD_PRELOAD")}
+    return replace(
+        bare,
+        argv=(PYTHON, "-m", "servemake.simulator", *process.argv),
+        env=env | identity,
+        preamble="",
+    )

@@ -1,0 +1,1 @@
+"""Renders the shell scripts that a job runs."""

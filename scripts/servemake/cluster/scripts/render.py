@@ -1,0 +1,168 @@
+"""The files that a job runs. The supervisor runs nothing else, so they can be run by hand."""
+
+import re
+import shutil
+
+import msgspec
+
+from servemake.cluster.assets.site_folders import find_setup_script
+from servemake.cluster.containers.runtimes import enter_container
+from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.launchers.commands import is_mpi_step, process_words
+from servemake.cluster.scripts import preparation_steps, shell
+from servemake.masking.secrets import SECRET_PREFIX
+from servemake.planning import symbols
+from servemake.planning.plan import Process
+from servemake.store.layout import JobFolder
+
+JIT_FOLDERS = {
+    "AITER_JIT_DIR": "aiter",
+    "MORI_JIT_CACHE_DIR": "mori",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+    "DG_JIT_CACHE_DIR": "deep_gemm",
+    "SGLANG_DG_CACHE_DIR": "deep_gemm",
+}
+SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+def render_scripts(spec: JobSpec) -> dict[str, str]:
+    """Content by path within the scripts folder."""
+    files = {}
+    for process in (*spec.plan.processes, *spec.clients, *preparation_steps.all_chores(spec)):
+        files[f"start/{process.name}.sh"] = _start_script(spec, process)
+        files[f"commands/{process.name}.sh"] = _command_script(spec, process)
+        if preamble := _preamble(process):
+            files[f"commands/{process.name}.preamble"] = preamble
+    return files
+
+
+def write_scripts(spec: JobSpec, folder: JobFolder) -> None:
+    for name, content in render_scripts(spec).items():
+        path = folder.scripts / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(content)
+        path.chmod(0o755)
+    for name in ("guard.sh", "image.sh", "apptainer.sh", "parse_flags.py"):
+        shutil.copy(shell.NODE_SCRIPTS / name, folder.scripts)
+    folder.logs.mkdir(exist_ok=True)
+    for name, source in spec.assets.uploads.items():
+        (folder.root / name).unlink(missing_ok=True)
+        (folder.root / name).symlink_to(source)
+    if spec.assets.setup_script and spec.plan.setup_script:
+        original = find_setup_script(spec.site, spec.plan.setup_script)
+        shutil.copy(str(original), folder.scripts / "setup.sh")
+
+
+def tag_of(process: Process) -> str:
+    """Marks all that descends from a process, so that nothing else is ever watched or ended."""
+    return f"{symbols.RANDOM_HEX}.{process.kind}.{process.name}"
+
+
+def places(spec: JobSpec, process: Process) -> dict[str, str]:
+    """The symbols whose value depends on where a process runs."""
+    node = f"NODE{process.node_index}"
+    contained = spec.runtime_of(process) != "none"
+    logs = "/logs" if contained else symbols.symbol(f"{node}_JOB_DIR") + "/logs"
+    return {
+        "JOB_DIR": symbols.symbol(f"{node}_JOB_DIR"),
+        "HOST_LOG_DIR": logs,
+        "LOG_DIR": logs,
+        "MODEL_DIR": _staged_model(spec, process) or _model(spec, process),
+        "ANY_ADDRESS": symbols.symbol(f"{node}_IP") if spec.launcher == "local" else "0.0.0.0",
+        "FABRIC_INTERFACE": symbols.symbol(f"{node}_INTERFACE"),
+        "RDMA_DEVICES": symbols.symbol(f"{node}_RDMA_DEVICES"),
+    }
+
+
+def _model(spec: JobSpec, process: Process) -> str:
+    return _as_seen(spec, process, "/model") or spec.assets.model
+
+
+def _staged_model(spec: JobSpec, process: Process) -> str | None:
+    if spec.plan.model_stage_dir and process.kind == "worker":
+        return f"{spec.plan.model_stage_dir}/{spec.assets.model.rpartition('/')[2]}"
+    return None
+
+
+def _as_seen(spec: JobSpec, process: Process, container_path: str) -> str:
+    """Where a process finds one of the mounts, or nothing if there is no such mount."""
+    host = next((m.host for m in spec.assets.mounts if m.container == container_path), "")
+    return container_path if host and spec.runtime_of(process) != "none" else host
+
+
+def _start_script(spec: JobSpec, process: Process) -> str:
+    container, scripts = enter_container(spec, process)
+    launcher = process_words(spec, process)
+    names = symbols.PATTERN.findall(msgspec.json.encode(process).decode())
+    secrets = sorted({name for name in names if name.startswith(SECRET_PREFIX)})
+    guard = [
+        "bash",
+        f"{scripts}/guard.sh",
+        tag_of(process),
+        f"{scripts}/commands/{process.name}.sh",
+    ]
+    over_ssh = spec.launcher == "ssh"
+    return shell.render(
+        "start.sh.j2",
+        process=process,
+        words=[*([] if over_ssh else launcher), *container, *guard, str(len(secrets))],
+        ssh=launcher if over_ssh else None,
+        secrets=secrets,
+    )
+
+
+def _preamble(process: Process) -> str:
+    """Users' own shell lines lie in a file of their own, as they wrote them."""
+    return symbols.substitute(process.preamble, lambda name: f"${{{name}}}")
+
+
+def _argv(spec: JobSpec, process: Process) -> tuple[str, ...]:
+    if process.mpi_nodes and not is_mpi_step(spec, process):
+        # On one node, TensorRT-LLM starts its ranks itself unless this wrapper waits for them.
+        return tuple(word for word in process.argv if word != "trtllm-llmapi-launch")
+    # Left alone, Dynamo's mocker serves its model under the model's path.
+    if "dynamo.mocker" in process.argv and "--model-name" not in process.argv:
+        return (*process.argv, "--model-name", spec.plan.served_model_name)
+    return process.argv
+
+
+def _dynamo_addresses(spec: JobSpec, process: Process) -> dict[str, str]:
+    """Left alone, Dynamo looks up the node's name, or takes its first interface."""
+    if spec.plan.readiness.protocol != "dynamo":
+        return {}
+    names = ["DYN_HTTP_RPC_HOST"]
+    if spec.launcher == "local":
+        names += ["DYN_HTTP_HOST", "DYN_SYSTEM_HOST", "DYN_TCP_RPC_HOST"]
+    elif spec.site.network_interface or spec.site.fabric_subnet:
+        names += ["DYN_TCP_RPC_HOST"]
+    return dict.fromkeys(names, symbols.address(process.node_index))
+
+
+def _command_script(spec: JobSpec, process: Process) -> str:
+    plan = spec.plan
+    contained = spec.runtime_of(process) != "none"
+    configs = _as_seen(spec, process, "/configs")
+    setup = spec.assets.setup_script
+    return shell.render(
+        "command.sh.j2",
+        plan=plan,
+        process=process,
+        argv=_argv(spec, process),
+        starting=STARTING,
+        contained=contained,
+        places=places(spec, process),
+        env={"PYTHONUNBUFFERED": "1"}
+        | _dynamo_addresses(spec, process)
+        | {name: value for name, value in process.env.items() if SHELL_NAME.fullmatch(name)},
+        odd_env=[f"{n}={v}" for n, v in process.env.items() if not SHELL_NAME.fullmatch(n)],
+        extra_path=configs if process.kind in ("service", "proxy") else None,
+        jit_folders=JIT_FOLDERS,
+        setup_script=process.prepared and setup and f"{configs}/{setup}",
+        # Without a container, it would be installed into the user's own Python.
+        dynamo=plan.dynamo_install if process.prepared and contained else None,
+        wheel_folder=preparation_steps.wheel_folder(spec, process),
+        stage_from=_staged_model(spec, process) and _model(spec, process),
+    )
+
+
+STARTING = "servemake: starting the command"  # what precedes it comes from setup and installs

@@ -1,0 +1,61 @@
+"""What was deployed, in the user's terms. It is stored with results, and holds nothing private."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from servemake.formats.keys import content_key
+
+RoleName = Literal["prefill", "decode", "agg"]
+
+
+class RoleShape(Struct, frozen=True, kw_only=True):
+    name: RoleName
+    workers: int
+    gpus_per_worker: int
+    tensor_parallel: int = 1
+    pipeline_parallel: int = 1
+    data_parallel: int = 1
+    expert_parallel: int = 1
+    dp_attention: bool = False
+
+    @property
+    def gpus(self) -> int:
+        return self.workers * self.gpus_per_worker
+
+
+class Slot(Struct, frozen=True, kw_only=True):
+    """The GPUs that one worker holds on one node."""
+
+    node_index: int
+    role: RoleName
+    worker_index: int
+    gpus: tuple[int, ...]
+
+
+class Deployment(Struct, frozen=True, kw_only=True):
+    # Everything the user decided that affects performance, such as "decode max-num-seqs": "256".
+    # The key is its hash, and the reason for staleness its diff.
+    settings: dict[str, str]
+    topology: str
+    model: str
+    precision: str
+    gpu_type: str
+    engine: str
+    frontend: str
+    image: str
+    nodes: int
+    gpus_per_node: int
+    roles: tuple[RoleShape, ...]
+    slots: tuple[Slot, ...]
+    speculative: str | None = None
+    faked_work: tuple[str, ...] = ()
+    simulated: bool = False
+
+    @property
+    def gpus(self) -> int:
+        return sum(role.gpus for role in self.roles)
+
+    @property
+    def key(self) -> str:
+        return content_key(self.settings)

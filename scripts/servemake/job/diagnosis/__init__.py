@@ -1,0 +1,1 @@
+"""Notices that a job must end, and says why."""

@@ -1,0 +1,117 @@
+"""What a job writes down as it goes: its points, its timeline and a line of progress."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec.structs import replace
+
+from servemake.cluster.job_spec import JobSpec
+from servemake.formats.points import Point
+from servemake.formats.records import (
+    EvalRecords,
+    LoadRecords,
+    NeedleRecords,
+    ProfileRecords,
+    Records,
+    Telemetry,
+)
+from servemake.formats.results import Diagnosis, JobRecord, Measurement, Phase, PhaseKind
+from servemake.job.diagnosis.watch import Watch
+from servemake.job.processes import disk_failure
+from servemake.job.progress import say, say_evidence
+from servemake.masking.logs import publishable
+from servemake.store import history
+from servemake.store.files import load, save
+from servemake.store.layout import Layout
+
+BALLAST_BYTES = 16 << 20
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Journal:
+    def __init__(self, spec: JobSpec, layout: Layout, watch: Watch) -> None:
+        self._spec, self._layout, self._watch = spec, layout, watch
+        self._folder = layout.job(spec.id)
+        self._path = layout.job_record(spec.key, spec.id)
+        self.record = load(self._path, JobRecord)
+        self.record.diagnosis = None
+        self.private_words = {spec.plan.allocation.account or "": "<account>"}
+        timeline = self.record.timeline
+        since = timeline[-1].end if timeline else self.record.submitted_at
+        self._phase = Phase(kind="queue", start=since, end=since)
+        # Given up when the disk is full, to make room for the point in hand and the diagnosis.
+        self._ballast = self._folder.root / ".ballast"
+        with suppress(OSError):
+            self._ballast.write_bytes(os.urandom(1 << 20) * (BALLAST_BYTES >> 20))
+
+    @property
+    def starts(self) -> int:
+        return sum(phase.kind == "queue" for phase in self.record.timeline)
+
+    def say(self, text: str) -> None:
+        say(self._folder, text)
+
+    def begin(self, kind: PhaseKind, label: str = "", *, ended: Point | None = None) -> None:
+        self.record.timeline.append(replace(self._phase, end=now(), point=ended))
+        start = self.record.timeline[-1].end
+        self._phase = Phase(kind=kind, label=label, start=start, end=start)
+        self.record.state = "running"
+        self._write(lambda: save(self._path, self.record, durable=False))
+
+    def observe(self, **provenance: Any) -> None:
+        self.record.provenance = replace(self.record.provenance, **provenance)
+
+    def measurement(
+        self, point: Point, records: Records, faults: list[str], telemetry: Telemetry | None = None
+    ) -> Measurement:
+        if isinstance(records, LoadRecords):
+            public = {error: error and self._public(error) for error in set(records.errors)}
+            records.errors = [public[error] for error in records.errors]
+        elif isinstance(records, NeedleRecords | EvalRecords | ProfileRecords):
+            records.error = records.error and self._public(records.error)
+        return Measurement(
+            deployment_key=self._spec.key,
+            point=point,
+            job=self._spec.id,
+            measured_at=now(),
+            records=records,
+            faults=[self._public(fault) for fault in faults],
+            telemetry=telemetry,
+        )
+
+    def store(self, measurement: Measurement) -> None:
+        self._write(lambda: history.append(self._layout, measurement))
+
+    def fail(self, diagnosis: Diagnosis) -> None:
+        log = diagnosis.process and self._folder.process_log(diagnosis.process)
+        self.say(f"FAILED: {diagnosis.cause}")
+        say_evidence(self._folder, diagnosis, log or self._folder.logs)
+        self.record.diagnosis = replace(
+            diagnosis,
+            cause=self._public(diagnosis.cause),
+            log_lines=[self._public(line) for line in diagnosis.log_lines],
+        )
+
+    def close(self) -> None:
+        self._ballast.unlink(missing_ok=True)
+        self.record.timeline.append(replace(self._phase, end=now()))
+        self.record.state = "failed" if self.record.diagnosis else "finished"
+        save(self._path, self.record)
+
+    def _public(self, text: str) -> str:
+        return publishable(text, self.private_words)
+
+    def _write(self, write: Callable[[], object]) -> None:
+        try:
+            write()
+        except OSError as error:
+            self._watch.end(disk_failure(error))
+            self._ballast.unlink(missing_ok=True)
+            with suppress(OSError):
+                write()

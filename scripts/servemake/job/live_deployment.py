@@ -1,0 +1,191 @@
+"""One start of a plan's processes on its nodes."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from servemake.client.accuracy.coherence import garbage
+from servemake.client.endpoint import Endpoint
+from servemake.client.http.target import API_KEY_VARIABLES, Target
+from servemake.client.prompts.tokenizer import resolve_tokenizer
+from servemake.client.telemetry.engine_metrics import read_version
+from servemake.cluster.job_spec import JobSpec, Task
+from servemake.cluster.scripts.render import places
+from servemake.errors import LaunchError
+from servemake.formats.points import Limits, unwrapped
+from servemake.formats.records import CommandRecords, Records
+from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.watch import Failure, Watch
+from servemake.job.journal import Journal
+from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
+from servemake.job.measuring.sampler import Sampler
+from servemake.job.nodes.group import Nodes
+from servemake.job.preparation.run import Preparation
+from servemake.job.processes import Running, stop_all
+from servemake.job.readiness import Readiness
+from servemake.masking.secrets import SECRET_PREFIX
+from servemake.planning import symbols
+from servemake.planning.plan import Process
+from servemake.store.layout import Layout
+
+# An inner srun would take these for options of its own step.
+_STEP_VARIABLES = ("SLURM_", "SRUN_", "SBATCH_")
+
+
+def secret_variable(order_id: str, name: str) -> str:
+    """Carries a recipe's secret from the controller to its job, and to no other."""
+    return f"{SECRET_PREFIX}{order_id.replace('-', '_')}__{name}"
+
+
+def adopt_environment(spec: JobSpec) -> None:
+    own = secret_variable(spec.id, "")
+    for name in list(os.environ):
+        is_foreign_secret = name.startswith(SECRET_PREFIX) and "__" in name
+        if name.startswith(own):
+            os.environ[SECRET_PREFIX + name.removeprefix(own)] = os.environ.pop(name)
+        elif is_foreign_secret or (name.startswith(_STEP_VARIABLES) and name != "SLURM_JOB_ID"):
+            del os.environ[name]
+    os.environ.update(spec.slurm_environment)
+    if key := os.environ.get(f"{SECRET_PREFIX}API_KEY"):
+        os.environ[API_KEY_VARIABLES[0]] = key
+
+
+class LiveDeployment:
+    def __init__(self, spec: JobSpec, layout: Layout, nodes: Nodes, watch: Watch) -> None:
+        self.spec, self.nodes, self.watch = spec, nodes, watch
+        self.readiness = Readiness(spec, nodes, watch, os.environ.get(API_KEY_VARIABLES[0]))
+        self.sampler = Sampler(spec, nodes, watch)
+        self.layout = layout
+        self._folder = layout.job(spec.id)
+        self._running: list[Running] = []
+        self._client: ClientProcess | None = None
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return Endpoint(
+            url=self.nodes.url(self.spec.plan.endpoint),
+            model=self.spec.plan.served_model_name,
+            tokenizer=self._tokenizer,
+        )
+
+    @cached_property
+    def _tokenizer(self) -> str | None:
+        """A model that only the nodes have could not be read before the queue."""
+        assets = self.spec.assets
+        is_unseen = not self.spec.site.preflight and not self.spec.plan.deployment.simulated
+        return assets.tokenizer or (resolve_tokenizer(assets.model) if is_unseen else None)
+
+    def start(self, journal: Journal) -> None:
+        watch, plan = self.watch, self.spec.plan
+        watch.during(self.nodes.examine)
+        gpus = [gpu.name for facts in self.nodes.facts for gpu in facts.gpus if gpu.name]
+        if gpus and plan.gpu_vendor and not plan.deployment.simulated:
+            journal.observe(observed_gpu=gpus[0])
+        if digest := Preparation(self.spec, self._folder, self.nodes, watch).provide():
+            journal.observe(image_digest=digest)
+        watch.last_progress = time.monotonic()
+        for process in plan.processes:
+            self._start(process)
+        journal.begin("load")
+        self.sampler.start()
+        if self.spec.launcher != "local":
+            threading.Thread(target=self._check_peers, daemon=True).start()
+        self._client = client = ClientProcess(self._client_command(), os.environ)
+        points = [unwrapped(task.point) for task in self.spec.tasks]
+        log = str(self._folder.process_log("lm-eval").absolute())
+        setup = PrepareRequest(self.endpoint, points, self.spec.lm_eval, log)
+        watch.during(lambda: client.ask(setup, lambda *_: None))
+        self.sampler.wait_for_power()
+        watch.during(self.readiness.wait_until_registered)
+        threading.Thread(target=self._note_version, args=[journal], daemon=True).start()
+        watch.during(self.readiness.wait_until_serving)
+        if self.spec.probes_coherence and self.spec.tasks and not plan.deployment.faked_work:
+            self._check_coherence()
+
+    def log_dir(self, role: str) -> str:
+        """As that role's workers see it."""
+        process = next(one for one in self.spec.plan.processes if one.role == role)
+        return symbols.substitute(
+            places(self.spec, process)["LOG_DIR"], self.nodes.values.__getitem__
+        )
+
+    def take(
+        self, task: Task, salt: str, progress: Callable[[int, int], None], limits: Limits = ()
+    ) -> Records:
+        self.watch.forget_hints()
+        for running in self._running:
+            running.forget_hints()
+        if task.client:
+            return self._run_harness(task.client)
+        spec, client = self.spec, self._client
+        assert client
+        timeout_s, failures = spec.patience.token_s, spec.max_failed_fraction
+        request = MeasureRequest(self.endpoint, task.point, salt, timeout_s, failures, limits)
+        records = self.watch.during(lambda: client.ask(request, progress, self.sampler.end_warmup))
+        assert records
+        return records
+
+    def with_log(self, failure: Failure) -> Failure:
+        diagnosis = failure.diagnosis
+        for running in self._running:
+            if running.process.name == diagnosis.process and not diagnosis.log_lines:
+                return Failure(replace(diagnosis, log_lines=running.last_lines()))
+        return failure
+
+    def stop(self) -> None:
+        self.sampler.stop()
+        if self._client:
+            self._client.close()
+        stop_all(self._running)
+
+    def _start(self, process: Process) -> Running:
+        self._running.append(Running(process, self._folder, os.environ, self.watch))
+        return self._running[-1]
+
+    def _check_coherence(self) -> None:
+        workers = max(role.workers for role in self.spec.plan.deployment.roles)
+        timeout_s = self.spec.patience.token_s
+        if sample := self.watch.during(lambda: garbage(self.endpoint, workers, timeout_s)):
+            cause = f"The model answers with garbage, such as {sample[:60]!r}."
+            advice = (
+                "Check the weights, the precision and the KV transfer. If the model is not meant "
+                "to make sense, set accuracy.coherence to false in the config."
+            )
+            raise self.watch.explain(Diagnosis(cause=cause, advice=advice))
+
+    def _note_version(self, journal: Journal) -> None:
+        plan = self.spec.plan
+        url = self.nodes.url(plan.workers[0].control or plan.endpoint)
+        if version := read_version(url, Target(url).headers):
+            journal.observe(engine_versions={plan.deployment.engine: version})
+
+    def _check_peers(self) -> None:
+        with suppress(LaunchError):  # a node that is gone shows as a process that has ended
+            if diagnosis := self.nodes.check_peers():
+                self.watch.end(diagnosis)
+
+    def _client_command(self) -> list[str]:
+        command = [sys.executable, "-m", "servemake.job.measuring.client_process"]
+        index = self.spec.plan.client_node_index
+        if self.spec.launcher == "srun" and index:
+            return self.nodes.command(index, command)
+        return command
+
+    def _run_harness(self, process: Process) -> CommandRecords:
+        logs = self._folder.logs
+        before, started = set(logs.rglob("*")), time.monotonic()
+        status = self.watch.during(self._start(process).wait)
+        duration_s = time.monotonic() - started
+        self.nodes.download_logs()
+        files = sorted(path for path in set(logs.rglob("*")) - before if path.is_file())
+        return CommandRecords(
+            exit_status=status,
+            duration_s=duration_s,
+            files=[str(path.relative_to(self.layout.root)) for path in files],
+        )

@@ -1,0 +1,1 @@
+"""Measures points on a deployment that is up."""

@@ -1,0 +1,1 @@
+"""Inspects a job's nodes, and runs commands on them."""

@@ -1,0 +1,1 @@
+"""Fetches images, builds Dynamo and checks flags before the workers start."""

@@ -1,0 +1,81 @@
+"""Prepares a job on one node of the site's preparation partition, before the job is queued."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections import defaultdict
+from pathlib import Path
+
+from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.scripts.preparation_steps import has_gpu
+from servemake.cluster.scripts.shell import options
+from servemake.cluster.slurm.directives import OwnJob
+from servemake.errors import LaunchError
+from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.watch import Failure, Watch
+from servemake.job.live_deployment import adopt_environment
+from servemake.job.nodes.group import Nodes
+from servemake.job.preparation.run import Preparation, lacks_checks, lacks_files
+from servemake.job.progress import say, say_evidence
+from servemake.store.files import load, save
+from servemake.store.layout import JobFolder, Layout
+
+OPTION = "--prepare"
+_ONE_FETCH_AN_IMAGE: dict[str | None, threading.Lock] = defaultdict(threading.Lock)
+
+
+def prepare_ahead(spec: JobSpec, layout: Layout, python: str) -> None:
+    """Raises a Failure if the job would fail. What the cache has takes no node."""
+    with _ONE_FETCH_AN_IMAGE[spec.plan.deployment.image]:
+        if lacks_files(spec):
+            return _allocate(spec, layout, python)
+    if lacks_checks(spec, layout.job(spec.id)):
+        _allocate(spec, layout, python)
+    return None
+
+
+def _allocate(spec: JobSpec, layout: Layout, python: str) -> None:
+    folder = layout.job(spec.id)
+    say(folder, f"preparing on the partition {spec.preparation['partition']}")
+    # salloc runs the command here, and gives the node back when it ends.
+    command = [python, "-m", "servemake.job", str(layout.root), spec.id, OPTION]
+    done = subprocess.run(
+        ["salloc", *options(spec.preparation), "--job-name=servemake-prepare", *command],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if _verdict(folder).exists():
+        diagnosis = load(_verdict(folder), Diagnosis)
+        say_evidence(folder, diagnosis, folder.logs)
+        raise Failure(diagnosis)
+    if done.returncode:
+        cause, lines = "The preparation was cancelled or refused.", done.stderr.splitlines()
+        raise Failure(Diagnosis(cause=cause, log_lines=lines[-5:]))
+
+
+def prepare_in_allocation(folder: JobFolder) -> bool:
+    spec, watch = load(folder.spec, JobSpec), Watch()
+    adopt_environment(spec)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: watch.end(Diagnosis(cause="It was cancelled.")))
+    if not has_gpu(spec):
+        os.environ["NVIDIA_VISIBLE_DEVICES"] = "void"  # or enroot looks for the driver
+    try:
+        job = OwnJob()
+        nodes = Nodes(spec, folder, job.hosts(), job.id)
+        nodes.stand_in_for_all()
+        preparation = Preparation(spec, folder, nodes, watch)
+        preparation.provide()
+        preparation.check()
+    except Failure as failure:
+        save(_verdict(folder), failure.diagnosis)
+    except LaunchError as error:
+        save(_verdict(folder), Diagnosis(cause=str(error)))
+    return not _verdict(folder).exists()
+
+
+def _verdict(folder: JobFolder) -> Path:
+    return folder.root / "preparation.json"

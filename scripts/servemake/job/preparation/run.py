@@ -1,0 +1,141 @@
+"""Fetches images, builds Dynamo and checks flags: ahead of the queue, or as the job starts."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from servemake.cluster.containers.images import is_file_image, recorded_digest
+from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.scripts import preparation_steps
+from servemake.cluster.scripts.render import STARTING
+from servemake.formats.keys import content_key
+from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.signatures import REFUSED_FLAG
+from servemake.job.diagnosis.watch import Failure, Watch
+from servemake.job.nodes.group import Nodes
+from servemake.job.processes import Running, stop_all
+from servemake.job.progress import say
+from servemake.planning.plan import Process
+from servemake.store.files import write_atomically
+from servemake.store.layout import JobFolder
+
+Outcome = tuple[Process, int, list[str]]  # with its exit status and last lines
+_DIGEST = re.compile(r"^servemake: digest (\S+)", re.MULTILINE)
+_REFUSAL = re.compile(f"({REFUSED_FLAG}).*")
+
+
+class Preparation:
+    def __init__(self, spec: JobSpec, folder: JobFolder, nodes: Nodes, watch: Watch) -> None:
+        self._spec, self._folder, self._nodes, self._watch = spec, folder, nodes, watch
+
+    def provide(self) -> str | None:
+        """Gives the digest of the deployment's image, if it is known."""
+        spec = self._spec
+        digests = {image: self._fetch(image) for image in preparation_steps.registry_images(spec)}
+        for process, status, lines in self._run(_missing_builds(spec)):
+            if status:
+                advice = "The build needs apt, GitHub, crates.io and PyPI. Check its commit too."
+                raise _failure("Dynamo could not be built.", advice, process, lines)
+        image = spec.plan.deployment.image or ""
+        fetched = None if "@sha256:" in image else digests.get(image)
+        digest = fetched or spec.provenance.image_digest
+        self._nodes.define("IMAGE_KEY", content_key(digest))
+        return digest
+
+    def check(self) -> None:
+        """Only a refusal counts: a program may fail here for want of its GPUs or its peers."""
+        spec = self._spec
+        for process in _open_checks(spec, self._folder):
+            ((_, status, lines),) = self._run([process])
+            log = self._folder.process_log(process.name)
+            _, has_run, output = log.read_text().partition(STARTING)
+            refusal = _REFUSAL.search(output) if status else None
+            role = process.name.split("-", 2)[2]
+            where = f"The image {process.image}" if process.image else "The installed program"
+            if refusal:
+                cause = f"{where} refuses a flag of {role}: {refusal[0][:300]}"
+                advice = "Remove the flag, or pin an image that has it."
+                raise _failure(cause, advice, process, lines)
+            if any(line.startswith("servemake: lacks ") for line in lines):
+                places = f"{process.image} and in /configs" if process.image else "the nodes' PATH"
+                cause = f"{process.argv[-1]} is missing in {places}."
+                advice = "Put the program into the site's configs folder, or use another image."
+                raise _failure(cause, advice, process, lines)
+            if status:
+                say(self._folder, f"the check of {role} was inconclusive: see {log}")
+            if (note := _note_of(spec, self._folder, process)) and has_run:
+                write_atomically(note, "\n".join(lines[-1:]).encode())
+
+    def _fetch(self, image: str) -> str | None:
+        spec = self._spec
+        if spec.launcher != "ssh" and _is_imported(spec, image):
+            return recorded_digest(Path(spec.assets.images[image]))
+        digests: dict[str, str] = {}
+        for process, status, lines in self._run(preparation_steps.fetch(spec, image)):
+            host = f"Node {process.node_index}"
+            if status:
+                advice = "Check its name, and that the node may reach and log in to its registry."
+                raise _failure(f"{host} could not fetch {image}.", advice, process, lines)
+            digests |= dict.fromkeys(_DIGEST.findall("\n".join(lines)), host)
+        if len(digests) > 1:
+            cause = f"{' and '.join(digests.values())} hold different images as {image}."
+            advice = "Pull it again on every node, or pin it with @sha256."
+            raise Failure(Diagnosis(cause=cause, advice=advice))
+        return next(iter(digests), None)
+
+    def _run(self, processes: list[Process]) -> list[Outcome]:
+        here = (p for p in processes if p.node_index < len(self._nodes.hosts))
+        running = [Running(process, self._folder, os.environ, self._watch) for process in here]
+        try:
+            return self._watch.during(
+                lambda: [(one.process, one.wait(), one.last_lines()) for one in running]
+            )
+        finally:
+            stop_all(running)
+            self._watch.forget_hints()
+
+
+def lacks_files(spec: JobSpec) -> bool:
+    targets = (spec.assets.images[image] for image in preparation_steps.registry_images(spec))
+    is_missing = any(is_file_image(file) and not Path(file).exists() for file in targets)
+    return is_missing or bool(_missing_builds(spec))
+
+
+def lacks_checks(spec: JobSpec, folder: JobFolder) -> bool:
+    return any(_open_checks(spec, folder))
+
+
+def _is_imported(spec: JobSpec, image: str) -> bool:
+    return is_file_image(target := spec.assets.images[image]) and Path(target).exists()
+
+
+def _missing_builds(spec: JobSpec) -> list[Process]:
+    def is_built(process: Process) -> bool:
+        wheels = Path(spec.assets.cache, preparation_steps.wheel_folder(spec, process))
+        return (wheels / "complete").exists()
+
+    return [process for process in preparation_steps.builds(spec) if not is_built(process)]
+
+
+def _open_checks(spec: JobSpec, folder: JobFolder) -> Iterator[Process]:
+    for process in preparation_steps.checks(spec):
+        if not ((note := _note_of(spec, folder, process)) and note.exists()):
+            yield process
+
+
+def _note_of(spec: JobSpec, folder: JobFolder, process: Process) -> Path | None:
+    """Exists once the check has run and raised no objection."""
+    if not (image := spec.assets.images.get(process.image or "")):
+        return None
+    if is_file_image(image) and not Path(image).exists():
+        return None
+    version = Path(image).stat().st_mtime_ns if is_file_image(image) else None
+    setup = folder.scripts / "setup.sh"
+    prepared = (setup.exists() and setup.read_bytes().hex(), spec.plan.dynamo_install)
+    key = content_key((image, version, process.argv, process.env, process.prepared and prepared))
+    return Path(spec.assets.cache, "checked", key)
+
+
+def _failure(cause: str, advice: str, process: Process, lines: list[str]) -> Failure:
+    return Failure(Diagnosis(cause=cause, process=process.name, log_lines=lines, advice=advice))

@@ -1,0 +1,125 @@
+"""Starts a job's scripts, keeps their logs, and stops them."""
+
+import re
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from io import TextIOWrapper
+
+from servemake.cluster.scripts.render import STARTING
+from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.signatures import Signature, recognise
+from servemake.job.diagnosis.watch import Event, Watch
+from servemake.masking.logs import secret_mask
+from servemake.planning.plan import Process
+from servemake.store.layout import JobFolder
+
+SHOWN_LINES = 20
+LONGEST_LINE = 1 << 16
+GUARD_S = 5  # a guard kills its script 3 s after asking it to end
+# What differs between the lines of a process that only says, again and again, that it waits.
+_CLOCK = re.compile(
+    r"\d+:\d\d:\d\d([.,]\d+)?|\d{4}-\d\d-\d\d|(?<=\d):\d{4,5}\b|\b\d+(\.\d+)? ?(m?s|sec\w*)\b"
+)
+
+
+class Running:
+    def __init__(
+        self, process: Process, folder: JobFolder, env: Mapping[str, str], watch: Watch
+    ) -> None:
+        self.process = process
+        self._watch = watch
+        self._tail: deque[str] = deque(maxlen=SHOWN_LINES)
+        self._seen: deque[str] = deque(maxlen=200)
+        self._reported: set[Signature] = set()
+        self._stopping = self._commanded = False
+        self._log = folder.process_log(process.name).open("ab", buffering=0)
+        # Its own session keeps a terminal's Ctrl-C from looking like a failure of the process.
+        self._child = subprocess.Popen(
+            ["bash", folder.scripts / "start" / f"{process.name}.sh"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=env,
+            start_new_session=True,
+        )
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+        threading.Thread(target=self._report_exit, daemon=True).start()
+
+    def last_lines(self) -> list[str]:
+        return list(self._tail)
+
+    def wait(self) -> int:
+        status = self._child.wait()
+        self._reader.join(2)
+        return status
+
+    def ask_to_stop(self) -> None:
+        self._stopping = True
+        assert self._child.stdin
+        self._child.stdin.close()
+
+    def end_by(self, deadline: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(max(deadline - time.monotonic(), 0))
+        self._child.terminate()
+
+    def _report_exit(self) -> None:
+        status = self._child.wait()
+        if self.process.critical and self.process.kind != "client" and not self._stopping:
+            event = Event(self.process.name, self.last_lines, exit_status=status)
+            self._watch.report(event, fatal=True)
+
+    def _read(self) -> None:
+        assert self._child.stdout
+        mask = secret_mask()
+        # Universal newlines make each step of a progress bar a line.
+        with TextIOWrapper(self._child.stdout, "utf-8", "replace") as output, self._log:
+            while line := mask(output.readline(LONGEST_LINE)):
+                try:
+                    self._log.write(line.encode())
+                except OSError as error:
+                    self._watch.end(disk_failure(error))
+                if line.strip() and not self._stopping:
+                    self._examine(line.rstrip()[:1000])
+
+    def _examine(self, line: str) -> None:
+        if line == STARTING:
+            self._commanded = True
+            self._reported.clear()
+            return
+        self._tail.append(line)
+        if self.process.kind == "worker" or self.process.prepared:
+            gist = _CLOCK.sub("", line)
+            if gist not in self._seen:
+                self._seen.append(gist)
+                self._watch.last_progress = time.monotonic()
+        if self.process.kind != "client" and (found := recognise(line)):
+            signature, fatal = found
+            if signature not in self._reported:
+                self._reported.add(signature)
+                event = Event(self.process.name, self.last_lines().copy, signature)
+                self._watch.report(event, fatal=fatal and self.process.critical and self._commanded)
+
+    def forget_hints(self) -> None:
+        self._reported.clear()
+
+
+def stop_all(running: Iterable[Running]) -> None:
+    processes = list(running)
+    for process in processes:
+        process.ask_to_stop()
+    deadline = time.monotonic() + GUARD_S
+    for process in processes:
+        process.end_by(deadline)
+
+
+def disk_failure(error: OSError) -> Diagnosis:
+    return Diagnosis(
+        cause=f"The results folder cannot be written: {error.strerror}.",
+        advice="Free some space. The next call measures only what is missing.",
+    )

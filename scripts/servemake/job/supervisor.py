@@ -1,0 +1,171 @@
+"""One job, from getting its nodes to giving them back."""
+
+import os
+import signal
+import threading
+import time
+import traceback
+from contextlib import ExitStack, suppress
+
+import psutil
+from msgspec.structs import replace
+
+from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.slurm.directives import Ending, OwnJob
+from servemake.errors import LaunchError
+from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.watch import Failure, Watch
+from servemake.job.journal import Journal
+from servemake.job.live_deployment import LiveDeployment, adopt_environment
+from servemake.job.measuring.sweep import Sweep
+from servemake.job.nodes.group import Nodes
+from servemake.job.nodes.hosts import lease, loopback_hosts
+from servemake.job.processes import disk_failure
+from servemake.store import history
+from servemake.store.files import load
+from servemake.store.layout import Layout
+from servemake.store.locks import try_lock
+
+CONTROLLER_VARIABLE = "SERVEMAKE_CONTROLLER"
+MOST_STARTS = 3  # after a node failure or preemption, and again after a race for a port
+PORT_WAIT_S = 3
+RESUME = "The next call measures only what is missing."
+STOPPED = Diagnosis(cause="The job was cancelled.", advice=RESUME)
+
+
+class Supervisor:
+    def __init__(self, layout: Layout, job_id: str) -> None:
+        self._layout = layout
+        self._folder = layout.job(job_id)
+        self._spec = load(self._folder.spec, JobSpec)
+        adopt_environment(self._spec)
+        self._watch = Watch()
+        self._slurm = OwnJob() if self._spec.launcher == "srun" else None
+        # Without a scheduler, this is how others tell that the job lives.
+        self._lock = None if self._slurm else try_lock(self._folder.lock)
+        self._deadline = time.monotonic() + (self._slurm.seconds_left() if self._slurm else 1e9)
+        self._journal = Journal(self._spec, layout, self._watch)
+
+    def run(self) -> bool:
+        """Whether the job did all that it was asked."""
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: self._watch.end(STOPPED))
+        if not self._slurm and CONTROLLER_VARIABLE in os.environ:
+            threading.Thread(target=self._end_with_controller, daemon=True).start()
+        with ExitStack() as stack:
+            try:
+                self._launch(self._get_nodes(stack))
+            except Failure as failure:
+                self._journal.fail(self._with_slurms_reason(failure.diagnosis))
+            except LaunchError as error:
+                self._journal.fail(Diagnosis(cause=str(error)))
+            except OSError as error:
+                self._journal.fail(disk_failure(error))
+            except Exception as error:
+                traceback.print_exc()
+                advice = "Please report it, with the job's supervisor.log."
+                self._journal.fail(Diagnosis(cause=f"servemake failed: {error!r}.", advice=advice))
+            self._journal.close()
+        return not self._journal.record.diagnosis
+
+    def _get_nodes(self, stack: ExitStack) -> Nodes:
+        spec, deployment = self._spec, self._spec.plan.deployment
+        if self._slurm:
+            hosts = self._slurm.hosts()
+        elif spec.launcher == "ssh":
+            leased = lease(spec.site.hosts, deployment.nodes, self._watch, shared=False)
+            hosts = stack.enter_context(leased)
+        else:
+            stack.enter_context(lease(["localhost"], 1, self._watch, shared=deployment.simulated))
+            hosts = loopback_hosts(spec)
+        self._journal.private_words |= {
+            name: f"node{index}"
+            for index, host in enumerate(hosts)
+            for name in (host, host.rpartition("@")[2])
+        }
+        self._journal.begin("start-up")
+        if self._journal.starts > MOST_STARTS:
+            cause = f"The job lost its nodes {MOST_STARTS} times, to failures or preemption."
+            raise Failure(Diagnosis(cause=cause, advice=RESUME))
+        where = f"Slurm job {self._slurm.id} on " if self._slurm else ""
+        self._journal.say(f"starting: {where}{', '.join(hosts)}")
+        nodes = Nodes(spec, self._folder, hosts, self._slurm.id if self._slurm else spec.id)
+        nodes.hold_folders(stack)
+        return nodes
+
+    def _launch(self, nodes: Nodes) -> None:
+        for start in range(1, MOST_STARTS + 1):
+            try:
+                return self._serve(nodes)
+            except Failure as failure:
+                if failure.diagnosis.outlook != "transient" or start == MOST_STARTS:
+                    raise
+                self._journal.say(f"starting again: {failure.diagnosis.cause}")
+                self._journal.begin("start-up")
+                self._watch.reset()
+                self._watch.pause(PORT_WAIT_S)
+        return None
+
+    def _serve(self, nodes: Nodes) -> None:
+        spec, journal = self._spec, self._journal
+        live = LiveDeployment(spec, self._layout, nodes, self._watch)
+        sweep = Sweep(live, journal, self._deadline)
+        tasks = [
+            task
+            for task in spec.tasks
+            if history.last_attempt(self._layout, spec.key, task.key) <= task.last_attempt
+        ]
+        if spec.tasks and not tasks and not spec.keep_alive_s:
+            return  # it was requeued after its last point
+        try:
+            live.start(journal)
+            journal.begin("idle")
+            journal.say("ready")
+            sweep.run(tasks)
+            if spec.keep_alive_s:
+                self._keep_alive(live.endpoint.url)
+        except Failure as failure:
+            raise Failure(replace(live.with_log(failure).diagnosis, point=sweep.current)) from None
+        finally:
+            journal.begin("teardown")
+            live.stop()
+
+    def _keep_alive(self, url: str) -> None:
+        seconds = min(self._spec.keep_alive_s, self._deadline - time.monotonic() - 10)
+        self._journal.say(
+            f"serving {self._spec.plan.served_model_name} at {url} for {seconds / 60:.0f} min. "
+            f"To stop it, press Ctrl-C or run: touch {self._folder.stop_request}"
+        )
+        end = time.monotonic() + seconds
+        try:
+            while time.monotonic() < end and not self._folder.stop_request.exists():
+                self._watch.pause(0.5)
+        except Failure as failure:
+            if failure.diagnosis != STOPPED:
+                raise
+
+    def _with_slurms_reason(self, diagnosis: Diagnosis) -> Diagnosis:
+        """When Slurm ends a job it ends the steps too, and they are not to blame."""
+        if not self._slurm:
+            return diagnosis
+        with suppress(LaunchError):
+            if ending := self._slurm.ending():
+                if (
+                    ending is Ending.PREEMPTED
+                    and "no-requeue" not in self._spec.plan.allocation.directives
+                ):
+                    # Snakemake's executor waits for a preempted job until it has run again.
+                    with suppress(LaunchError):
+                        self._slurm.requeue()
+                cause = f"The job {ending.value}."
+                return Diagnosis(cause=cause, advice=RESUME, point=diagnosis.point)
+        return diagnosis
+
+    def _end_with_controller(self) -> None:
+        """Without a scheduler, nobody else would ever free the machines."""
+        with suppress(psutil.NoSuchProcess):
+            controller = psutil.Process(int(os.environ[CONTROLLER_VARIABLE]))
+            while controller.is_running() and controller.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
+        self._watch.end(Diagnosis(cause="Snakemake was ended while the job ran.", advice=RESUME))

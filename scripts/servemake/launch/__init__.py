@@ -1,1 +1,0 @@
-"""Turns a plan into scripts, then supervises them: start, wait, measure, diagnose, stop."""

@@ -1,0 +1,1 @@
+"""Keeps secrets, host names and private paths out of logs, results and reports."""

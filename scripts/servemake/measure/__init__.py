@@ -1,1 +1,0 @@
-"""An endpoint to raw records. Knows no cluster."""

@@ -1,0 +1,1 @@
+"""Derives metrics and verdicts from raw records, and collects them in tables."""

@@ -1,0 +1,112 @@
+"""Each metric, once, for tables, axes, tooltips and CSV. A new one is a line in COLUMNS."""
+
+import math
+from typing import NamedTuple
+
+from servemake.metrics.settings import LATENCY_NAMES
+from servemake.metrics.summary import PERCENTILES
+from servemake.metrics.tables import INTERACTIVITY, THROUGHPUT
+
+
+class Column(NamedTuple):
+    key: str
+    title: str
+    unit: str = ""  # ¤ is the currency
+    shown: bool = False  # in the page's table; points.csv has them all
+    meaning: str = ""
+
+    def label(self, currency: str) -> str:
+        return f"{self.title} ({self.unit.replace('¤', currency)})" if self.unit else self.title
+
+
+_MEANINGS = {
+    "ttft": "Time to first token: from sending a request until its first token arrives.",
+    "tpot": "Time per output token: a request's time after its first token, over its other tokens.",
+    "e2e": "End-to-end latency: from sending a request until its last token arrives.",
+}
+_SHOWN_LATENCIES = {"ttft": (50, 95, 99), "tpot": (50, 95, 99), "e2e": (50,)}
+
+COLUMNS = {
+    column.key: column
+    for column in (
+        Column(
+            THROUGHPUT,
+            "Throughput per GPU",
+            "tok/s",
+            True,
+            "Input and output tokens per second, over all prefill and decode GPUs.",
+        ),
+        Column(INTERACTIVITY, "Interactivity", "tok/s/user", True, "1000 over TPOT p50 in ms."),
+        Column("output_tok_s", "Output", "tok/s", True, "Output tokens per second, in total."),
+        Column(
+            "cost_per_m_output",
+            "Cost",
+            "¤/M output tok",
+            True,
+            "The price of all the GPUs for the time in which they make a million output tokens.",
+        ),
+        *(
+            Column(
+                f"{latency}_p{rank}_ms",
+                f"{name} p{rank}",
+                "ms",
+                rank in _SHOWN_LATENCIES[latency],
+                _MEANINGS[latency] if rank == 50 else "",
+            )
+            for latency, name in LATENCY_NAMES.items()
+            for rank in PERCENTILES
+        ),
+        Column("requests", "Requests", shown=True),
+        Column("failed", "Failed", "", True, "Requests that did not deliver what was asked."),
+        Column("duration_s", "Duration", "s"),
+        Column("isl_mean", "Mean input", "tok", True),
+        Column("osl_mean", "Mean output", "tok", True),
+        Column("requests_s", "Request rate", "1/s"),
+        Column("total_tok_s", "Throughput of all GPUs", "tok/s"),
+        Column("output_tok_s_per_gpu", "Output per GPU", "tok/s"),
+        Column("output_tok_s_per_decode_gpu", "Output per decode GPU", "tok/s"),
+        Column("input_tok_s_per_prefill_gpu", "Input per prefill GPU", "tok/s"),
+        Column("cost_per_m_total", "Cost", "¤/M tok"),
+        *(Column(f"{key}_mean_ms", f"Mean {name}", "ms") for key, name in LATENCY_NAMES.items()),
+        Column("itl_p50_ms", "ITL p50", "ms"),
+        Column("itl_p99_ms", "ITL p99", "ms"),
+        Column("gpu_power_w", "Power per GPU", "W", True, "The mean over the measured time."),
+        Column(
+            "joules_per_output_token",
+            "Energy",
+            "J/output tok",
+            True,
+            "The energy of all prefill and decode GPUs, over the output tokens.",
+        ),
+        Column("joules_per_token", "Energy", "J/tok"),
+        Column("kv_use_peak", "KV use", "", True, "The share of the fullest cache, at its peak."),
+        Column("queue_peak", "Queue", "", True, "The most requests that waited in the engines."),
+        Column("preemptions", "Preemptions", shown=True),
+        Column("cache_hit_rate", "Cache hits", "", True, "The share of prompt tokens in a cache."),
+        Column("accept_length", "Accepted", "tok/step", True, "Tokens of one speculative step."),
+    )
+}
+COUNTS = ("requests", "failed", "queue_peak", "preemptions")
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, and all those before the point."""
+    if value is None:
+        return ""
+    if value == 0:
+        return "0"
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def cell(key: str, value: float | None) -> str:
+    return f"{value:,.0f}" if value is not None and key in COUNTS else figure(value)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,132 @@
+"""Rows from raw records and from imports, and the values that follow from GPUs and prices."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+import numpy as np
+from msgspec.structs import asdict, replace
+
+from servemake.formats.imports import ImportedPoint, Setup
+from servemake.formats.points import Load
+from servemake.formats.records import LoadRecords
+from servemake.masking.published import mask
+from servemake.metrics.importers.fields import known, scaled, share
+from servemake.metrics.settings import ReportSettings
+from servemake.metrics.slos import goodput, meets
+from servemake.metrics.summary import percentiles, successes, summarize
+from servemake.metrics.tables import INTERACTIVITY, QUANTILES, THROUGHPUT, Row, Workload
+
+# How hard, how long and by which route a workload is sent. Any other field makes it other work.
+_SAME_WORK = {
+    *("isl", "osl", "range_ratio", "concurrency", "requests", "seed", "repeat", "rate"),
+    *("warmup", "warmup_rate", "trace_speed", "reuse_connections"),
+    *("chat_template", "chat_endpoint", "custom_tokenizer"),
+}
+_PLAIN = Load(isl=0, osl=0, concurrency=0, requests=0)
+# The widest range of lengths has its mean at half of what was asked for, give or take chance.
+_SHORTEST_SHARE = 0.3
+
+
+def load_row(
+    point: Load, records: LoadRecords, reasons: list[str], settings: ReportSettings
+) -> Row:
+    metrics, good = summarize(point, records), successes(records)
+    values = known(asdict(metrics))
+    quantiles = {}
+    for latency in ("ttft", "tpot", "e2e"):
+        samples = getattr(good, f"{latency}_ms")
+        if len(samples := samples[~np.isnan(samples)]):
+            quantiles[latency] = percentiles(samples, QUANTILES).round(4).tolist()
+            values[f"{latency}_std_ms"] = round(float(samples.std()), 6)
+    duration = None if reasons else metrics.duration_s
+    return Row(
+        workload=workload_of(point),
+        isl=metrics.isl,
+        osl=metrics.osl,
+        concurrency=point.concurrency,
+        rate=point.rate if point.rate != float("inf") else None,
+        status="invalid" if reasons else "valid",
+        reason=mask("; ".join(reasons)),
+        values={name: values[name] for name in values if name not in ("isl", "osl", "concurrency")},
+        quantiles=quantiles,
+        goodput={slo.label: goodput(slo, good, duration) for slo in settings.slos if duration},
+        repeat=point.repeat,
+    )
+
+
+def workload_of(point: Load) -> Workload:
+    details = [
+        str(value).rpartition("/")[2]
+        if name in ("dataset", "trace")
+        else f"{name.replace('_', ' ')} {str(value)[:12].lower()}"
+        for name, value in asdict(point).items()
+        if name not in _SAME_WORK and value != getattr(_PLAIN, name)
+    ]
+    return Workload(
+        isl=point.isl or None,
+        osl=point.osl or None,
+        range_ratio=point.range_ratio if point.isl else None,
+        detail=mask(", ".join(details)),
+    )
+
+
+def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
+    values = point.values
+    isl = point.isl or round(values.get("isl_mean", 0)) or None
+    osl = point.osl or round(values.get("osl_mean", 0)) or None
+    reasons = [*point.faults, *_imported_faults(point, settings.max_failed_fraction)]
+    unverified = "" if "failed" in values else "unverified: its file gives no failure count"
+    return Row(
+        workload=Workload(isl=isl, osl=osl, detail=point.dataset or "", measured=not point.isl),
+        isl=isl,
+        osl=osl,
+        concurrency=point.concurrency,
+        rate=point.rate,
+        status="invalid" if reasons else "unverified" if unverified else "valid",
+        reason="; ".join(reasons) or unverified,
+        values=values,
+        measured_at=point.measured_at.isoformat() if point.measured_at else None,
+    )
+
+
+def _imported_faults(point: ImportedPoint, allowed: float) -> Iterator[str]:
+    values = point.values
+    sent, failed = values.get("requests"), values.get("failed", 0)
+    shortest = max(_SHORTEST_SHARE, 0.95 * (point.range_ratio or 0))
+    if sent and (failed / sent > allowed or failed == sent):
+        yield f"{failed:.0f} of {sent:.0f} requests failed"
+    elif values.get("completed") == 0:
+        yield "no request completed"
+    elif 0 in (values.get("osl_mean"), values.get("output_tok_s"), values.get(THROUGHPUT)):
+        yield "the requests delivered no tokens"
+    elif not values.keys() & {"output_tok_s", THROUGHPUT}:
+        yield "its file gives no throughput"
+    elif point.osl and values.get("osl_mean", point.osl) < shortest * point.osl:
+        yield f"replies had {values['osl_mean']:.0f} tokens on average, not {point.osl}"
+
+
+def completed(row: Row, setup: Setup, settings: ReportSettings) -> Row:
+    values = row.values
+    output, total = values.get("output_tok_s"), values.get("total_tok_s")
+    prompt = total - output if total is not None and output is not None else None
+    # The price of all the GPUs for one second, times a million.
+    spend = scaled(scaled(price_of(setup, settings), setup.gpus), 1e6 / 3600)
+    derived = {
+        INTERACTIVITY: share(1000, values.get("tpot_p50_ms")),
+        THROUGHPUT: share(total, setup.gpus),
+        "output_tok_s_per_gpu": share(output, setup.gpus),
+        "output_tok_s_per_decode_gpu": share(output, setup.decode_gpus or setup.gpus),
+        "input_tok_s_per_prefill_gpu": share(prompt, setup.prefill_gpus or setup.gpus),
+        "cost_per_m_output": share(spend, output),
+        "cost_per_m_total": share(spend, total),
+    }
+    verdicts = {slo.label: meets(slo, values) for slo in settings.slos if row.status != "invalid"}
+    slos = {label: verdict for label, verdict in verdicts.items() if verdict is not None}
+    return replace(row, values=values | known(derived), slos=slos)
+
+
+def price_of(setup: Setup, settings: ReportSettings) -> float | None:
+    """The most specific glob wins."""
+    gpu = (setup.gpu_type or "").lower()
+    globs = [glob for glob in settings.prices if fnmatchcase(gpu, glob.lower())]
+    return settings.prices[max(globs, key=lambda glob: len(glob.strip("*")))] if globs else None

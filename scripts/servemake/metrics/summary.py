@@ -1,0 +1,137 @@
+"""Raw records of one point -> its metrics, as docs/metrics.md defines them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from servemake.formats.points import Load
+from servemake.formats.records import LoadRecords
+
+Floats = NDArray[np.float64]
+PERCENTILES = (50, 90, 95, 99)
+
+
+class LoadMetrics(Struct, frozen=True, kw_only=True):
+    """Only successful requests count towards lengths, latencies and rates. None is unknown."""
+
+    isl: int | None
+    osl: int | None
+    concurrency: int
+    requests: int
+    failed: int
+    duration_s: float | None = None
+    ttft_mean_ms: float | None = None
+    ttft_p50_ms: float | None = None
+    ttft_p90_ms: float | None = None
+    ttft_p95_ms: float | None = None
+    ttft_p99_ms: float | None = None
+    tpot_mean_ms: float | None = None
+    tpot_p50_ms: float | None = None
+    tpot_p90_ms: float | None = None
+    tpot_p95_ms: float | None = None
+    tpot_p99_ms: float | None = None
+    e2e_mean_ms: float | None = None
+    e2e_p50_ms: float | None = None
+    e2e_p90_ms: float | None = None
+    e2e_p95_ms: float | None = None
+    e2e_p99_ms: float | None = None
+    itl_p50_ms: float | None = None
+    itl_p99_ms: float | None = None
+    requests_s: float | None = None
+    input_tok_s: float | None = None
+    output_tok_s: float | None = None
+    total_tok_s: float | None = None
+    interactivity_tok_s: float | None = None
+    isl_mean: float | None = None
+    osl_mean: float | None = None
+
+
+class Successes(Struct, frozen=True):
+    """One entry for each successful request. NaN is unknown, such as the TPOT of one token."""
+
+    ttft_ms: Floats
+    tpot_ms: Floats
+    e2e_ms: Floats
+    prompt_tokens: Floats
+    output_tokens: Floats
+
+
+def successes(records: LoadRecords) -> Successes:
+    good = np.array([error is None for error in records.errors], bool)
+    sent, first, last, counted, asked, output = (
+        np.array(column, float)[good]
+        for column in (
+            records.sent_s,
+            records.first_token_s,
+            records.last_token_s,
+            records.prompt_tokens,
+            records.asked_prompt_tokens,
+            records.output_tokens,
+        )
+    )
+    return Successes(
+        ttft_ms=(first - sent) * 1000,
+        tpot_ms=(last - first) * 1000 / np.where(output > 1, output - 1, np.nan),
+        e2e_ms=(last - sent) * 1000,
+        prompt_tokens=np.where(np.isnan(counted) & (asked > 0), asked, counted),
+        output_tokens=output,
+    )
+
+
+def summarize(point: Load, records: LoadRecords) -> LoadMetrics:
+    good = successes(records)
+    values = _gap_percentiles(records.event_gaps_us)
+    for name, samples in ("ttft", good.ttft_ms), ("tpot", good.tpot_ms), ("e2e", good.e2e_ms):
+        values |= _statistics(name, samples[~np.isnan(samples)])
+    if tpot_ms := values.get("tpot_p50_ms"):
+        values["interactivity_tok_s"] = 1000 / tpot_ms
+    ends = [end for end in records.last_token_s if end is not None]
+    if ends and (duration_s := max(ends) - min(records.sent_s)) > 0:
+        values["duration_s"] = duration_s
+        if len(good.e2e_ms):
+            values |= _rates(good, duration_s)
+    return LoadMetrics(
+        isl=point.isl or None,
+        osl=point.osl or None,
+        concurrency=point.concurrency,
+        requests=len(records.errors),
+        failed=len(records.errors) - len(good.e2e_ms),
+        **{name: round(float(value), 6) for name, value in values.items() if np.isfinite(value)},
+    )
+
+
+def percentiles(samples: Floats, ranks: Sequence[float]) -> Floats:
+    """What np.percentile gives, without the overhead that outweighs a point's few samples."""
+    places = np.multiply(ranks, (len(samples) - 1) / 100)
+    return np.interp(places, np.arange(len(samples)), np.sort(samples))
+
+
+def _statistics(name: str, samples: Floats) -> dict[str, float]:
+    if not len(samples):
+        return {}
+    labels = ("mean", *(f"p{percentile}" for percentile in PERCENTILES))
+    found = (samples.mean(), *percentiles(samples, PERCENTILES))
+    return {f"{name}_{label}_ms": value for label, value in zip(labels, found, strict=True)}
+
+
+def _rates(good: Successes, duration_s: float) -> dict[str, float]:
+    inputs, outputs = good.prompt_tokens.sum(), good.output_tokens.sum()
+    return {
+        "requests_s": len(good.e2e_ms) / duration_s,
+        "input_tok_s": inputs / duration_s,
+        "output_tok_s": outputs / duration_s,
+        "total_tok_s": (inputs + outputs) / duration_s,
+        "isl_mean": good.prompt_tokens.mean(),
+        "osl_mean": good.output_tokens.mean(),
+    }
+
+
+def _gap_percentiles(gaps_us: dict[int, int]) -> dict[str, float]:
+    if not gaps_us:
+        return {}
+    median, tail = np.percentile(
+        list(gaps_us), (50, 99), weights=list(gaps_us.values()), method="inverted_cdf"
+    )
+    return {"itl_p50_ms": median / 1000, "itl_p99_ms": tail / 1000}

@@ -1,0 +1,169 @@
+"""A study as plain data: what plots, report, comparisons and exports are made from."""
+
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from msgspec import Struct
+
+from servemake.formats.deployment import Deployment
+from servemake.formats.imports import Setup
+from servemake.formats.results import JobRecord, Provenance
+
+THROUGHPUT = "total_tok_s_per_gpu"
+INTERACTIVITY = "interactivity_tok_s"
+QUANTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
+
+
+class _Data(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    pass
+
+
+class Workload(_Data, frozen=True, kw_only=True):
+    isl: int | None = None
+    osl: int | None = None
+    range_ratio: float | None = None
+    detail: str = ""  # whatever else makes it other work, such as a dataset
+    measured: bool = False  # the lengths are means, as the source does not tell what was asked
+
+    @property
+    def label(self) -> str:
+        parts = [self.detail] if self.detail else []
+        if self.isl and self.osl:
+            about = "about " if self.measured else ""
+            parts.insert(0, f"{about}{self.isl:,} in / {self.osl:,} out")
+        if self.range_ratio not in (None, 1.0):
+            parts.append(f"range ratio {self.range_ratio:g}")
+        return ", ".join(parts) or "lengths not stated"
+
+
+class Row(_Data, frozen=True, kw_only=True):
+    """One point, or the mean of its repeats."""
+
+    workload: Workload
+    isl: int | None = None
+    osl: int | None = None
+    concurrency: int | None = None
+    rate: float | None = None
+    status: Literal["valid", "invalid", "unverified"]
+    reason: str = ""
+    values: dict[str, float] = {}  # by column; what is unknown is absent
+    quantiles: dict[str, list[float]] = {}  # by latency, at QUANTILES
+    slos: dict[str, bool] = {}  # by label; absent where the source cannot tell
+    goodput: dict[str, float] = {}  # requests/s, by SLO label
+    repeat: int = 0
+    repeats: int = 1
+    margins: dict[str, float] = {}  # half the 95% confidence interval across repeats
+    attempts: int | None = None
+    measured_at: str | None = None
+
+    @property
+    def load(self) -> tuple[int, float]:
+        return self.concurrency or 0, self.rate or 0.0
+
+    @property
+    def load_label(self) -> str:
+        concurrency = [f"concurrency {self.concurrency:,}"] if self.concurrency else []
+        rate = [f"{self.rate:.4g} requests/s"] if self.rate else []
+        return " and ".join(concurrency + rate) or "unlimited load"
+
+
+class Cell(_Data, frozen=True, kw_only=True):
+    """Of the needle grid."""
+
+    length: int
+    depth: int
+    state: Literal["found", "missed", "failed"]
+    detail: str = ""
+
+
+class Grade(_Data, frozen=True, kw_only=True):
+    task: str
+    metric: str = ""
+    setting: str = ""  # runs that differ in it are no repeats of each other
+    value: float | None = None  # None: the run failed
+    stderr: float | None = None
+    samples: int = 0
+    repeats: int = 1
+    margin: float | None = None  # half the 95% confidence interval across repeats
+    threshold: float | None = None
+    remark: str = ""
+
+    @property
+    def passes(self) -> bool | None:
+        return (
+            None if self.value is None or self.threshold is None else self.value >= self.threshold
+        )
+
+
+class Outcome(_Data, frozen=True, kw_only=True):
+    """What one stored file adds to its deployment."""
+
+    rows: list[Row] = []
+    remarks: list[str] = []
+    cells: list[Cell] = []
+    grades: list[Grade] = []
+    findings: list[str] = []  # of searches
+
+
+class Series(_Data, frozen=True, kw_only=True):
+    """One deployment, with all that is known about it."""
+
+    name: str
+    setup: Setup
+    rows: list[Row] = []
+    remarks: list[str] = []
+    cells: list[Cell] = []
+    grades: list[Grade] = []
+    findings: list[str] = []
+    disqualified: str = ""  # why none of its points may be ranked
+    faked: bool = False  # its recipe skips or simulates some of the work
+    imported_from: str = ""  # the tool
+    selector: str = ""
+    deployment: Deployment | None = None
+    state: str = "fresh"
+    reasons: list[str] = []
+    stale: bool = False
+    jobs: list[JobRecord] = []
+    failure: JobRecord | None = None
+    provenance: Provenance = Provenance()
+    history: list["Series"] = []  # oldest first
+
+    @property
+    def model(self) -> str:
+        return self.setup.model or "model not stated"
+
+    @property
+    def model_key(self) -> str:
+        """Tools name one model with and without its owner."""
+        return self.model.rpartition("/")[2].casefold()
+
+    @property
+    def device(self) -> str:
+        """What `setup.gpus` counts. A recipe for CPUs places its workers as if on GPUs."""
+        return "CPU slot" if (self.setup.gpu_type or "").lower() == "cpu" else "GPU"
+
+    @property
+    def date(self) -> str:
+        return max((row.measured_at or "" for row in self.rows), default="")[:10]
+
+    @property
+    def tags(self) -> list[str]:
+        """What a reader must know beside any of its numbers."""
+        applies = {
+            "simulated": self.setup.simulated,
+            "imported": self.imported_from,
+            "stale": self.stale,
+            "disqualified": self.disqualified,
+            "faked work": self.faked,
+        }
+        return [tag for tag, present in applies.items() if present]
+
+    def matches(self, glob: str) -> bool:
+        names = (self.name, self.selector, self.setup.topology or "")
+        return any(name == glob or (name and fnmatchcase(name, glob)) for name in names)
+
+
+class Tables(_Data, frozen=True, kw_only=True):
+    series: list[Series]  # in the order of their first measurement, which fixes their colours
+    hidden: int = 0
+    rehearsal: bool = False

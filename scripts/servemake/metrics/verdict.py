@@ -1,0 +1,131 @@
+"""Whether a point's numbers may be used, and if not, why."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from servemake.formats.points import Load, Needle
+from servemake.formats.records import (
+    ClientHealth,
+    CommandRecords,
+    EvalRecords,
+    LoadRecords,
+    NeedleRecords,
+    ProfileRecords,
+    SearchRecords,
+)
+from servemake.formats.results import Measurement
+from servemake.metrics.settings import MAX_FAILED_FRACTION
+from servemake.metrics.summary import Floats, Successes, percentiles, successes
+
+_PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
+_PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
+_CONCURRENCY_REACHED = 0.98
+# Lag makes a point invalid when it is past both an absolute and a relative limit.
+_MEAN_LAG_S, _MEAN_LAG_SHARE = 0.02, 0.05
+_TAIL_LAG_S, _TAIL_LAG_SHARE = 0.05, 0.1
+# A reply of some length was held back if it came after a wait, and faster than any model writes.
+_HELD_TOKENS, _HELD_TTFT_MS, _HELD_TPOT_MS = 32, 250, 0.05
+
+
+def judge(
+    point: Load, records: LoadRecords, *, max_failed_fraction: float = MAX_FAILED_FRACTION
+) -> list[str]:
+    """The reasons why the point is invalid. Without any, it is valid."""
+    good = successes(records)
+    return [
+        *_failures(point, records, max_failed_fraction),
+        *_prompt_lengths(records),
+        *_held_back(good),
+        *_client(point, records.client, good),
+    ]
+
+
+def prompt_slack(asked: Floats | int, counted_by: str = "tokenizer") -> Floats:
+    """By how many tokens the server's count may differ."""
+    return np.asarray(np.maximum(_PROMPT_SLACK_TOKENS, _PROMPT_SLACK[counted_by] * asked))
+
+
+def _failures(point: Load, records: LoadRecords, allowed: float) -> Iterator[str]:
+    sent = len(records.errors)
+    causes = Counter(error for error in records.errors if error is not None)
+    failed = causes.total()
+    if failed and (failed / sent > allowed or failed == sent):
+        commonest = ", ".join(f"{count} x {cause}" for cause, count in causes.most_common(3))
+        yield f"{failed} of {sent} requests failed ({commonest})"
+    if sent < point.requests:
+        because = f", because {records.stopped}" if records.stopped else ""
+        yield f"only {sent} of {point.requests} requests were sent{because}"
+
+
+def _prompt_lengths(records: LoadRecords) -> Iterator[str]:
+    columns = records.asked_prompt_tokens, records.prompt_tokens, records.errors
+    pairs = [(a, counted) for a, counted, error in zip(*columns, strict=True) if a and not error]
+    asked, counted = np.array(pairs, float).reshape(-1, 2).T
+    if records.counted_by == "server" and np.isnan(counted).any():
+        yield "the prompt lengths are unknown: there is no tokenizer, and the server sent no usage"
+    if (off := abs(counted - asked) > prompt_slack(asked, records.counted_by)).any():
+        yield (
+            f"the prompt lengths were off in {off.sum()} requests: the server counted "
+            f"{counted[off].mean():.0f} tokens on average where {asked[off].mean():.0f} were "
+            "asked for (a wrong tokenizer, or truncation)"
+        )
+
+
+def _held_back(good: Successes) -> Iterator[str]:
+    long = good.output_tokens >= _HELD_TOKENS
+    held = long & (good.ttft_ms > _HELD_TTFT_MS) & (good.tpot_ms < _HELD_TPOT_MS)
+    if held.sum() > long.sum() / 2:
+        yield (
+            f"the tokens of {held.sum()} requests arrived all at once, so TTFT and TPOT are "
+            "unknown: the server, or a proxy before it, buffers its streams"
+        )
+
+
+def _client(point: Load, client: ClientHealth | None, good: Successes) -> Iterator[str]:
+    if client is None or not len(good.e2e_ms):
+        return
+    paced = point.rate not in (None, float("inf")) or bool(point.trace and point.trace_speed)
+    if not paced and client.peak_concurrency < _CONCURRENCY_REACHED * point.concurrency:
+        yield (
+            f"concurrency {point.concurrency} was not reached: at most "
+            f"{client.peak_concurrency} requests were in flight"
+        )
+    mean_limit_s = max(_MEAN_LAG_S, _MEAN_LAG_SHARE * good.e2e_ms.mean() / 1000)
+    tail_limit_s = max(_TAIL_LAG_S, _TAIL_LAG_SHARE * percentiles(good.ttft_ms, [99])[0] / 1000)
+    if client.send_lag_mean_s > mean_limit_s:
+        late = f"requests left {client.send_lag_mean_s * 1000:.0f} ms late on average"
+    elif point.open_loop and paced and client.send_lag_p99_s > tail_limit_s:
+        late = f"requests left {client.send_lag_p99_s * 1000:.0f} ms late at p99"
+    elif client.read_lag_p99_s > tail_limit_s:
+        late = f"tokens were timed up to {client.read_lag_p99_s * 1000:.0f} ms late at p99"
+    else:
+        return
+    yield f"the load client lagged: {late}; give it more free cores"
+
+
+def reasons_against(measurement: Measurement, max_failed_fraction: float) -> list[str]:
+    point, records = measurement.point, measurement.records
+    own = []
+    if isinstance(point, Load) and isinstance(records, LoadRecords):
+        own = judge(point, records, max_failed_fraction=max_failed_fraction)
+    elif isinstance(records, CommandRecords) and records.exit_status:
+        own = [f"the command exited with status {records.exit_status}"]
+    elif isinstance(point, Needle) and isinstance(records, NeedleRecords):
+        own = needle_faults(point, records)
+    elif isinstance(records, EvalRecords | ProfileRecords) and records.error:
+        own = [records.error]
+    elif isinstance(records, SearchRecords) and records.ended_by == "invalid" and not records.found:
+        own = ["none of its points was valid"]
+    return [*measurement.faults, *own]
+
+
+def needle_faults(point: Needle, records: NeedleRecords) -> list[str]:
+    """A wrong answer is a valid measurement. A request that failed or was cut is none."""
+    if records.error:
+        return [records.error]
+    counted = records.prompt_tokens or point.length
+    if abs(counted - point.length) > prompt_slack(point.length):
+        return [f"the server counted {counted} tokens, not {point.length}"]
+    return []

@@ -1,0 +1,1 @@
+"""Turns a recipe's `benchmark` and `profiling` into the points to measure."""

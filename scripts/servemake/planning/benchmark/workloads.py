@@ -1,0 +1,142 @@
+"""`benchmark` to points: load that our client sends, or a run of an external harness."""
+
+import math
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from servemake.errors import suggestion
+from servemake.formats.points import Load, Point, Search
+from servemake.planning.benchmark import accuracy, harnesses
+from servemake.planning.benchmark.profiling import profile_point
+from servemake.planning.context import PlanContext
+from servemake.planning.plan import Listener, Mount, Process, Worker
+from servemake.recipes.schema.benchmark import LOAD_TYPES, Benchmark
+from servemake.recipes.schema.goals import SearchGoal
+
+WARMUP_RATE = 250.0  # requests/s, as in sa-bench
+
+_PASSED_ON = (
+    "seed",
+    "arrivals",
+    "burstiness",
+    "open_loop",
+    "chat_endpoint",
+    "ignore_eos",
+    "prefix_tokens",
+    "turns",
+    "repeat_prompts",
+    "trace_speed",
+)
+LOAD_KEYS = (
+    *_PASSED_ON,
+    "repeats",
+    "search",
+    "trace_file",
+    "isl",
+    "osl",
+    "concurrencies",
+    "req_rate",
+    "random_range_ratio",
+    "num_prompts_mult",
+    "min_prompts",
+    "num_warmup_mult",
+    "num_warmups",
+    "use_chat_template",
+    "custom_tokenizer",
+    "tokenizer_mode",
+    "dataset_name",
+    "dataset_path",
+    "reuse_http_connections",
+)
+
+
+class PlannedWorkload(NamedTuple):
+    points: tuple[Point, ...] = ()
+    client: Process | None = None
+    mounts: tuple[Mount, ...] = ()
+
+
+def plan_workload(
+    context: PlanContext, endpoint: Listener, workers: list[Worker]
+) -> PlannedWorkload:
+    benchmark, checks = context.spec.benchmark, accuracy.own_points(context.recipe)
+    known = (*LOAD_TYPES, "manual", "needle", *harnesses.HARNESSES)
+    if benchmark.type not in known:
+        cause = (
+            f"the benchmark `{benchmark.type}` is not known. {suggestion(benchmark.type, known)}"
+        )
+        raise context.recipe.error(cause, "benchmark", "type")
+    is_load = benchmark.type in LOAD_TYPES
+    if context.spec.profiling.type != "none" and benchmark.type != "manual":
+        loads = load_points(context, context.recipe.concurrencies or (1,)) if is_load else ()
+        return PlannedWorkload((profile_point(context, workers, loads),))
+    if is_load:
+        loads = () if benchmark.search else load_points(context, context.recipe.concurrencies)
+        return PlannedWorkload((*(loads or [search_point(context)]), *checks))
+    if harnesses.is_external(benchmark):
+        point, client = harnesses.plan_harness(context, endpoint, workers)
+        return PlannedWorkload((point, *checks), client, harnesses.script_mounts(context))
+    return PlannedWorkload(checks)
+
+
+def is_closed_loop(benchmark: Benchmark) -> bool:
+    return math.isinf(float(benchmark.req_rate)) and not benchmark.trace_speed
+
+
+def search_point(context: PlanContext) -> Search:
+    """Its SLO comes from the config, which the planner does not see."""
+    benchmark = context.spec.benchmark
+    asked = benchmark.search if isinstance(benchmark.search, SearchGoal) else SearchGoal()
+    if not is_closed_loop(benchmark):
+        cause = "a search varies the concurrency, so it takes no `req_rate` or `trace_speed`."
+        raise context.recipe.error(cause, "benchmark", "search")
+    per_slot = {"requests": benchmark.num_prompts_mult, "warmup": benchmark.num_warmup_mult}
+    return Search(
+        load=replace(load_points(context, (1,))[0], **per_slot),
+        goal=asked.goal,
+        tolerance=asked.tolerance,
+        lowest=asked.min_concurrency,
+        highest=asked.max_concurrency,
+        min_requests=benchmark.min_prompts,
+        fixed_warmup=benchmark.num_warmups,
+        repeats=benchmark.repeats,
+    )
+
+
+def load_points(context: PlanContext, levels: tuple[int, ...]) -> tuple[Load, ...]:
+    load, dataset, rate = (
+        context.spec.benchmark,
+        context.recipe.dataset,
+        float(context.spec.benchmark.req_rate),
+    )
+    is_custom = load.dataset_name == "custom"
+    needed = ["dataset_path"] if is_custom else [] if dataset else ["isl", "osl"]
+    for key in needed if levels else (*needed, "concurrencies"):
+        if not getattr(load, key):
+            raise context.recipe.error(f"{load.type} needs `benchmark.{key}`.", "benchmark", key)
+    shared: dict[str, Any] = {key: getattr(load, key) for key in _PASSED_ON}
+    if load.burstiness != 1 and load.arrivals == "poisson":
+        shared["arrivals"] = "gamma"
+    if dataset:
+        shared |= {"dataset" if is_custom else "trace": str(dataset.path)}
+        shared |= {"data_digest": dataset.digest}
+    return tuple(
+        Load(
+            isl=0 if dataset else load.isl or 0,
+            osl=0 if dataset and not is_custom else load.osl or 0,
+            concurrency=level,
+            requests=max(level * load.num_prompts_mult, load.min_prompts),
+            warmup=level * load.num_warmup_mult if load.num_warmups is None else load.num_warmups,
+            warmup_rate=WARMUP_RATE,
+            range_ratio=load.random_range_ratio,
+            rate=None if math.isinf(rate) else rate,
+            chat_template=load.use_chat_template,
+            custom_tokenizer=load.custom_tokenizer or load.tokenizer_mode,
+            reuse_connections=load.reuse_http_connections,
+            repeat=repeat,
+            **shared,
+        )
+        for repeat in range(load.repeats)
+        for level in dict.fromkeys(levels)
+    )

@@ -1,0 +1,1 @@
+"""Decides which nodes, GPUs and ports each process gets."""

@@ -1,0 +1,1 @@
+"""The keys that recipes and site files may have."""

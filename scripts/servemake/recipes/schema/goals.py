@@ -1,0 +1,52 @@
+"""Accuracy checks and searches, as a recipe's `benchmark` and the config ask for them."""
+
+from typing import Annotated, Literal
+
+from servemake.recipes.schema.site import doc
+from servemake.recipes.schema.v2 import Section
+
+MAX_NEEDLE_TOKENS = 10_000_000
+
+Length = Annotated[int, doc("Prompt tokens.", ge=256, le=MAX_NEEDLE_TOKENS)]
+Depth = Annotated[int, doc("Percent of the prompt that precedes the needle.", ge=0, le=100)]
+
+
+class NeedleGrid(Section, frozen=True, kw_only=True):
+    lengths: Annotated[
+        tuple[Length, ...], doc("Default: 1K to 200K, as far as the context goes.", max_length=50)
+    ] = ()
+    depths: Annotated[
+        tuple[Depth, ...], doc("Where the needle lies.", min_length=1, max_length=21)
+    ] = (10, 50, 90)
+    pause_s: Annotated[float, doc("A rest before each cell.", ge=0, le=3600)] = 0
+    chat: Annotated[bool, doc("Asks through the chat endpoint.")] = False
+
+
+class EvalTask(Section, frozen=True, kw_only=True):
+    limit: Annotated[int, doc("Only the first so many questions.", ge=1)] | None = None
+    shots: Annotated[int, doc("Worked examples. Default: the task's.", ge=0)] | None = None
+    max_tokens: Annotated[int, doc("Per answer. Default: by the context.", ge=1)] | None = None
+    concurrency: Annotated[int, doc("Requests in flight.", ge=1)] = 64
+
+
+class Accuracy(Section, frozen=True, kw_only=True):
+    needle: Annotated[bool | NeedleGrid, doc("Needle in a haystack.")] = False
+    gsm8k: Annotated[bool | EvalTask, doc("GSM8K through lm-eval.")] = False
+    tasks: Annotated[
+        dict[str, bool | EvalTask], doc("Other lm-eval tasks, by name or by YAML file.")
+    ] = {}
+    coherence: Annotated[bool, doc("Stops a job whose model answers with garbage.")] = True
+
+
+class SearchGoal(Section, frozen=True, kw_only=True):
+    goal: Annotated[
+        Literal["slo", "frontier"], doc("The highest concurrency within an SLO, or the curve.")
+    ] = "slo"
+    slo: Annotated[str, doc("The name of one of the config's SLOs. Default: each of them.")] = ""
+    tolerance: Annotated[float, doc("Relative to the result.", ge=0.005, le=0.5)] = 0.05
+    min_concurrency: Annotated[int, doc("The lowest that is tried.", ge=1, le=1_000_000)] = 1
+    max_concurrency: Annotated[int, doc("The highest that is tried.", ge=1, le=1_000_000)] = 8192
+
+    def __post_init__(self) -> None:
+        if self.min_concurrency > self.max_concurrency:
+            raise ValueError("min_concurrency is above max_concurrency")

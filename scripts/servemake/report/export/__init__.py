@@ -1,0 +1,1 @@
+"""Writes the tables in formats that other tools read."""

@@ -1,0 +1,1 @@
+"""Builds PERF_REPORT.html."""

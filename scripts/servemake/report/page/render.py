@@ -1,0 +1,129 @@
+"""The report's one HTML file. A new section is a module, a template and a line in SECTIONS."""
+
+import base64
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import jinja2
+import msgspec
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from servemake.analysis.ranking import groups_of
+from servemake.metrics import columns
+from servemake.metrics.settings import ReportSettings
+from servemake.metrics.tables import Tables
+from servemake.report.page.sections import (
+    accuracy,
+    attention,
+    best,
+    comparisons,
+    curves,
+    deployments,
+    points,
+)
+from servemake.report.page.sections.context import PageContext
+from servemake.report.plots.charts import timelines
+from servemake.report.plots.specs import PHASES, Drawing, row_id, series_id, styles_of
+
+
+class PageSection(NamedTuple):
+    name: str  # its anchor and its template
+    title: str
+    build: Callable[[PageContext], object]  # the section is left out if this gives nothing
+
+
+SECTIONS = (
+    PageSection("best", "What to run", best.build),
+    PageSection("attention", "Needs attention", attention.build),
+    PageSection("notes", "Notes", lambda study: study.settings.notes),
+    PageSection("curves", "Charts", curves.build),
+    PageSection(
+        "searches", "Searches", lambda study: [one for one in study.series if one.findings]
+    ),
+    PageSection("accuracy", "Accuracy", accuracy.build),
+    PageSection("comparisons", "Comparisons", comparisons.build),
+    PageSection("points", "Points", points.build),
+    PageSection("deployments", "Deployments", deployments.build),
+    PageSection("timelines", "Timelines", lambda study: list(timelines(study.series))),
+    PageSection("definitions", "Definitions", lambda study: study.series and columns.COLUMNS),
+)
+
+
+def render(
+    tables: Tables, settings: ReportSettings, drawings: dict[str, Drawing], csv: bytes
+) -> str:
+    study = _study(tables, settings)
+    built = [(section, data) for section in SECTIONS if (data := section.build(study))]
+    environment = _environment(study, autoescape=True)
+    environment.globals |= {"drawings": drawings, "csv_base64": base64.b64encode(csv).decode()}
+    return environment.get_template("page.html").render(sections=built, overview=_overview(tables))
+
+
+def render_summary(tables: Tables, settings: ReportSettings) -> str:
+    """The first screen and the comparisons, as Markdown."""
+    study = _study(tables, settings)
+    return (
+        _environment(study, autoescape=False)
+        .get_template("summary.md")
+        .render(
+            overview=_overview(tables),
+            best=best.build(study),
+            problems=attention.build(study),
+            ladders=comparisons.build(study),
+        )
+    )
+
+
+def _study(tables: Tables, settings: ReportSettings) -> PageContext:
+    series = tables.series
+    return PageContext(series, groups_of(series), styles_of(series), settings, tables.rehearsal)
+
+
+def _overview(tables: Tables) -> str:
+    rows = [row for series in tables.series for row in series.rows]
+    statuses = Counter(row.status for row in rows)
+    dates = sorted({row.measured_at[:10] for row in rows if row.measured_at})
+    parts = [
+        columns.counted(len(tables.series), "deployment"),
+        *(columns.counted(statuses[kind], f"{kind} point") for kind in sorted(statuses)[::-1]),
+        dates and f"measured {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}",
+        tables.hidden and f"{columns.counted(tables.hidden, 'deployment')} hidden by the config",
+    ]
+    return " · ".join(str(part) for part in parts if part)
+
+
+def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=autoescape,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    # Raw HTML stays text, and an image would need the network.
+    markdown = MarkdownIt("js-default").disable("image")
+    environment.filters.update(
+        figure=columns.figure,
+        counted=columns.counted,
+        markdown=lambda text: Markup(markdown.render(text)),
+        compact_json=lambda value: msgspec.json.encode(value).decode(),
+        plain=_plain,
+    )
+    environment.globals.update(
+        study=study,
+        settings=study.settings,
+        cell=columns.cell,
+        series_id=series_id,
+        row_id=row_id,
+        phases=PHASES,
+    )
+    return environment
+
+
+def _plain(text: object) -> str:
+    """Text that Markdown shows as it is."""
+    words = " ".join(str(text).split())
+    return "".join(f"\\{char}" if char in "\\`*_[]<>|$&~#" else char for char in words)

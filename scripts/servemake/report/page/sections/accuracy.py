@@ -1,0 +1,34 @@
+"""Needle grids, and scores against their thresholds."""
+
+from typing import NamedTuple
+
+from servemake.metrics.tables import Cell, Series
+from servemake.report.page.sections.context import PageContext
+
+
+class Grid(NamedTuple):
+    series: Series
+    lengths: list[int]
+    depths: list[int]
+    cells: dict[tuple[int, int], Cell]
+
+
+class AccuracySection(NamedTuple):
+    graded: list[Series]
+    grids: list[Grid]
+
+
+def build(study: PageContext) -> AccuracySection | None:
+    ordered = sorted(study.series, key=lambda one: (one.model_key, one.name))
+    graded = [series for series in ordered if series.grades]
+    grids = [
+        Grid(
+            series,
+            sorted({cell.length for cell in series.cells}),
+            sorted({cell.depth for cell in series.cells}),
+            {(cell.length, cell.depth): cell for cell in series.cells},
+        )
+        for series in ordered
+        if series.cells
+    ]
+    return AccuracySection(graded, grids) if graded or grids else None

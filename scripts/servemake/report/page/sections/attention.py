@@ -1,0 +1,70 @@
+"""What failed, is invalid, is stale or cannot be ranked."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from servemake.formats.results import Diagnosis
+from servemake.metrics.columns import counted
+from servemake.metrics.tables import Series
+from servemake.report.page.sections.context import PageContext
+
+ORDER = ("failed", "disqualified", "invalid", "stale", "incomplete", "unverified", "no GPU count")
+_MOST_REASONS = 3
+
+
+class AttentionItem(NamedTuple):
+    kind: str
+    series: Series
+    text: str
+
+
+def build(study: PageContext) -> list[AttentionItem]:
+    found = [
+        AttentionItem(kind, one, text) for one in study.series for kind, text in _problems(one)
+    ]
+    return sorted(found, key=lambda problem: ORDER.index(problem.kind))
+
+
+def _problems(series: Series) -> Iterator[tuple[str, str]]:
+    reasons = _some(series.reasons)
+    if series.failure or series.state == "failed":
+        diagnosis = series.failure and series.failure.diagnosis
+        yield "failed", _cause(diagnosis) if diagnosis else reasons or "Its job left no diagnosis."
+    if series.disqualified:
+        yield "disqualified", series.disqualified
+    if invalid := [row for row in series.rows if row.status == "invalid"]:
+        causes = [
+            f"at {row.load_label}, {row.reason}" if any(row.load) else row.reason for row in invalid
+        ]
+        yield "invalid", f"{len(invalid)} of {counted(len(series.rows), 'point')}: {_some(causes)}"
+    if failed := [cell for cell in series.cells if cell.state == "failed"]:
+        causes = list(dict.fromkeys(cell.detail for cell in failed))
+        yield (
+            "invalid",
+            f"{len(failed)} of {counted(len(series.cells), 'needle cell')}: {_some(causes)}",
+        )
+    for grade in series.grades:
+        if grade.remark.startswith("invalid: "):
+            yield "invalid", f"{grade.task}: {grade.remark.removeprefix('invalid: ')}"
+    if series.stale:
+        yield "stale", f"Its recipe changed after it was measured: {reasons or 'cause unknown'}"
+    elif series.state in ("stale", "incomplete"):
+        yield series.state, reasons
+    if unverified := sum(row.status == "unverified" for row in series.rows):
+        yield "unverified", f"{counted(unverified, 'point')} without a failure count: not ranked."
+    if not series.setup.gpus and len(invalid) < len(series.rows):
+        advice = " Import its files again with --gpus." if series.imported_from else ""
+        yield "no GPU count", f"It is not ranked.{advice}"
+
+
+def _cause(diagnosis: Diagnosis) -> str:
+    """An exit status alone tells nothing."""
+    lines = [line.strip() for line in diagnosis.log_lines if line.strip()]
+    if lines and "exited with status" in diagnosis.cause:
+        return f"{diagnosis.cause} Its log ends: {lines[-1][:200]}"
+    return diagnosis.cause
+
+
+def _some(reasons: list[str]) -> str:
+    rest = len(reasons) - _MOST_REASONS
+    return "; ".join(reasons[:_MOST_REASONS]) + (f"; and {rest} more" if rest > 0 else "")

@@ -1,0 +1,39 @@
+"""The config's ladders, then the history of each recipe that has one."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from servemake.analysis.compare import Comparison, compare, find_series
+from servemake.errors import InputError
+from servemake.metrics.tables import Series
+from servemake.report.page.sections.context import PageContext
+
+
+class Steps(NamedTuple):
+    title: str
+    note: str
+    comparisons: list[Comparison]
+    missing: list[str]  # a recipe may not have been measured yet
+
+
+def build(study: PageContext) -> list[Steps]:
+    def steps(series: list[Series]) -> list[Comparison]:
+        return [compare(*pair, study.settings.noise_percent) for pair in pairwise(series)]
+
+    ladders = []
+    for ladder in study.settings.comparisons:
+        found, missing = [], []
+        for reference in ladder.recipes:
+            try:
+                found.append(find_series(study.series, reference))
+            except InputError as error:
+                missing.append(str(error))
+        whole = steps([found[0], found[-1]]) if len(found) > 2 else []
+        title = ladder.title or " → ".join(ladder.recipes)
+        ladders.append(Steps(title, ladder.note, steps(found) + whole, missing))
+    histories = [
+        Steps(f"History of {series.name}", "", steps(versions), [])
+        for series in study.series
+        if len(versions := [one for one in (*series.history, series) if one.rows]) > 1
+    ]
+    return ladders + histories

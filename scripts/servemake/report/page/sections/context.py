@@ -1,0 +1,14 @@
+from typing import NamedTuple
+
+from servemake.analysis.ranking import Group
+from servemake.metrics.settings import ReportSettings
+from servemake.metrics.tables import Series
+from servemake.report.plots.specs import Style
+
+
+class PageContext(NamedTuple):
+    series: list[Series]
+    groups: list[Group]
+    styles: dict[str, Style]
+    settings: ReportSettings
+    rehearsal: bool

@@ -1,0 +1,1 @@
+"""Describes charts as data, and draws them."""

@@ -1,0 +1,240 @@
+"""The charts of a study. A new chart of one model and workload is a line in GROUP_CHARTS."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from servemake.analysis.ranking import Group, frontier, ranking
+from servemake.formats.keys import content_key
+from servemake.metrics.columns import COLUMNS, duration, figure
+from servemake.metrics.settings import LATENCY_NAMES, ReportSettings
+from servemake.metrics.tables import INTERACTIVITY, QUANTILES, THROUGHPUT, Row, Series
+from servemake.report.plots.specs import (
+    CROWDED,
+    Axis,
+    Bar,
+    Line,
+    LineChart,
+    Mark,
+    Style,
+    Timeline,
+    row_id,
+    series_id,
+)
+
+JOBS_PER_TIMELINE = 20
+
+
+class Canvas:
+    """What the charts of one group share."""
+
+    def __init__(self, group: Group, styles: dict[str, Style], settings: ReportSettings) -> None:
+        self.group = group
+        self.styles = styles
+        self.settings = settings
+        self.rows = [row for curve in group.curves for row in curve.rows]
+        leaders = _leaders(group, settings)
+        crowded = len(group.curves) > CROWDED and leaders
+        self.faint = {c.series.name for c in group.curves if crowded} - leaders
+
+    def charts(self) -> list[LineChart]:
+        return [chart for make in GROUP_CHARTS if (chart := make(self)).lines]
+
+    def axis(self, column: str) -> str:
+        return COLUMNS[column].label(self.settings.currency)
+
+    def lines(self, marks_of: Callable[[Series, Row], list[Mark]]) -> list[Line]:
+        return [
+            Line(
+                series=series_id(series),
+                label=", ".join([series.name, *(t for t in series.tags if t != "simulated")]),
+                style=self.styles[series.name],
+                marks=marks,
+                dashed=series.stale or bool(series.disqualified),
+                faint=series.name in self.faint,
+            )
+            for series, rows in self.group.curves
+            if (marks := [mark for row in rows for mark in marks_of(series, row)])
+        ]
+
+    def chart(self, kind: str, **fields: Any) -> LineChart:
+        group = self.group
+        name = file_name(
+            f"{group.model.rpartition('/')[2]} {group.workload.label}", kind, group.title
+        )
+        return LineChart(name=name, subject=group.title, simulated=group.simulated, **fields)
+
+
+def _leaders(group: Group, settings: ReportSettings) -> set[str]:
+    """The best under each SLO, then those that hold most of the frontier."""
+    winners = [one.series.name for slo in settings.slos for one in ranking(group, slo)[:1]]
+    held = Counter(one.series.name for one in frontier(group.contenders(), INTERACTIVITY))
+    return set(list(dict.fromkeys([*winners, *dict(held.most_common())]))[:CROWDED])
+
+
+def file_name(words: str, kind: str, identity: str) -> str:
+    slug = re.sub(r"[^a-z0-9.]+", "-", words.lower().replace(",", ""))[:70].strip("-.")
+    return f"{slug}-{kind}-{content_key(identity)[:6]}"
+
+
+def _mark(series: Series, row: Row, x: float | None, y: str, faint: bool = False) -> list[Mark]:
+    if not x or not row.values.get(y):
+        return []
+    hollow, margin = row.status == "unverified", row.margins.get(y, 0.0)
+    return [Mark(x, row.values[y], row_id(series, row), "", hollow, faint, margin)]
+
+
+def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
+    best = frontier(canvas.group.contenders(), speed, sign)
+    on_frontier = {id(one.row) for one in best}
+    y = THROUGHPUT if any(THROUGHPUT in row.values for row in canvas.rows) else "total_tok_s"
+    device = " or ".join(sorted({series.device for series, _ in canvas.group.curves}))
+    unit = 1 if sign > 0 else 0.001
+    remarks = {
+        "The grey band is the frontier.": len(best) > 1,
+        "Hollow points are unverified.": any(row.status == "unverified" for row in canvas.rows),
+        "Dashed lines are stale or disqualified.": any(
+            series.stale or series.disqualified for series, _ in canvas.group.curves
+        ),
+    }
+
+    def marks(series: Series, row: Row) -> list[Mark]:
+        beaten = bool(best) and id(row) not in on_frontier and row.status == "valid"
+        return _mark(series, row, row.values.get(speed, 0) * unit, y, beaten)
+
+    corner, against = ("right", "interactivity") if sign > 0 else ("left", "end-to-end latency")
+    return canvas.chart(
+        "frontier" if sign > 0 else "frontier-e2e",
+        title=f"Throughput against {against}",
+        caption=" ".join([f"Up and to the {corner} is better.", *filter(remarks.get, remarks)]),
+        x=Axis(canvas.axis(speed)) if sign > 0 else Axis("End-to-end latency p50 (s)", "log"),
+        y=Axis("Input + output tok/s " + (f"per {device}" if y == THROUGHPUT else "of all GPUs")),
+        lines=canvas.lines(marks),
+        frontier=[(one.row.values[speed] * unit, one.throughput) for one in best],
+    )
+
+
+def _latency(canvas: Canvas, latency: str) -> LineChart:
+    name = LATENCY_NAMES[latency]
+    limits = [one[1:] for slo in canvas.settings.slos for one in slo.limits if one[0] == latency]
+    # The SLO's percentile, unless a source lacks it.
+    ranks = [*(rank for rank, _ in limits), 99, 50]
+    y = max(
+        (f"{latency}_p{rank}_ms" for rank in ranks),
+        key=lambda column: sum(column in row.values for row in canvas.rows),
+    )
+    by_rate = len({row.rate for row in canvas.rows}) > len({r.concurrency for r in canvas.rows})
+    by_rate = by_rate or not any(row.concurrency for row in canvas.rows)
+    return canvas.chart(
+        latency,
+        title=f"{name} against {'request rate' if by_rate else 'concurrency'}",
+        caption="Lower is better." + (" Dotted lines are SLOs." if limits else ""),
+        x=Axis("Requests/s offered" if by_rate else "Concurrent requests", "doubling"),
+        y=Axis(canvas.axis(y), "log"),
+        lines=canvas.lines(lambda series, row: _mark(series, row, row.load[by_rate], y)),
+        limits=[(f"SLO: p{rank} ≤ {ms:,g} ms", ms) for rank, ms in sorted(set(limits))],
+    )
+
+
+def _distribution(canvas: Canvas, latency: str) -> LineChart:
+    name = LATENCY_NAMES[latency]
+    rows = [row for row in canvas.rows if latency in row.quantiles]
+    loads = Counter(row.load for row in rows)
+    # The highest load that most deployments share.
+    chosen = max(rows, key=lambda row: (loads[row.load], row.load), default=None)
+
+    def marks(series: Series, row: Row) -> list[Mark]:
+        if chosen is None or row.load != chosen.load:
+            return []
+        return [
+            Mark(ms, rank, row_id(series, row), f"{name} p{rank}: {figure(ms)} ms")
+            for rank, ms in zip(QUANTILES, row.quantiles.get(latency, []), strict=False)
+            if ms > 0
+        ]
+
+    return canvas.chart(
+        f"{latency}-distribution",
+        title=f"Distribution of {name} at {chosen and chosen.load_label}",
+        caption="Left and steep is better.",
+        x=Axis(f"{name} (ms)", "log"),
+        y=Axis("Requests at or below (%)"),
+        lines=canvas.lines(marks),
+    )
+
+
+def against_interactivity(canvas: Canvas, column: str, kind: str, title: str) -> LineChart:
+    return canvas.chart(
+        kind,
+        title=title,
+        caption="Down and to the right is better.",
+        x=Axis(canvas.axis(INTERACTIVITY)),
+        y=Axis(canvas.axis(column), "log"),
+        lines=canvas.lines(lambda one, row: _mark(one, row, row.values.get(INTERACTIVITY), column)),
+    )
+
+
+GROUP_CHARTS: list[Callable[[Canvas], LineChart]] = [
+    partial(_pareto, speed=INTERACTIVITY, sign=1),
+    partial(_pareto, speed="e2e_p50_ms", sign=-1),
+    partial(_latency, latency="ttft"),
+    partial(_latency, latency="tpot"),
+    partial(_distribution, latency="ttft"),
+    partial(_distribution, latency="tpot"),
+    partial(
+        against_interactivity,
+        column="cost_per_m_output",
+        kind="cost",
+        title="Cost per million output tokens",
+    ),
+    partial(
+        against_interactivity,
+        column="joules_per_output_token",
+        kind="energy",
+        title="GPU energy per output token",
+    ),
+]
+
+
+def timelines(study: list[Series]) -> Iterator[Timeline]:
+    families: dict[tuple[str, bool], list[tuple[str, list[Bar]]]] = defaultdict(list)
+    for series in study:
+        jobs = {job.id: job for job in (*series.jobs, *filter(None, [series.failure]))}
+        for number, job in enumerate(jobs.values(), 1):
+            phases = [phase for phase in job.timeline if phase.kind != "queue"]
+            bars = []
+            for phase in phases:
+                start, end = (
+                    (at - phases[0].start).total_seconds() for at in (phase.start, phase.end)
+                )
+                text = f"{series.name}: {phase.kind} {phase.label}, {duration(end - start)}"
+                bars.append(Bar(0, start, end, phase.kind, text.replace(" ,", ",")))
+            suffix = f" #{number}" * (len(jobs) > 1) + " (failed)" * (job.state == "failed")
+            if bars:
+                families[series.model, series.setup.simulated].append((series.name + suffix, bars))
+    for (model, simulated), lanes in families.items():
+        for first in range(0, len(lanes), JOBS_PER_TIMELINE):
+            yield _timeline(model, simulated, first, lanes[first : first + JOBS_PER_TIMELINE])
+
+
+def _timeline(
+    model: str, simulated: bool, first: int, lanes: list[tuple[str, list[Bar]]]
+) -> Timeline:
+    longest = max(bar.end for _, bars in lanes for bar in bars)
+    unit, size = ("seconds", 1) if longest < 300 else ("minutes", 60)
+    subject = model + " (simulated)" * simulated
+    return Timeline(
+        name=file_name(model.rpartition("/")[2], "timeline", f"{subject} {first}"),
+        title=f"Jobs {first + 1} to {first + len(lanes)}" if len(lanes) > 1 else f"Job {first + 1}",
+        subject=subject,
+        caption="Where the time went while each job held its nodes.",
+        simulated=simulated,
+        unit=unit,
+        lanes=[label for label, _ in lanes],
+        bars=[
+            Bar(lane, bar.start / size, bar.end / size, bar.kind, bar.text)
+            for lane, (_, bars) in enumerate(lanes)
+            for bar in bars
+        ],
+    )

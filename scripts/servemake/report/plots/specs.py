@@ -1,0 +1,121 @@
+"""A chart as data. Its hash tells whether it must be drawn again."""
+
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from servemake.formats.keys import content_key
+from servemake.metrics.tables import Row, Series
+
+# Okabe and Ito's colours, with a darker yellow and Tol's indigo for white paper.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#6b5b1e")
+MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "X": "✖"}
+CROWDED = 8
+PHASES = {
+    "start-up": "#e69f00",
+    "load": "#56b4e9",
+    "point": "#0072b2",
+    "idle": "#d55e00",
+    "teardown": "#9aa5b1",
+}
+
+
+class Style(Struct, frozen=True):
+    colour: str
+    marker: str
+
+    @property
+    def glyph(self) -> str:
+        return MARKERS[self.marker]
+
+
+class Mark(Struct, frozen=True, omit_defaults=True):
+    x: float
+    y: float
+    row: str = ""  # the id of its row in the page
+    text: str = ""
+    hollow: bool = False
+    faint: bool = False
+    margin: float = 0.0
+
+
+class Line(Struct, frozen=True, kw_only=True):
+    series: str  # its id in the page
+    label: str
+    style: Style
+    marks: list[Mark]
+    dashed: bool = False
+    faint: bool = False
+
+
+class Bar(Struct, frozen=True):
+    lane: int
+    start: float
+    end: float
+    kind: str
+    text: str
+
+
+class Axis(Struct, frozen=True):
+    label: str
+    scale: Literal["linear", "log", "doubling"] = "linear"
+
+
+class _Chart(Struct, frozen=True, kw_only=True, tag=True):
+    name: str  # of its files
+    title: str
+    subject: str
+    caption: str
+    simulated: bool
+
+
+class LineChart(_Chart, frozen=True, kw_only=True):
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    frontier: list[tuple[float, float]] = []
+    limits: list[tuple[str, float]] = []
+
+
+class Timeline(_Chart, frozen=True, kw_only=True):
+    unit: str
+    lanes: list[str]
+    bars: list[Bar]
+
+
+Chart = LineChart | Timeline
+
+
+class Spot(NamedTuple):
+    """Where the pointer finds a mark, in the units of the SVG."""
+
+    x: float
+    y: float
+    series: str = ""
+    row: str = ""
+    text: str = ""
+
+
+class Drawing(Struct, frozen=True):
+    key: str
+    svg: str  # for the page, which has its own heading and legend
+    spots: list[Spot]
+
+
+def styles_of(study: list[Series]) -> dict[str, Style]:
+    """Counted within each model, so that another model's deployments change no colour."""
+    seen: dict[tuple[str, bool], int] = {}
+    styles, markers = {}, list(MARKERS)
+    for series in study:
+        family = series.model_key, series.setup.simulated
+        index = seen[family] = seen.get(family, -1) + 1
+        styles[series.name] = Style(COLOURS[index % len(COLOURS)], markers[index % len(markers)])
+    return styles
+
+
+def series_id(series: Series) -> str:
+    return f"d{content_key(series.name)[:8]}"
+
+
+def row_id(series: Series, row: Row) -> str:
+    return f"p{content_key((series.name, row.workload, row.load, row.status))[:10]}"

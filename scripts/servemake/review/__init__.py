@@ -1,0 +1,1 @@
+"""Reviews a change of recipes against a git ref, for `servemake check --base`."""

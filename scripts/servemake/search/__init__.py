@@ -1,0 +1,1 @@
+"""Chooses which loads to measure next."""

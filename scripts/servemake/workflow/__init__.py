@@ -1,0 +1,1 @@
+"""Connects the rules of the Snakefile to the rest of servemake."""
