@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from servemake.formats.results import FORMAT
+from servemake.formats.version import FORMAT
 
 
 class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from servemake.formats.imports import ImportedPoint, Score
+
 # Who put the chat template around the prompts.
 Template = Literal["none", "jinja", "model encoder", "chat endpoint"]
 GIVEN_UP = "it could no longer meet its SLO"  # why a search's point was stopped
@@ -57,6 +59,9 @@ class CommandRecords(_Records, kw_only=True, tag="command"):
     exit_status: int
     duration_s: float
     files: list[str]  # relative to results/
+    # The job reads these from the files, which git ignores. Older records have only `files`.
+    points: list[ImportedPoint] = []
+    scores: list[Score] = []
 
 
 class NeedleRecords(_Records, kw_only=True, tag="needle"):
@@ -106,3 +111,4 @@ class Telemetry(Struct, frozen=True, kw_only=True, omit_defaults=True):
     engine: dict[str, float] = {}
     watts: list[float] = []  # of all its GPUs, as means over equal parts of the measured time
     gpus: int = 0
+    unchecked: list[str] = []  # the checks that could not be made, each with its reason

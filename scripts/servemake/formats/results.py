@@ -8,8 +8,7 @@ from msgspec import Struct
 from servemake.formats.deployment import Deployment
 from servemake.formats.points import Point
 from servemake.formats.records import Records, Telemetry
-
-FORMAT = 1
+from servemake.formats.version import FORMAT
 
 PhaseKind = Literal["queue", "start-up", "load", "point", "idle", "teardown"]
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 
 from servemake.errors import InputError
-from servemake.formats.results import FORMAT
+from servemake.formats.version import FORMAT
 
 T = TypeVar("T")
 
