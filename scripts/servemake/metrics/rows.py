@@ -74,7 +74,7 @@ def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
     values = point.values
     isl = point.isl or round(values.get("isl_mean", 0)) or None
     osl = point.osl or round(values.get("osl_mean", 0)) or None
-    reasons = [*point.faults, *_imported_faults(point, settings.max_failed_fraction)]
+    reasons = imported_faults(point, settings.max_failed_fraction)
     unverified = "" if "failed" in values else "unverified: its file gives no failure count"
     return Row(
         workload=Workload(isl=isl, osl=osl, detail=point.dataset or "", measured=not point.isl),
@@ -89,7 +89,12 @@ def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
     )
 
 
-def _imported_faults(point: ImportedPoint, allowed: float) -> Iterator[str]:
+def imported_faults(point: ImportedPoint, max_failed_fraction: float) -> list[str]:
+    """Returns the reasons why a point that another tool measured is invalid."""
+    return list(dict.fromkeys([*point.faults, *_implausible(point, max_failed_fraction)]))
+
+
+def _implausible(point: ImportedPoint, allowed: float) -> Iterator[str]:
     values = point.values
     sent, failed = values.get("requests"), values.get("failed", 0)
     shortest = max(_SHORTEST_SHARE, 0.95 * (point.range_ratio or 0))

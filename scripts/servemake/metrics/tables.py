@@ -46,6 +46,7 @@ class Row(_Data, frozen=True, kw_only=True):
     rate: float | None = None
     status: Literal["valid", "invalid", "unverified"]
     reason: str = ""
+    unchecked: tuple[str, ...] = ()  # the checks that could not be made
     values: dict[str, float] = {}  # by column; what is unknown is absent
     quantiles: dict[str, list[float]] = {}  # by latency, at QUANTILES
     slos: dict[str, bool] = {}  # by label; absent where the source cannot tell

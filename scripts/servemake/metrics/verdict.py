@@ -1,4 +1,4 @@
-"""Whether a point's numbers may be used, and if not, why."""
+"""Decides whether the numbers of a load or a needle may be used, and gives the reasons."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,16 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from servemake.formats.points import Load, Needle
-from servemake.formats.records import (
-    ClientHealth,
-    CommandRecords,
-    EvalRecords,
-    LoadRecords,
-    NeedleRecords,
-    ProfileRecords,
-    SearchRecords,
-)
-from servemake.formats.results import Measurement
+from servemake.formats.records import ClientHealth, LoadRecords, NeedleRecords
 from servemake.metrics.settings import MAX_FAILED_FRACTION
 from servemake.metrics.summary import Floats, Successes, percentiles, successes
 
@@ -32,7 +23,7 @@ _HELD_TOKENS, _HELD_TTFT_MS, _HELD_TPOT_MS = 32, 250, 0.05
 def judge(
     point: Load, records: LoadRecords, *, max_failed_fraction: float = MAX_FAILED_FRACTION
 ) -> list[str]:
-    """The reasons why the point is invalid. Without any, it is valid."""
+    """Returns the reasons why the point is invalid. A valid point has none."""
     good = successes(records)
     return [
         *_failures(point, records, max_failed_fraction),
@@ -43,7 +34,7 @@ def judge(
 
 
 def prompt_slack(asked: Floats | int, counted_by: str = "tokenizer") -> Floats:
-    """By how many tokens the server's count may differ."""
+    """Returns the number of tokens by which the server's count may differ."""
     return np.asarray(np.maximum(_PROMPT_SLACK_TOKENS, _PROMPT_SLACK[counted_by] * asked))
 
 
@@ -105,24 +96,8 @@ def _client(point: Load, client: ClientHealth | None, good: Successes) -> Iterat
     yield f"the load client lagged: {late}; give it more free cores"
 
 
-def reasons_against(measurement: Measurement, max_failed_fraction: float) -> list[str]:
-    point, records = measurement.point, measurement.records
-    own = []
-    if isinstance(point, Load) and isinstance(records, LoadRecords):
-        own = judge(point, records, max_failed_fraction=max_failed_fraction)
-    elif isinstance(records, CommandRecords) and records.exit_status:
-        own = [f"the command exited with status {records.exit_status}"]
-    elif isinstance(point, Needle) and isinstance(records, NeedleRecords):
-        own = needle_faults(point, records)
-    elif isinstance(records, EvalRecords | ProfileRecords) and records.error:
-        own = [records.error]
-    elif isinstance(records, SearchRecords) and records.ended_by == "invalid" and not records.found:
-        own = ["none of its points was valid"]
-    return [*measurement.faults, *own]
-
-
 def needle_faults(point: Needle, records: NeedleRecords) -> list[str]:
-    """A wrong answer is a valid measurement. A request that failed or was cut is none."""
+    """A wrong answer is a valid measurement. A request that failed or was cut is not."""
     if records.error:
         return [records.error]
     counted = records.prompt_tokens or point.length

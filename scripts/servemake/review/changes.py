@@ -1,4 +1,4 @@
-"""What a change does to each deployment, and what the store already knows of the result."""
+"""Finds how a change of recipes affects each deployment and its stored points."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from servemake.errors import InputError
+from servemake.formats.differences import differences
 from servemake.formats.labels import label
 from servemake.formats.points import Eval, Needle, Point
 from servemake.metrics.accuracy import graded
@@ -67,8 +68,8 @@ class Review:
         if (identity := (variant.deployment.key, variant.points)) in self._seen:
             return
         self._seen.add(identity)
-        differences = list(_differences(old, variant)) if old else []
-        if old and not differences:
+        edits = list(_edits(old, variant)) if old else []
+        if old and not edits:
             self.unchanged += 1
             return
         staleness = self._study.staleness(variant)
@@ -78,7 +79,7 @@ class Review:
             DeploymentChange(
                 variant=variant,
                 is_new=old is None,
-                differences=differences,
+                differences=edits,
                 stale=stale,
                 reusable=[point for point, tries in staleness.counted.items() if tries[-1].valid],
                 cost=cost_of(self._study, [item]) if stale else None,
@@ -87,11 +88,8 @@ class Review:
         )
 
 
-def _differences(old: Variant, new: Variant) -> Iterator[tuple[str, str, str]]:
-    before, now = old.deployment.settings, new.deployment.settings
-    for name in sorted(before.keys() | now.keys()):
-        if before.get(name) != now.get(name):
-            yield name, before.get(name, ""), now.get(name, "")
+def _edits(old: Variant, new: Variant) -> Iterator[tuple[str, str, str]]:
+    yield from differences(old.deployment.settings, new.deployment.settings, unset="")
     gone = [point for point in old.points if point not in new.points]
     added = [point for point in new.points if point not in old.points]
     if gone and added and list(map(label, gone)) == list(map(label, added)):
@@ -103,7 +101,7 @@ def _differences(old: Variant, new: Variant) -> Iterator[tuple[str, str, str]]:
 
 
 def _accuracy(study: Study, variant: Variant) -> str:
-    """Of whatever was measured under this deployment's key, by any recipe."""
+    """Sums up the accuracy checks that any recipe has run on this deployment."""
     records = study.ledger.histories[variant.deployment.key].recipes
     points = (p for record in records for p in record.points if isinstance(p, Needle | Eval))
     staleness = study.staleness(replace(variant, points=tuple(dict.fromkeys(points))))

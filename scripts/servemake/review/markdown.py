@@ -1,7 +1,6 @@
-"""A pull request's review, in Markdown."""
+"""Writes the review of a pull request in Markdown."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from servemake.checks.finding import Finding
@@ -9,6 +8,7 @@ from servemake.checks.survey import Survey
 from servemake.checks.table import RULES
 from servemake.formats.labels import label
 from servemake.formats.points import Point
+from servemake.report.markdown import escaped, table
 from servemake.review.base import Base
 from servemake.review.changes import DeploymentChange, Review
 from servemake.study.study import open_study
@@ -35,7 +35,7 @@ def _headline(comparison: Review, findings: list[Finding], base: Base) -> Iterat
     costs = [change.cost for change in changes if change.cost]
     bound = "about" if all(cost.from_earlier_runs for cost in costs) else "at most"
     new = sum(change.is_new for change in changes)
-    yield f"# Review against {_text(base.name)}: {'fail' if errors or inaccurate else 'pass'}"
+    yield f"# Review against {escaped(base.name)}: {'fail' if errors or inaccurate else 'pass'}"
     yield ""
     yield f"- {errors} error(s) and {len(findings) - errors} warning(s)."
     if inaccurate:
@@ -56,7 +56,7 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
         worst = sorted(findings, key=lambda finding: finding.severity)
         rows = [(f.severity, f"{f.path}:{f.line}", f.rule, f.message) for f in worst]
         yield "\n## Findings"
-        yield from _table(("Severity", "Where", "Rule", "Cause and fix"), rows, MOST_FINDINGS)
+        yield from table(("Severity", "Where", "Rule", "Cause and fix"), rows, MOST_FINDINGS)
 
 
 def _changes(comparison: Review) -> Iterator[str]:
@@ -69,20 +69,20 @@ def _changes(comparison: Review) -> Iterator[str]:
     if rest := ordered[MOST_CHANGES:]:
         yield f"\nAnd {len(rest)} more deployment(s), which the totals include."
     if comparison.removed:
-        yield f"\nRemoved, or no longer plannable: {_text(', '.join(comparison.removed), 2000)}"
+        yield f"\nRemoved, or no longer plannable: {escaped(', '.join(comparison.removed), 2000)}"
 
 
 def _change(change: DeploymentChange) -> Iterator[str]:
     variant, deployment = change.variant, change.variant.deployment
-    yield f"\n### {_text(variant.name)}{' (not in the base)' if change.is_new else ''}\n"
-    yield f"- {_text(variant.selector)}: {deployment.topology} on {deployment.nodes} node(s)"
+    yield f"\n### {escaped(variant.name)}{' (not in the base)' if change.is_new else ''}\n"
+    yield f"- {escaped(variant.selector)}: {deployment.topology} on {deployment.nodes} node(s)"
     yield f"- Stale: {_points(change.stale)}" + (f"; {change.cost}" if change.cost else "")
     yield f"- Stored and reusable: {_points(change.reusable)}"
-    yield f"- Accuracy: {_text(change.accuracy)}"
+    yield f"- Accuracy: {escaped(change.accuracy)}"
     if deployment.faked_work:
-        yield f"- Faked work: {_text(', '.join(deployment.faked_work))}"
+        yield f"- Faked work: {escaped(', '.join(deployment.faked_work))}"
     if change.differences:
-        yield from _table(("Setting", "Before", "Now"), change.differences, MOST_DIFFERENCES)
+        yield from table(("Setting", "Before", "Now"), change.differences, MOST_DIFFERENCES)
 
 
 def _verdicts(survey: Survey, findings: list[Finding]) -> Iterator[str]:
@@ -95,28 +95,8 @@ def _verdicts(survey: Survey, findings: list[Finding]) -> Iterator[str]:
         rows.append((name, verdict, "; ".join([*notes, *(f"silenced: {why}" for why in reasons)])))
     order = ("fail", "pass", "not applicable")
     yield "\n## Rules"
-    yield from _table(("Rule", "Verdict", ""), sorted(rows, key=lambda row: order.index(row[1])))
+    yield from table(("Rule", "Verdict", ""), sorted(rows, key=lambda row: order.index(row[1])))
 
 
 def _points(points: Iterable[Point]) -> str:
-    return _text("; ".join(map(label, points)), 600) or "none"
-
-
-def _table(
-    headings: Sequence[str], rows: Sequence[Sequence[str]], most: int | None = None
-) -> Iterator[str]:
-    yield f"\n| {' | '.join(headings)} |\n|{'---|' * len(headings)}"
-    for row in rows[:most]:
-        yield f"| {' | '.join(map(_text, row))} |"
-    if most and len(rows) > most:
-        yield f"\nAnd {len(rows) - most} more."
-
-
-def _text(text: str, longest: int = 400) -> str:
-    """Stays text on one line: no markup, link, mention or table cell comes from a recipe."""
-    line = " ".join(text.split())
-    line = line if len(line) <= longest else f"{line[:longest]}..."
-    parts = re.split(r"(`[^`\\]+`)", line)  # code spans are kept
-    parts[::2] = (re.sub(r"[\\`*\[\]<>&~]|\b_|_\b", r"\\\g<0>", part) for part in parts[::2])
-    parts[::2] = (re.sub(r"(?<!\w)@", "@&#8203;", part) for part in parts[::2])
-    return "".join(parts).replace("|", "\\|")
+    return escaped("; ".join(map(label, points)), 600) or "none"

@@ -69,7 +69,7 @@ class AttemptIndex:
         stamp = status.st_size, status.st_mtime_ns
         if (known := self._cache.get(name)) and known.stamp == stamp:
             return known
-        from servemake.metrics.verdict import reasons_against
+        from servemake.metrics.kinds import reasons_against
 
         try:
             measurement = load(path, Measurement)

@@ -26,7 +26,7 @@ from servemake.job.journal import Journal
 from servemake.job.live_deployment import LiveDeployment
 from servemake.job.measuring import worker_checks
 from servemake.job.measuring.profiler import take_profile
-from servemake.metrics.verdict import reasons_against
+from servemake.metrics.kinds import reasons_against
 from servemake.search.concurrency import run_search
 from servemake.search.observations import Observation, as_sent, observe
 from servemake.store import history

@@ -15,6 +15,7 @@ from servemake.analysis.ranking import groups_of
 from servemake.metrics import columns
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Tables
+from servemake.report.markdown import escaped
 from servemake.report.page.sections import (
     accuracy,
     attention,
@@ -110,7 +111,7 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
         counted=columns.counted,
         markdown=lambda text: Markup(markdown.render(text)),
         compact_json=lambda value: msgspec.json.encode(value).decode(),
-        plain=_plain,
+        plain=lambda text: escaped(text, longest=2000),
     )
     environment.globals.update(
         study=study,
@@ -121,9 +122,3 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
         phases=PHASES,
     )
     return environment
-
-
-def _plain(text: object) -> str:
-    """Text that Markdown shows as it is."""
-    words = " ".join(str(text).split())
-    return "".join(f"\\{char}" if char in "\\`*_[]<>|$&~#" else char for char in words)
