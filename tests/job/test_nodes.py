@@ -55,8 +55,8 @@ def test_a_missing_interface_is_named_beside_those_that_exist():
         (FREE_GPU * 2 + "listening 0100007F:1F40", None),
     ],
 )
-def test_a_node_that_cannot_run_its_part_is_named(make_order, facts, told):
-    found = objections(make_order().plan, 0, "host", "10.0.0.1", parse_facts(facts))
+def test_a_node_that_cannot_run_its_part_is_named(make_launch, facts, told):
+    found = objections(make_launch().plan, 0, "host", "10.0.0.1", parse_facts(facts))
     causes = [diagnosis.cause for diagnosis in found]
     assert told in causes[0] if told else not causes
 

@@ -14,12 +14,12 @@ from servemake.study.attempts import differences
 
 
 @pytest.fixture
-def scripts(make_order, tmp_path):
+def scripts(make_launch, tmp_path):
     (tmp_path / "some-model").mkdir()
 
     def render(**changes):
-        order = make_order(**changes)
-        return render_scripts(replace(order, assets=resolve_assets(order, Disk())))
+        launch = make_launch(**changes)
+        return render_scripts(replace(launch, assets=resolve_assets(launch, Disk())))
 
     return render
 

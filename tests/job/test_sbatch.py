@@ -11,8 +11,8 @@ from servemake.recipes.schema.site import Site
     [("25.05.1", True, "2"), ("25.05.1", False, None), ("22.05.8", True, None)],
 )
 def test_a_job_stays_in_one_segment_where_sbatch_can(
-    make_order, monkeypatch, version, wanted, segment
+    make_launch, monkeypatch, version, wanted, segment
 ):
     monkeypatch.setattr(directives, "_ask", lambda *argv: f"slurm {version}")
-    order = make_order(Site(use_segment_sbatch_directive=wanted))
-    assert directives.directives(order).get("segment") == segment
+    launch = make_launch(Site(use_segment_sbatch_directive=wanted))
+    assert directives.directives(launch).get("segment") == segment

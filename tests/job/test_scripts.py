@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from servemake.cluster.assets.disks import Disk
 from servemake.cluster.assets.models import find_model
 from servemake.cluster.assets.resolve import resolve_assets
-from servemake.cluster.job_spec import Assets, JobSpec, Task
+from servemake.cluster.launch import Assets, Launch
 from servemake.cluster.scripts.render import render_scripts
 from servemake.cluster.scripts.shell import NODE_SCRIPTS, quote
 from servemake.errors import InputError
@@ -18,8 +18,9 @@ from servemake.recipes.loading import load_recipes
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.site import Site
 from tests.conftest import ROOT
+from tests.job.conftest import LAUNCHERS
 
-WAYS = [("srun", "pyxis"), ("ssh", "docker"), ("local", "podman"), ("srun", "apptainer")]
+WAYS = [("slurm", "pyxis"), ("ssh", "docker"), ("local", "podman"), ("slurm", "apptainer")]
 ASSETS = Assets(
     model="/models/m",
     mounts=tuple(
@@ -44,20 +45,16 @@ def shellcheck(need, folder, recipes, every_process):
         except InputError:
             continue
         launcher, runtime = WAYS[number % len(WAYS)]
-        order = JobSpec(
-            id="job",
-            name=recipe.name,
+        launch = Launch(
             plan=planned,
-            tasks=tuple(
-                Task(point=p, key="", last_attempt=0, client=planned.client) for p in planned.points
-            ),
-            launcher=launcher,
+            clients=(planned.client,) if planned.client else (),
+            launcher=LAUNCHERS[launcher],
             runtime=runtime,
             site=Site(),
             python="python",
             assets=replace(ASSETS, setup_script=planned.setup_script),
         )
-        for name, text in render_scripts(order).items():
+        for name, text in render_scripts(launch).items():
             if name.endswith(".sh"):
                 shape = text.translate(str.maketrans("", "", "0123456789"))
                 scripts[shape if every_process else (number, name.split("-")[0])] = text
@@ -106,18 +103,18 @@ def test_a_model_is_found_in_a_hugging_face_cache_by_its_main_branch(tmp_path):
         ),
     ],
 )
-def test_what_is_missing_stops_a_recipe_before_the_queue(make_order, tmp_path, changes, told):
+def test_what_is_missing_stops_a_recipe_before_the_queue(make_launch, tmp_path, changes, told):
     for folder in ("some-model", "configs"):
         (tmp_path / folder).mkdir()
     site = Site(srtctl_root=".", containers={"vllm": "vllm/vllm-openai:v1"})
-    assert resolve_assets(make_order(site), Disk()).model == str(tmp_path / "some-model")
+    assert resolve_assets(make_launch(site), Disk()).model == str(tmp_path / "some-model")
     with pytest.raises(InputError, match=told):
-        resolve_assets(make_order(site, **changes), Disk())
+        resolve_assets(make_launch(site, **changes), Disk())
 
 
-def test_all_that_is_missing_is_named_at_once_unless_only_the_nodes_have_it(make_order):
+def test_all_that_is_missing_is_named_at_once_unless_only_the_nodes_have_it(make_launch):
     model = {"path": "/raid/absent", "container": "/raid/absent.sqsh"}
     with pytest.raises(InputError, match=r"model /raid/absent .*preflight.* image /raid/absent"):
-        resolve_assets(make_order(Site(), model=model), Disk())
-    assets = resolve_assets(make_order(Site(preflight=False), model=model), Disk())
+        resolve_assets(make_launch(Site(), model=model), Disk())
+    assets = resolve_assets(make_launch(Site(preflight=False), model=model), Disk())
     assert assets.needed_paths == ("/raid/absent", "/raid/absent.sqsh")

@@ -41,7 +41,7 @@ class Journal:
         self._path = layout.job_record(spec.key, spec.id)
         self.record = load(self._path, JobRecord)
         self.record.diagnosis = None
-        self.private_words = {spec.plan.allocation.account or "": "<account>"}
+        self.private_words = {spec.launch.plan.allocation.account or "": "<account>"}
         timeline = self.record.timeline
         since = timeline[-1].end if timeline else self.record.submitted_at
         self._phase = Phase(kind="queue", start=since, end=since)

@@ -29,38 +29,19 @@ from servemake.job.nodes.group import Nodes
 from servemake.job.preparation.run import Preparation
 from servemake.job.processes import Running, stop_all
 from servemake.job.readiness import Readiness
-from servemake.masking.secrets import SECRET_PREFIX
 from servemake.planning import symbols
 from servemake.planning.plan import Process
 from servemake.store.layout import Layout
-
-# An inner srun would take these for options of its own step.
-_STEP_VARIABLES = ("SLURM_", "SRUN_", "SBATCH_")
-
-
-def secret_variable(order_id: str, name: str) -> str:
-    """Carries a recipe's secret from the controller to its job, and to no other."""
-    return f"{SECRET_PREFIX}{order_id.replace('-', '_')}__{name}"
-
-
-def adopt_environment(spec: JobSpec) -> None:
-    own = secret_variable(spec.id, "")
-    for name in list(os.environ):
-        is_foreign_secret = name.startswith(SECRET_PREFIX) and "__" in name
-        if name.startswith(own):
-            os.environ[SECRET_PREFIX + name.removeprefix(own)] = os.environ.pop(name)
-        elif is_foreign_secret or (name.startswith(_STEP_VARIABLES) and name != "SLURM_JOB_ID"):
-            del os.environ[name]
-    os.environ.update(spec.slurm_environment)
-    if key := os.environ.get(f"{SECRET_PREFIX}API_KEY"):
-        os.environ[API_KEY_VARIABLES[0]] = key
 
 
 class LiveDeployment:
     def __init__(self, spec: JobSpec, layout: Layout, nodes: Nodes, watch: Watch) -> None:
         self.spec, self.nodes, self.watch = spec, nodes, watch
-        self.readiness = Readiness(spec, nodes, watch, os.environ.get(API_KEY_VARIABLES[0]))
-        self.sampler = Sampler(spec, nodes, watch)
+        plan, measuring = spec.launch.plan, spec.measuring
+        self.readiness = Readiness(
+            plan, measuring.timeouts, nodes, watch, os.environ.get(API_KEY_VARIABLES[0])
+        )
+        self.sampler = Sampler(plan, measuring.telemetry, nodes, watch)
         self.layout = layout
         self._folder = layout.job(spec.id)
         self._running: list[Running] = []
@@ -69,50 +50,56 @@ class LiveDeployment:
     @property
     def endpoint(self) -> Endpoint:
         return Endpoint(
-            url=self.nodes.url(self.spec.plan.endpoint),
-            model=self.spec.plan.served_model_name,
+            url=self.nodes.url(self.spec.launch.plan.endpoint),
+            model=self.spec.launch.plan.served_model_name,
             tokenizer=self._tokenizer,
         )
 
     @cached_property
     def _tokenizer(self) -> str | None:
         """A model that only the nodes have could not be read before the queue."""
-        assets = self.spec.assets
-        is_unseen = not self.spec.site.preflight and not self.spec.plan.deployment.simulated
+        assets = self.spec.launch.assets
+        is_unseen = (
+            not self.spec.launch.site.preflight and not self.spec.launch.plan.deployment.simulated
+        )
         return assets.tokenizer or (resolve_tokenizer(assets.model) if is_unseen else None)
 
     def start(self, journal: Journal) -> None:
-        watch, plan = self.watch, self.spec.plan
+        watch, plan = self.watch, self.spec.launch.plan
         watch.during(self.nodes.examine)
         gpus = [gpu.name for facts in self.nodes.facts for gpu in facts.gpus if gpu.name]
         if gpus and plan.gpu_vendor and not plan.deployment.simulated:
             journal.observe(observed_gpu=gpus[0])
-        if digest := Preparation(self.spec, self._folder, self.nodes, watch).provide():
+        if digest := Preparation(self.spec.launch, self._folder, self.nodes, watch).provide():
             journal.observe(image_digest=digest)
         watch.last_progress = time.monotonic()
         for process in plan.processes:
             self._start(process)
         journal.begin("load")
         self.sampler.start()
-        if self.spec.launcher != "local":
+        if not self.spec.launch.launcher.is_local:
             threading.Thread(target=self._check_peers, daemon=True).start()
         self._client = client = ClientProcess(self._client_command(), os.environ)
-        points = [unwrapped(task.point) for task in self.spec.tasks]
+        points = [unwrapped(task.point) for task in self.spec.measuring.tasks]
         log = str(self._folder.process_log("lm-eval").absolute())
-        setup = PrepareRequest(self.endpoint, points, self.spec.lm_eval, log)
+        setup = PrepareRequest(self.endpoint, points, self.spec.measuring.lm_eval, log)
         watch.during(lambda: client.ask(setup, lambda *_: None))
         self.sampler.wait_for_power()
         watch.during(self.readiness.wait_until_registered)
         threading.Thread(target=self._note_version, args=[journal], daemon=True).start()
         watch.during(self.readiness.wait_until_serving)
-        if self.spec.probes_coherence and self.spec.tasks and not plan.deployment.faked_work:
+        if (
+            self.spec.measuring.probes_coherence
+            and self.spec.measuring.tasks
+            and not plan.deployment.faked_work
+        ):
             self._check_coherence()
 
     def log_dir(self, role: str) -> str:
         """As that role's workers see it."""
-        process = next(one for one in self.spec.plan.processes if one.role == role)
+        process = next(one for one in self.spec.launch.plan.processes if one.role == role)
         return symbols.substitute(
-            places(self.spec, process)["LOG_DIR"], self.nodes.values.__getitem__
+            places(self.spec.launch, process)["LOG_DIR"], self.nodes.values.__getitem__
         )
 
     def take(
@@ -125,7 +112,7 @@ class LiveDeployment:
             return self._run_harness(task.client)
         spec, client = self.spec, self._client
         assert client
-        timeout_s, failures = spec.patience.token_s, spec.max_failed_fraction
+        timeout_s, failures = spec.measuring.timeouts.token_s, spec.measuring.max_failed_fraction
         request = MeasureRequest(self.endpoint, task.point, salt, timeout_s, failures, limits)
         records = self.watch.during(lambda: client.ask(request, progress, self.sampler.end_warmup))
         assert records
@@ -149,8 +136,8 @@ class LiveDeployment:
         return self._running[-1]
 
     def _check_coherence(self) -> None:
-        workers = max(role.workers for role in self.spec.plan.deployment.roles)
-        timeout_s = self.spec.patience.token_s
+        workers = max(role.workers for role in self.spec.launch.plan.deployment.roles)
+        timeout_s = self.spec.measuring.timeouts.token_s
         if sample := self.watch.during(lambda: garbage(self.endpoint, workers, timeout_s)):
             cause = f"The model answers with garbage, such as {sample[:60]!r}."
             advice = (
@@ -160,7 +147,7 @@ class LiveDeployment:
             raise self.watch.explain(Diagnosis(cause=cause, advice=advice))
 
     def _note_version(self, journal: Journal) -> None:
-        plan = self.spec.plan
+        plan = self.spec.launch.plan
         url = self.nodes.url(plan.workers[0].control or plan.endpoint)
         if version := read_version(url, Target(url).headers):
             journal.observe(engine_versions={plan.deployment.engine: version})
@@ -172,8 +159,8 @@ class LiveDeployment:
 
     def _client_command(self) -> list[str]:
         command = [sys.executable, "-m", "servemake.job.measuring.client_process"]
-        index = self.spec.plan.client_node_index
-        if self.spec.launcher == "srun" and index:
+        index = self.spec.launch.plan.client_node_index
+        if self.spec.launch.launcher.has_scheduler and index:
             return self.nodes.command(index, command)
         return command
 

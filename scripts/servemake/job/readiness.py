@@ -11,11 +11,11 @@ import requests
 from msgspec.structs import replace
 
 from servemake.client.http.session import direct_session
-from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.job_spec import Timeouts
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.watch import Watch
 from servemake.job.nodes.group import Nodes
-from servemake.planning.plan import Listener
+from servemake.planning.plan import Listener, Plan
 
 POLL_S = 0.1
 TIMEOUT_S = 10
@@ -44,8 +44,10 @@ REGISTRIES: dict[str, tuple[str, Callable[[Any], tuple[int, int]]]] = {
 
 
 class Readiness:
-    def __init__(self, spec: JobSpec, nodes: Nodes, watch: Watch, api_key: str | None) -> None:
-        self._spec, self._plan, self._nodes, self._watch = spec, spec.plan, nodes, watch
+    def __init__(
+        self, plan: Plan, timeouts: Timeouts, nodes: Nodes, watch: Watch, api_key: str | None
+    ) -> None:
+        self._plan, self._timeouts, self._nodes, self._watch = plan, timeouts, nodes, watch
         self._were_healthy: set[Listener] = set()
         self._http = direct_session()
         self._http.headers["Connection"] = "close"
@@ -94,7 +96,7 @@ class Readiness:
         return "a request got no valid answer"
 
     def wait_until_registered(self) -> None:
-        timeout_s = min(self._spec.patience.start_s, self._plan.readiness.timeout_s)
+        timeout_s = min(self._timeouts.start_s, self._plan.readiness.timeout_s)
         watch, activity, asked = self._watch, 0, time.monotonic()
         while missing := self.missing():
             watch.pause(POLL_S)
@@ -114,11 +116,11 @@ class Readiness:
 
     def wait_until_serving(self) -> None:
         """Routers list a worker a moment before they route to it, and kernels compile on use."""
-        patience = self._spec.patience
+        timeouts = self._timeouts
         started = time.monotonic()
-        while refusal := self._any_refusal(max(patience.token_s, patience.start_s)):
+        while refusal := self._any_refusal(max(timeouts.token_s, timeouts.start_s)):
             waited_s = time.monotonic() - started
-            if waited_s > min(patience.token_s, 60):
+            if waited_s > min(timeouts.token_s, 60):
                 cause = f"Every worker is up, but {refusal}."
                 raise self._watch.explain(Diagnosis(cause=cause))
             self._watch.pause(min(POLL_S + waited_s / 4, 2))

@@ -1,5 +1,6 @@
 """One job, from getting its nodes to giving them back."""
 
+import errno
 import os
 import signal
 import threading
@@ -11,15 +12,15 @@ import psutil
 from msgspec.structs import replace
 
 from servemake.cluster.job_spec import JobSpec
-from servemake.cluster.slurm.directives import Ending, OwnJob
+from servemake.cluster.launchers.base import HeldNodes
 from servemake.errors import LaunchError
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.watch import Failure, Watch
+from servemake.job.environment import adopt_environment
 from servemake.job.journal import Journal
-from servemake.job.live_deployment import LiveDeployment, adopt_environment
+from servemake.job.live_deployment import LiveDeployment
 from servemake.job.measuring.sweep import Sweep
 from servemake.job.nodes.group import Nodes
-from servemake.job.nodes.hosts import lease, loopback_hosts
 from servemake.job.processes import disk_failure
 from servemake.store import history
 from servemake.store.files import load
@@ -40,10 +41,11 @@ class Supervisor:
         self._spec = load(self._folder.spec, JobSpec)
         adopt_environment(self._spec)
         self._watch = Watch()
-        self._slurm = OwnJob() if self._spec.launcher == "srun" else None
+        self._held = HeldNodes([])
         # Without a scheduler, this is how others tell that the job lives.
-        self._lock = None if self._slurm else try_lock(self._folder.lock)
-        self._deadline = time.monotonic() + (self._slurm.seconds_left() if self._slurm else 1e9)
+        is_scheduled = self._spec.launch.launcher.has_scheduler
+        self._lock = None if is_scheduled else try_lock(self._folder.lock)
+        self._deadline = float("inf")
         self._journal = Journal(self._spec, layout, self._watch)
 
     def run(self) -> bool:
@@ -51,7 +53,7 @@ class Supervisor:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda *_: self._watch.end(STOPPED))
-        if not self._slurm and CONTROLLER_VARIABLE in os.environ:
+        if self._lock and CONTROLLER_VARIABLE in os.environ:
             threading.Thread(target=self._end_with_controller, daemon=True).start()
         with ExitStack() as stack:
             try:
@@ -61,7 +63,7 @@ class Supervisor:
             except LaunchError as error:
                 self._journal.fail(Diagnosis(cause=str(error)))
             except OSError as error:
-                self._journal.fail(disk_failure(error))
+                self._journal.fail(_system_failure(error))
             except Exception as error:
                 traceback.print_exc()
                 advice = "Please report it, with the job's supervisor.log."
@@ -70,15 +72,10 @@ class Supervisor:
         return not self._journal.record.diagnosis
 
     def _get_nodes(self, stack: ExitStack) -> Nodes:
-        spec, deployment = self._spec, self._spec.plan.deployment
-        if self._slurm:
-            hosts = self._slurm.hosts()
-        elif spec.launcher == "ssh":
-            leased = lease(spec.site.hosts, deployment.nodes, self._watch, shared=False)
-            hosts = stack.enter_context(leased)
-        else:
-            stack.enter_context(lease(["localhost"], 1, self._watch, shared=deployment.simulated))
-            hosts = loopback_hosts(spec)
+        launch = self._spec.launch
+        holding = launch.launcher.hold_nodes(launch.plan.deployment, self._watch.pause)
+        self._held = held = stack.enter_context(holding)
+        self._deadline, hosts = time.monotonic() + held.seconds_left(), held.hosts
         self._journal.private_words |= {
             name: f"node{index}"
             for index, host in enumerate(hosts)
@@ -88,9 +85,9 @@ class Supervisor:
         if self._journal.starts > MOST_STARTS:
             cause = f"The job lost its nodes {MOST_STARTS} times, to failures or preemption."
             raise Failure(Diagnosis(cause=cause, advice=RESUME))
-        where = f"Slurm job {self._slurm.id} on " if self._slurm else ""
+        where = f"Slurm job {held.scheduler_id} on " if held.scheduler_id else ""
         self._journal.say(f"starting: {where}{', '.join(hosts)}")
-        nodes = Nodes(spec, self._folder, hosts, self._slurm.id if self._slurm else spec.id)
+        nodes = Nodes(launch, self._folder, hosts, held.scheduler_id or self._spec.id)
         nodes.hold_folders(stack)
         return nodes
 
@@ -113,17 +110,17 @@ class Supervisor:
         sweep = Sweep(live, journal, self._deadline)
         tasks = [
             task
-            for task in spec.tasks
+            for task in spec.measuring.tasks
             if history.last_attempt(self._layout, spec.key, task.key) <= task.last_attempt
         ]
-        if spec.tasks and not tasks and not spec.keep_alive_s:
+        if spec.measuring.tasks and not tasks and not spec.measuring.keep_alive_s:
             return  # it was requeued after its last point
         try:
             live.start(journal)
             journal.begin("idle")
             journal.say("ready")
             sweep.run(tasks)
-            if spec.keep_alive_s:
+            if spec.measuring.keep_alive_s:
                 self._keep_alive(live.endpoint.url)
         except Failure as failure:
             raise Failure(replace(live.with_log(failure).diagnosis, point=sweep.current)) from None
@@ -132,9 +129,10 @@ class Supervisor:
             live.stop()
 
     def _keep_alive(self, url: str) -> None:
-        seconds = min(self._spec.keep_alive_s, self._deadline - time.monotonic() - 10)
+        seconds = min(self._spec.measuring.keep_alive_s, self._deadline - time.monotonic() - 10)
+        model = self._spec.launch.plan.served_model_name
         self._journal.say(
-            f"serving {self._spec.plan.served_model_name} at {url} for {seconds / 60:.0f} min. "
+            f"serving {model} at {url} for {seconds / 60:.0f} min. "
             f"To stop it, press Ctrl-C or run: touch {self._folder.stop_request}"
         )
         end = time.monotonic() + seconds
@@ -147,19 +145,9 @@ class Supervisor:
 
     def _with_slurms_reason(self, diagnosis: Diagnosis) -> Diagnosis:
         """When Slurm ends a job it ends the steps too, and they are not to blame."""
-        if not self._slurm:
-            return diagnosis
-        with suppress(LaunchError):
-            if ending := self._slurm.ending():
-                if (
-                    ending is Ending.PREEMPTED
-                    and "no-requeue" not in self._spec.plan.allocation.directives
-                ):
-                    # Snakemake's executor waits for a preempted job until it has run again.
-                    with suppress(LaunchError):
-                        self._slurm.requeue()
-                cause = f"The job {ending.value}."
-                return Diagnosis(cause=cause, advice=RESUME, point=diagnosis.point)
+        may_requeue = "no-requeue" not in self._spec.launch.plan.allocation.directives
+        if cause := self._held.why_ending(may_requeue=may_requeue):
+            return Diagnosis(cause=cause, advice=RESUME, point=diagnosis.point)
         return diagnosis
 
     def _end_with_controller(self) -> None:
@@ -169,3 +157,10 @@ class Supervisor:
             while controller.is_running() and controller.status() != psutil.STATUS_ZOMBIE:
                 time.sleep(0.2)
         self._watch.end(Diagnosis(cause="Snakemake was ended while the job ran.", advice=RESUME))
+
+
+def _system_failure(error: OSError) -> Diagnosis:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG):
+        return disk_failure(error)
+    subject = f"{error.filename}: " if error.filename else ""
+    return Diagnosis(cause=f"A system call failed: {subject}{error.strerror or error}.")

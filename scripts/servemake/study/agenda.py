@@ -62,7 +62,7 @@ def make_agenda(
             again = {*reruns.ask(variant), *wanted}
             wanted = [point for point in dict.fromkeys(variant.points) if point in again]
             reasons = ["rerun was asked for", *reasons]
-        taken = {task.key for job in live[key] for task in job.spec.tasks}
+        taken = {task.key for job in live[key] for task in job.spec.measuring.tasks}
         wanted = [point for point in wanted if point_key(key, point) not in taken]
         is_manual = not variant.points and not live[key]
         if is_manual:

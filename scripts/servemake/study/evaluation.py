@@ -10,14 +10,16 @@ from servemake.client.accuracy.evals import Evaluator
 from servemake.client.accuracy.lm_eval_environment import IN_STUDY, lm_eval_python
 from servemake.errors import InputError
 from servemake.formats.points import Eval
-from servemake.study.launches import Launch
+from servemake.study.launches import NewJob
 
 
-def provide_lm_eval(launch: Launch) -> None:
-    for point in (task.point for task in launch.spec.tasks):
+def provide_lm_eval(launch: NewJob) -> None:
+    for point in (task.point for task in launch.spec.measuring.tasks):
         if isinstance(point, Eval) and not point.rehearsed and not launch.refusal:
             python, launch.refusal = _fetch(point.task, point.dataset)
-            launch.spec = replace(launch.spec, lm_eval=python)
+            launch.spec = replace(
+                launch.spec, measuring=replace(launch.spec.measuring, lm_eval=python)
+            )
 
 
 @cache

@@ -1,6 +1,5 @@
 """Stale recipes to orders: one for each deployment."""
 
-import os
 import re
 import sys
 from collections import defaultdict
@@ -13,7 +12,8 @@ from msgspec.structs import replace
 from servemake.checks.checker import check_before_submission
 from servemake.checks.finding import Finding
 from servemake.cluster.assets.disks import Disk
-from servemake.cluster.job_spec import JobSpec, Task
+from servemake.cluster.job_spec import JobSpec, Measuring, Task
+from servemake.cluster.launch import Assets, Launch
 from servemake.formats.keys import point_key
 from servemake.formats.points import Command, Search
 from servemake.planning.plan import Plan
@@ -30,7 +30,7 @@ SPOIL_ONLY_NUMBERS = ("idle-gpus",)  # of which a rehearsal has none that count
 
 
 @dataclass
-class Launch:
+class NewJob:
     spec: JobSpec
     items: list[Item]
     recipes: list[Recipe]
@@ -41,7 +41,7 @@ class Launch:
     disk: Disk = field(default_factory=Disk)
 
 
-def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
+def plan_launches(study: Study, agenda: list[Item]) -> list[NewJob]:
     """Recipes that differ only in workload share a launch, unless a finding blocks one."""
     settings = study.settings
     due = [
@@ -60,7 +60,7 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
         blockers = {found.message: found for found in filter(blocks, findings[recipe.selector])}
         blocking = " ".join(map(str, blockers.values()))
         groups[item.key, blocking].append((item, recipe))
-    launches: dict[str, Launch] = {}
+    launches: dict[str, NewJob] = {}
     for (_, blocking), members in groups.items():
         items, recipes = [item for item, _ in members], [recipe for _, recipe in members]
         job_id = _job_id(study, items[0].staleness.variant, taken=launches)
@@ -68,16 +68,19 @@ def plan_launches(study: Study, agenda: list[Item]) -> list[Launch]:
         secrets = {k: v for recipe in reversed(recipes) for k, v in recipe.secrets.items()}
         spec = without_site_secrets(_spec(study, job_id, items, recipes), secrets)
         refusal = blocking or _lack_of_time(study, spec)
-        launches[job_id] = Launch(spec, items, recipes, secrets, refusal, list(notes))
+        launches[job_id] = NewJob(spec, items, recipes, secrets, refusal, list(notes))
     return list(launches.values())
 
 
 def _lack_of_time(study: Study, spec: JobSpec) -> str | None:
     """The job would load its model, find no point that fits, and end."""
-    expected = (expected_seconds(task.point, spec.known_durations) or 0 for task in spec.tasks)
-    shortest_s, limit = min(expected, default=0), spec.plan.allocation.time_limit_minutes
+    expected = (
+        expected_seconds(task.point, spec.measuring.known_durations) or 0
+        for task in spec.measuring.tasks
+    )
+    shortest_s, limit = min(expected, default=0), spec.launch.plan.allocation.time_limit_minutes
     minutes = (overhead_of(study.ledger.histories[spec.key].jobs) + shortest_s) / 60
-    if spec.launcher != "srun" or not shortest_s or minutes <= limit:
+    if not spec.launch.launcher.has_scheduler or not shortest_s or minutes <= limit:
         return None
     return (
         f"By its earlier jobs, starting and measuring one more point takes {minutes:.1f} minutes, "
@@ -96,25 +99,27 @@ def _spec(study: Study, job_id: str, items: list[Item], recipes: list[Recipe]) -
         mounts=tuple(dict.fromkeys(mount for plan in plans for mount in plan.mounts)),
     )
     keep_alive_s = REHEARSED_KEEP_ALIVE_S if study.settings.rehearse else minutes * 60
-    return JobSpec(
-        id=job_id,
-        name=variants[0].name,
+    tasks = _tasks(study, items, plans)
+    launch = Launch(
         plan=plan,
-        tasks=_tasks(study, items, plans),
         launcher=study.launcher,
         runtime=study.runtime,
         site=study.site,
-        python=(study.launcher != "local" and study.site.compute_python) or PYTHON,
-        provenance=study.provenance(variants[0]),
-        patience=study.settings.patience,
+        python=(not study.launcher.is_local and study.site.compute_python) or PYTHON,
+        clients=tuple(task.client for task in tasks if task.client),
+        assets=Assets(image_digest=study.provenance(variants[0]).image_digest),
+    )
+    measuring = Measuring(
+        tasks=tasks,
+        timeouts=study.settings.patience,
         max_failed_fraction=study.settings.max_failed_fraction,
         known_durations=tuple(durations_of(study.ledger.histories[plan.deployment.key].jobs)),
-        slurm_environment={k: v for k, v in os.environ.items() if k.startswith("SLURM_CONF")},
         probes_coherence=study.settings.accuracy.coherence
         and all(recipe.spec.benchmark.accuracy.coherence for recipe in recipes),
         telemetry=max((recipe.spec.telemetry for recipe in recipes), key=lambda t: t.required),
         keep_alive_s=keep_alive_s * any(plan.keep_alive for plan in plans),
     )
+    return JobSpec(id=job_id, name=variants[0].name, launch=launch, measuring=measuring)
 
 
 def _job_id(study: Study, variant: Variant, taken: Container[str]) -> str:

@@ -38,7 +38,9 @@ class OpenJob:
 
 def open_jobs(layout: Layout) -> list[OpenJob]:
     specs = list(_open_orders(layout))
-    uses_slurm = any(spec.launcher == "srun" for spec in specs) and shutil.which("squeue")
+    uses_slurm = any(spec.launch.launcher.has_scheduler for spec in specs) and shutil.which(
+        "squeue"
+    )
     queue = queued_jobs(Path.cwd()) if uses_slurm else {}
     return [
         OpenJob(

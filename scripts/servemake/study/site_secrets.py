@@ -10,7 +10,7 @@ from servemake.recipes.secrets import take_secrets
 
 def without_site_secrets(spec: JobSpec, secrets: dict[str, str]) -> JobSpec:
     """Adds them to `secrets`, which reach the job through the environment."""
-    site, preamble = spec.site, spec.site.default_bash_preamble
+    site, preamble = spec.launch.site, spec.launch.site.default_bash_preamble
     options, masked = list(site.runtime_options), [preamble]
     take_secrets([options, masked], secrets)
     stand_in = preamble
@@ -22,11 +22,11 @@ def without_site_secrets(spec: JobSpec, secrets: dict[str, str]) -> JobSpec:
     def cleaned(process: Process) -> Process:
         return replace(process, preamble=process.preamble.replace(preamble, stand_in, 1))
 
-    plan = spec.plan
-    return replace(
-        spec,
+    plan = spec.launch.plan
+    launch = replace(
+        spec.launch,
         plan=replace(plan, processes=tuple(map(cleaned, plan.processes)), client=None),
-        tasks=tuple(replace(t, client=t.client and cleaned(t.client)) for t in spec.tasks),
+        clients=tuple(map(cleaned, spec.launch.clients)),
         site=replace(
             site,
             default_bash_preamble=stand_in,
@@ -34,3 +34,5 @@ def without_site_secrets(spec: JobSpec, secrets: dict[str, str]) -> JobSpec:
             recipe_defaults={},
         ),
     )
+    tasks = tuple(replace(t, client=t.client and cleaned(t.client)) for t in spec.measuring.tasks)
+    return replace(spec, launch=launch, measuring=replace(spec.measuring, tasks=tasks))

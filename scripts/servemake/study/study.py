@@ -9,7 +9,10 @@ from typing import Any
 
 from servemake.cluster.assets.disks import Disk
 from servemake.cluster.assets.models import find_model, image_digest, model_revision
-from servemake.cluster.job_spec import Launcher
+from servemake.cluster.launch import AnyLauncher
+from servemake.cluster.launchers.local import Local
+from servemake.cluster.launchers.slurm import Slurm
+from servemake.cluster.launchers.ssh import Ssh
 from servemake.errors import InputError
 from servemake.formats.keys import point_key
 from servemake.formats.results import Provenance, RecipeRecord
@@ -27,10 +30,9 @@ from servemake.study.staleness import Staleness, assess
 
 class Study:
     def __init__(
-        self, settings: Settings, launcher: Launcher | None = None, *, profile: bool = False
+        self, settings: Settings, launcher: str | None = None, *, profile: bool = False
     ) -> None:
         self.settings = settings
-        self.launcher = launcher
         root = Path("results/rehearsal" if settings.rehearse else "results")
         self.layout = Layout(root / "profiles" if profile else root)
         self.site_file = default_site_file()
@@ -39,6 +41,9 @@ class Study:
         self.site, self.unused_site_keys = (
             read_site(self.site_file) if self.site_file else (Site(), [])
         )
+        self.launcher: AnyLauncher = Slurm() if launcher == "srun" else Local()
+        if launcher == "ssh" or (not launcher and self.site.hosts):
+            self.launcher = Ssh(hosts=tuple(self.site.hosts), options=tuple(self.site.ssh_options))
         self.catalog = Catalog(
             self.layout.work,
             self.site,
@@ -50,7 +55,7 @@ class Study:
 
     @property
     def runtime(self) -> Runtime:
-        return self.site.runtime or ("pyxis" if self.launcher == "srun" else "docker")
+        return self.site.runtime or self.launcher.default_runtime
 
     @cached_property
     def ledger(self) -> AttemptIndex:
@@ -88,7 +93,7 @@ class Study:
 
     def provenance(self, variant: Variant) -> Provenance:
         """What the recipe's references resolve to, as far as this machine can tell."""
-        if self.launcher == "ssh":
+        if not self.launcher.shares_files:
             return Provenance()
         revision = variant.deployment.settings.get("model revision")
         return self._inspect(variant.model_path, revision, variant.image)
@@ -109,7 +114,7 @@ class Study:
             model = find_model(model_path, revision, self.site, Disk())
             found_revision = model_revision(model) if model else None
         with suppress(OSError):
-            runs_here = self.launcher == "local" or not (self.launcher or self.site.hosts)
+            runs_here = self.launcher.is_local
             if image:
                 digest = image_digest(image, self.runtime, self.site, runs_here=runs_here)
         return Provenance(image_digest=digest, model_revision=found_revision)

@@ -16,21 +16,21 @@ from servemake.errors import InputError, LaunchError, ServemakeError
 from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis, JobRecord, RecipeRecord
 from servemake.job.diagnosis.watch import Failure
+from servemake.job.environment import secret_variable
 from servemake.job.journal import now
-from servemake.job.live_deployment import secret_variable
 from servemake.job.preparation.before_queue import prepare_ahead
 from servemake.masking.logs import publishable
 from servemake.recipes.schema.site import Site
 from servemake.store import recipe_paths
 from servemake.store.files import save, write_atomically
 from servemake.study.catalog import Catalog, Variant
-from servemake.study.launches import PYTHON, Launch
+from servemake.study.launches import PYTHON, NewJob
 from servemake.study.study import Study
 
 NOT_SUBMITTED = "Not submitted."
 
 
-def render(study: Study, launch: Launch) -> None:
+def render(study: Study, launch: NewJob) -> None:
     """From here on the job no longer depends on the recipes."""
     try:
         _write_and_prepare(study, launch)
@@ -42,21 +42,21 @@ def render(study: Study, launch: Launch) -> None:
     record_launch(study, launch)
 
 
-def _write_and_prepare(study: Study, launch: Launch) -> None:
+def _write_and_prepare(study: Study, launch: NewJob) -> None:
     layout, folder = study.layout, study.layout.job(launch.spec.id)
-    spec = provide(launch.spec, folder, launch.disk)
-    write_scripts(spec, folder)
+    spec = replace(launch.spec, launch=provide(launch.spec.launch, folder, launch.disk))
+    write_scripts(spec.launch, folder)
     save(folder.spec, spec)
     for name, value in launch.secrets.items():
         os.environ[secret_variable(spec.id, name)] = value
-    if spec.preparation:
+    if spec.launch.preparation:
         prepare_ahead(spec, layout, PYTHON)
 
 
-def _record_failure(study: Study, launch: Launch, diagnosis: Diagnosis) -> None:
+def _record_failure(study: Study, launch: NewJob, diagnosis: Diagnosis) -> None:
     spec = launch.spec
-    private = dict.fromkeys(spec.site.hosts, "<host>")
-    private[spec.plan.allocation.account or ""] = "<account>"
+    private = dict.fromkeys(spec.launch.site.hosts, "<host>")
+    private[spec.launch.plan.allocation.account or ""] = "<account>"
     diagnosis = replace(
         diagnosis,
         cause=f"{NOT_SUBMITTED} {publishable(diagnosis.cause, private)}",
@@ -72,14 +72,16 @@ def _save_record(study: Study, spec: JobSpec, **fields: Any) -> None:
     save(study.layout.job_record(spec.key, spec.id), record)
 
 
-def record_launch(study: Study, launch: Launch, failure: Diagnosis | None = None) -> None:
+def record_launch(study: Study, launch: NewJob, failure: Diagnosis | None = None) -> None:
     for item in launch.items:
         record_recipe(study, item.staleness.variant)
     if failure or launch.refusal:
         _record_failure(study, launch, failure or Diagnosis(cause=str(launch.refusal)))
         return
     provenance = replace(
-        launch.spec.provenance, git_commit=_git_commit(), servemake_version=version("servemake")
+        study.provenance(launch.items[0].staleness.variant),
+        git_commit=_git_commit(),
+        servemake_version=version("servemake"),
     )
     _save_record(study, launch.spec, state="queued", provenance=provenance)
 

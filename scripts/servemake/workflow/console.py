@@ -8,15 +8,15 @@ from servemake.cluster.job_spec import JobSpec
 from servemake.formats.labels import label
 from servemake.messages import print_message
 from servemake.study.agenda import Item, cost_of, hours_text
-from servemake.study.launches import Launch
+from servemake.study.launches import NewJob
 from servemake.study.study import Study
 from servemake.study.submission import NOT_SUBMITTED
 
 
-def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> Iterable[str]:
+def agenda_lines(study: Study, agenda: list[Item], launches: list[NewJob]) -> Iterable[str]:
     total = 0.0
     for launch in launches:
-        deployment = launch.spec.plan.deployment
+        deployment = launch.spec.launch.plan.deployment
         names = ", ".join(item.staleness.variant.name for item in launch.items)
         cost = cost_of(study, launch.items)
         total += 0 if launch.refusal else cost.gpu_hours
@@ -30,8 +30,8 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
         reasons = dict.fromkeys(reason for item in launch.items for reason in item.reasons)
         yield f"  why: {'; '.join(r for r in reasons if not r.startswith(NOT_SUBMITTED))}"
         yield from (f"  note: {note}" for note in launch.notes)
-        if launch.spec.tasks:
-            yield f"  points: {'; '.join(label(task.point) for task in launch.spec.tasks)}"
+        if launch.spec.measuring.tasks:
+            yield f"  points: {'; '.join(label(t.point) for t in launch.spec.measuring.tasks)}"
     for item in agenda:
         name = item.staleness.variant.name
         for job in item.live:
@@ -50,8 +50,8 @@ def agenda_lines(study: Study, agenda: list[Item], launches: list[Launch]) -> It
 
 def _holds_gpus(spec: JobSpec) -> bool:
     """Under Slurm, a rehearsal makes the recipe's real request."""
-    is_real = spec.launcher == "srun" or not spec.plan.deployment.simulated
-    return bool(spec.plan.gpu_vendor) and is_real
+    is_real = spec.launch.launcher.has_scheduler or not spec.launch.plan.deployment.simulated
+    return bool(spec.launch.plan.gpu_vendor) and is_real
 
 
 def outcome_lines(study: Study, agenda: list[Item]) -> Iterable[str]:

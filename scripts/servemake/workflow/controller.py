@@ -86,9 +86,9 @@ class Controller:
     @property
     def capacity(self) -> int:
         site, launcher = self.study.site, self.study.launcher
-        if launcher == "local":
+        if launcher.is_local:
             return SIMULATED_NODES_AT_ONCE
-        return min(site.max_nodes or 10**6, len(site.hosts) if launcher == "ssh" else 10**6)
+        return min(site.max_nodes or 10**6, len(site.hosts) if not launcher.shares_files else 10**6)
 
     def markers(self) -> list[str]:
         work = self.study.layout.work
@@ -101,14 +101,14 @@ class Controller:
 
     def resources(self, job: str) -> dict[str, Any]:
         spec = (self.launches.get(job) or self.adopted[job]).spec
-        deployment, allocation = spec.plan.deployment, spec.plan.allocation
-        is_alone = spec.launcher == "local" and not deployment.simulated
+        deployment, allocation = spec.launch.plan.deployment, spec.launch.plan.allocation
+        is_alone = spec.launch.launcher.is_local and not deployment.simulated
         held = {"held_nodes": self.capacity if is_alone else min(deployment.nodes, self.capacity)}
-        if spec.launcher != "srun" or job in self.adopted:
+        if not spec.launch.launcher.has_scheduler or job in self.adopted:
             return held
         return held | {
             # slurm_extra's --mem overrides it; without one the executor warns.
-            "mem_mb": int("mem" in directives.directives(spec)),
+            "mem_mb": int("mem" in directives.directives(spec.launch)),
             "nodes": deployment.nodes,
             "runtime": allocation.time_limit_minutes,
             "slurm_partition": allocation.partition,
@@ -121,7 +121,7 @@ class Controller:
         specs = [job.spec for job in self.launches.values()]
         specs += [job.spec for job in self.adopted.values()]
         self._relay = Relay({layout.job(spec.id).progress: spec.name for spec in specs})
-        if self.study.launcher == "srun":
+        if self.study.launcher.has_scheduler:
             adjust(executor, self.study.site.compute_python or PYTHON)
         os.environ[CONTROLLER_VARIABLE] = str(os.getpid())
         signal.signal(signal.SIGINT, self._interrupt)

@@ -6,7 +6,7 @@ from servemake.errors import InputError
 from servemake.messages import print_message
 from servemake.study.agenda import Item, make_agenda
 from servemake.study.evaluation import provide_lm_eval
-from servemake.study.launches import Launch, plan_launches
+from servemake.study.launches import NewJob, plan_launches
 from servemake.study.open_jobs import OpenJob, open_jobs, settle_ended
 from servemake.study.preflight import check_before_queue
 from servemake.study.reruns import Reruns
@@ -20,9 +20,9 @@ from servemake.workflow.invocation import Call
 @dataclass(frozen=True)
 class Decision:
     agenda: list[Item] = field(default_factory=list)
-    launches: dict[str, Launch] = field(default_factory=dict)
+    launches: dict[str, NewJob] = field(default_factory=dict)
     adopted: dict[str, OpenJob] = field(default_factory=dict)
-    refused: list[Launch] = field(default_factory=list)
+    refused: list[NewJob] = field(default_factory=list)
     errors: list[InputError] = field(default_factory=list)  # of recipes that have no plan
 
     @property

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from servemake.cluster.job_spec import Launcher
 from servemake.errors import InputError
 
 # Snakemake reads values as YAML, which makes a list of the glob [12] and a number of 1e3.
@@ -18,7 +17,7 @@ NO_JOBS = ("lint", "unlock", "list_rules", "list_target_rules", "report", "print
 
 @dataclass(frozen=True)
 class Call:
-    launcher: Launcher
+    launcher: str
     overrides: dict[str, Any]
     measures: bool  # else it asks only for what follows the measurements
     acts: bool  # else it must change nothing
@@ -44,7 +43,7 @@ def read_invocation(argv: Sequence[str], config: Mapping[str, Any]) -> Call:
     targets = set(arguments.targets or ["all"])
     if "profile" in targets and len(targets) > 1:
         raise InputError("`profile` starts its deployments in another way. Ask for it alone.")
-    launcher: Launcher = "srun" if arguments.executor == "slurm" else "local"
+    launcher: str = "srun" if arguments.executor == "slurm" else "local"
     if "over_ssh" in arguments.set_resources.get("cluster_job", ()):
         launcher = "ssh"
     return Call(

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from servemake.cluster.assets.site_folders import expand
-from servemake.cluster.launchers.commands import on_host
 from servemake.cluster.programs import run_program
-from servemake.recipes.schema.site import Site
+
+OnHost = Callable[[str, Sequence[str]], list[str]]
 
 
 class Disk:
@@ -31,11 +32,11 @@ class Disk:
             folder.mkdir(parents=True, exist_ok=True)
 
 
-class SshDisk(Disk):
+class RemoteDisk(Disk):
     """Every host is taken to be laid out like the first. Each is checked when the job starts."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, hosts: Sequence[str], on_host: OnHost) -> None:
+        self._hosts, self._on_host = hosts, on_host
         self._home = self._run('printf %s "$HOME"')
 
     def locate(self, path: str) -> Path:
@@ -54,9 +55,9 @@ class SshDisk(Disk):
         return bool(self._run('command -v "$1"; true', name))
 
     def make_folders(self, folders: list[Path]) -> None:
-        for host in self._site.hosts if folders else ():
-            run_program(on_host("ssh", self._site, host, ["mkdir", "-p", *map(str, folders)]))
+        for host in self._hosts if folders else ():
+            run_program(self._on_host(host, ["mkdir", "-p", *map(str, folders)]))
 
     def _run(self, script: str, path: Path | str = "") -> str:
         command = ["sh", "-c", script, "sh", str(path)]
-        return run_program(on_host("ssh", self._site, self._site.hosts[0], command))
+        return run_program(self._on_host(self._hosts[0], command))

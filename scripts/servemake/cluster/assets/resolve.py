@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from servemake.cluster.assets.disks import Disk, SshDisk
+from servemake.cluster.assets.disks import Disk
 from servemake.cluster.assets.models import find_model
 from servemake.cluster.assets.site_folders import (
     configs_folder,
@@ -25,8 +25,7 @@ from servemake.cluster.containers.images import (
     registry_name,
 )
 from servemake.cluster.containers.runtimes import JOB_DIR
-from servemake.cluster.job_spec import Assets, JobSpec
-from servemake.cluster.launchers.commands import on_host
+from servemake.cluster.launch import Assets, Launch
 from servemake.cluster.programs import pipe
 from servemake.errors import InputError, suggestion
 from servemake.formats.keys import content_key
@@ -47,34 +46,34 @@ T = TypeVar("T")
 TOKENIZER_FILES = "tokenizer* chat_template* encoding"
 
 
-def resolve_assets(spec: JobSpec, disk: Disk) -> Assets:
-    plan = spec.plan
+def resolve_assets(launch: Launch, disk: Disk) -> Assets:
+    plan = launch.plan
     if plan.deployment.simulated:
         # Real programs in a rehearsal may still want the model's tokenizer.
-        found = find_model(plan.model_path, None, spec.site, disk)
+        found = find_model(plan.model_path, None, launch.site, disk)
         return Assets(model=str(found or plan.served_model_name))
-    processes = [*plan.processes, *spec.clients]
-    contained = [process for process in processes if spec.runtime_of(process) != "none"]
+    processes = [*plan.processes, *launch.clients]
+    contained = [process for process in processes if launch.runtime_of(process) != "none"]
     missing: list[str] = []
-    model = _found(partial(_model, spec, disk), missing)
+    model = _found(partial(_model, launch, disk), missing)
     images = {
-        name: _found(partial(_image, spec, name, disk), missing) or name
+        name: _found(partial(_image, launch, name, disk), missing) or name
         for name in sorted({str(process.image) for process in contained})
     }
-    setup_script = _found(partial(_setup_script, spec), missing)
-    folders, uploads = _site_folders(spec, processes)
+    setup_script = _found(partial(_setup_script, launch), missing)
+    folders, uploads = _site_folders(launch, processes)
     given = [
         mount if mount.host.startswith("⟦") else replace(mount, host=str(disk.locate(mount.host)))
         for mount in plan.mounts
     ]
-    mounts = [*_model_mounts(model, disk), *folders, *_caches(spec, disk)]
+    mounts = [*_model_mounts(model, disk), *folders, *_caches(launch, disk)]
     if plan.model_stage_dir:
         mounts.append(Mount(host=plan.model_stage_dir, container=plan.model_stage_dir))
     if plan.gpu_vendor == "amd":
         mounts.append(Mount(host="/usr/local/lib", container="/host/usr/local/lib", read_only=True))
     merged = tuple({mount.container: mount for mount in (*mounts, *given)}.values())
     _found(partial(_check_called_files, processes, merged, uploads, disk), missing)
-    _found(partial(_check_programs, spec, processes, disk), missing)
+    _found(partial(_check_programs, launch, processes, disk), missing)
     if missing:
         raise InputError(" ".join(missing))
     return Assets(
@@ -83,8 +82,9 @@ def resolve_assets(spec: JobSpec, disk: Disk) -> Assets:
         mounts=merged,
         setup_script=setup_script,
         uploads=uploads,
-        cache=str(cache_folder(spec, disk)),
-        dynamo_build=_dynamo_build(spec),
+        image_digest=launch.assets.image_digest,
+        cache=str(cache_folder(launch, disk)),
+        dynamo_build=_dynamo_build(launch),
         needed_paths=(
             *([str(model)] if model else []),
             *(path for name, path in images.items() if is_file_image(name)),
@@ -93,22 +93,22 @@ def resolve_assets(spec: JobSpec, disk: Disk) -> Assets:
     )
 
 
-def provide(spec: JobSpec, folder: JobFolder, disk: Disk) -> JobSpec:
+def provide(launch: Launch, folder: JobFolder, disk: Disk) -> Launch:
     """What takes time or changes something, and so is left out of a dry run."""
     from servemake.client.prompts.tokenizer import resolve_tokenizer
 
-    if spec.plan.deployment.simulated:
-        return spec
-    disk.make_folders([Path(m.host) for m in spec.assets.mounts if m.container in OWN_MOUNTS])
-    model = spec.assets.model
-    if isinstance(disk, SshDisk) and model.startswith("/"):
+    if launch.plan.deployment.simulated:
+        return launch
+    disk.make_folders([Path(m.host) for m in launch.assets.mounts if m.container in OWN_MOUNTS])
+    model = launch.assets.model
+    if not launch.launcher.shares_files and model.startswith("/"):
         copy = folder.root / "tokenizer"
         copy.mkdir(parents=True, exist_ok=True)
         pack = f'cd "$0"; tar --ignore-failed-read -chf - {TOKENIZER_FILES} 2>/dev/null'
-        source = on_host("ssh", spec.site, spec.site.hosts[0], ["sh", "-c", pack, model])
+        source = launch.launcher.on_host(launch.site.hosts[0], ["sh", "-c", pack, model])
         pipe(source, ["tar", "-C", str(copy), "--no-same-owner", "-xf", "-"])
         model = str(copy)
-    return replace(spec, assets=replace(spec.assets, tokenizer=resolve_tokenizer(model)))
+    return replace(launch, assets=replace(launch.assets, tokenizer=resolve_tokenizer(model)))
 
 
 def _found(find: Callable[[], T], missing: list[str]) -> T | None:
@@ -120,21 +120,21 @@ def _found(find: Callable[[], T], missing: list[str]) -> T | None:
         return None
 
 
-def _model(spec: JobSpec, disk: Disk) -> Path | None:
-    plan = spec.plan
+def _model(launch: Launch, disk: Disk) -> Path | None:
+    plan = launch.plan
     if plan.model_path.startswith("hf:"):
         return None
     revision = plan.deployment.settings.get("model revision")
-    found = find_model(plan.model_path, revision, spec.site, disk)
+    found = find_model(plan.model_path, revision, launch.site, disk)
     if not found and symbols.MODEL_DIR in _text_of(list(plan.processes)):
         if plan.model_path.startswith(("/", "~", "$")):
-            if not spec.site.preflight:
+            if not launch.site.preflight:
                 return disk.locate(plan.model_path)
             raise InputError(f"The model {plan.model_path} was not found. {NODES_ONLY}")
         raise InputError(
             f"The model {plan.model_path} was not found. Add it to model_paths, or its parent to "
             "model_folders, in the site file; or write hf:ID to download it during the job. "
-            + suggestion(plan.model_path, spec.site.model_paths)
+            + suggestion(plan.model_path, launch.site.model_paths)
         )
     return found
 
@@ -149,65 +149,65 @@ def _model_mounts(model: Path | None, disk: Disk) -> list[Mount]:
     return mounts
 
 
-def _image(spec: JobSpec, name: str, disk: Disk) -> str:
+def _image(launch: Launch, name: str, disk: Disk) -> str:
     if not is_file_image(name):
         if not set(name) & set(":/#"):
             raise InputError(
                 f"The image {name} is neither a file, an image with a tag, nor one of the site "
-                f"file's containers. {suggestion(name, spec.site.containers)}"
+                f"file's containers. {suggestion(name, launch.site.containers)}"
             )
-        file = imported_file(name, spec.runtime, spec.site)
-        return str(cache_folder(spec, disk) / file) if file else registry_name(name)
-    if spec.runtime in ("docker", "podman"):
+        file = imported_file(name, launch.runtime, launch.site)
+        return str(cache_folder(launch, disk) / file) if file else registry_name(name)
+    if launch.runtime in ("docker", "podman"):
         raise InputError(
-            f"{spec.runtime} cannot run the file {name}. Set runtime in the site file."
+            f"{launch.runtime} cannot run the file {name}. Set runtime in the site file."
         )
-    if not disk.exists(path := disk.locate(name)) and spec.site.preflight:
+    if not disk.exists(path := disk.locate(name)) and launch.site.preflight:
         raise InputError(f"The image {path} does not exist or cannot be read.")
     return str(path)
 
 
-def _site_folders(spec: JobSpec, processes: list[Process]) -> tuple[list[Mount], dict[str, str]]:
-    folders = {"configs": configs_folder(spec.site)}
-    if spec.launcher != "ssh" or "/infmax-workspace" in _text_of(processes):
-        folders["infmax-workspace"] = workspace_folder(spec.site)
+def _site_folders(launch: Launch, processes: list[Process]) -> tuple[list[Mount], dict[str, str]]:
+    folders = {"configs": configs_folder(launch.site)}
+    if launch.launcher.shares_files or "/infmax-workspace" in _text_of(processes):
+        folders["infmax-workspace"] = workspace_folder(launch.site)
     present = {name: str(path) for name, path in folders.items() if path and path.is_dir()}
-    if spec.launcher == "ssh":
+    if not launch.launcher.shares_files:
         return [Mount(host=f"{JOB_DIR}/{name}", container=f"/{name}") for name in present], present
     return [Mount(host=path, container=f"/{name}") for name, path in present.items()], {}
 
 
-def cache_folder(spec: JobSpec, disk: Disk) -> Path:
-    return disk.locate(spec.site.cache_folder or CACHE_FOLDER)
+def cache_folder(launch: Launch, disk: Disk) -> Path:
+    return disk.locate(launch.site.cache_folder or CACHE_FOLDER)
 
 
-def _caches(spec: JobSpec, disk: Disk) -> list[Mount]:
-    cache = cache_folder(spec, disk)
-    jit = cache / "jit" / content_key(spec.plan.deployment.image)
+def _caches(launch: Launch, disk: Disk) -> list[Mount]:
+    cache = cache_folder(launch, disk)
+    jit = cache / "jit" / content_key(launch.plan.deployment.image)
     return [
         Mount(host=str(host), container=to)
         for host, to in zip((jit, cache), OWN_MOUNTS, strict=True)
     ]
 
 
-def _dynamo_build(spec: JobSpec) -> str | None:
-    install = spec.plan.dynamo_install
+def _dynamo_build(launch: Launch) -> str | None:
+    install = launch.plan.dynamo_install
     if not install or install.source not in ("hash", "top_of_tree"):
         return None
     if re.fullmatch(r"[0-9a-f]{7,40}|v\d[\w.-]*", install.reference):
-        return content_key((install, spec.site.cluster))
+        return content_key((install, launch.site.cluster))
     return secrets.token_hex(8)  # a branch moves, so its build serves one job only
 
 
-def _setup_script(spec: JobSpec) -> str | None:
-    name, configs = spec.plan.setup_script, configs_folder(spec.site)
+def _setup_script(launch: Launch) -> str | None:
+    name, configs = launch.plan.setup_script, configs_folder(launch.site)
     if not name:
         return None
     if not configs:
         raise InputError(
             f"The setup script {name} needs {SETTING_OF['/configs']} in the site file."
         )
-    if not (path := find_setup_script(spec.site, name)):
+    if not (path := find_setup_script(launch.site, name)):
         raise InputError(f"The setup script {name} is not in {configs} or its patches folder.")
     return str(path.relative_to(configs))
 
@@ -230,18 +230,18 @@ def _check_called_files(
             raise InputError(f"The recipe calls {path}, but {source} does not exist.")
 
 
-def _check_programs(spec: JobSpec, processes: list[Process], disk: Disk) -> None:
+def _check_programs(launch: Launch, processes: list[Process], disk: Disk) -> None:
     """What a Slurm node or an image has, only the preparation can tell."""
-    if spec.launcher == "srun":
+    if launch.launcher.has_scheduler:
         return
-    for runtime in {spec.runtime_of(process) for process in processes} - {"none"}:
+    for runtime in {launch.runtime_of(process) for process in processes} - {"none"}:
         if not disk.has_program(runtime):
             raise InputError(f"{runtime} is not on PATH. Set runtime in the site file.")
-    configs = configs_folder(spec.site)
+    configs = configs_folder(launch.site)
     programs = {
         process.argv[0]
         for process in processes
-        if spec.runtime_of(process) == "none" and process.kind in ("service", "proxy")
+        if launch.runtime_of(process) == "none" and process.kind in ("service", "proxy")
         if process.critical and not (process.preamble or "PATH" in process.env)
     }
     for program in sorted(name for name in programs if "⟦" not in name):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from servemake.cluster.containers.images import registry_name
-from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.launch import Launch
 from servemake.cluster.scripts import preparation_steps
 from servemake.errors import InputError
 from servemake.planning import symbols
@@ -106,31 +106,31 @@ RUNTIMES: dict[Runtime, Callable[[Container], list[str]]] = {
 }
 
 
-def enter_container(spec: JobSpec, process: Process) -> tuple[list[str], str]:
+def enter_container(launch: Launch, process: Process) -> tuple[list[str], str]:
     """The words that come before the process's command, and where that finds its scripts."""
-    if spec.runtime_of(process) == "none":
+    if launch.runtime_of(process) == "none":
         return [], f"{JOB_DIR}/scripts"
     assert process.image
     own_mounts = (
         Mount(host=f"{JOB_DIR}/scripts", container=SCRIPTS_IN_CONTAINER, read_only=True),
         Mount(host=f"{JOB_DIR}/logs", container="/logs"),
     )
-    plan = spec.plan
+    plan = launch.plan
     sees_gpus = process.gpus if process.role == preparation_steps.ROLE else process.kind != "proxy"
     may_swap_rdma_library = process.kind == "worker" and plan.gpu_vendor == "amd"
     is_set_up = process.prepared and bool(plan.setup_script or plan.dynamo_install)
     container = Container(
-        image=spec.assets.images.get(process.image, process.image),
+        image=launch.assets.images.get(process.image, process.image),
         name=f"servemake-{symbols.RANDOM_HEX}-{process.name}",
-        mounts=own_mounts + spec.assets.mounts,
+        mounts=own_mounts + launch.assets.mounts,
         gpu_vendor=plan.gpu_vendor if sees_gpus else None,
         installs=is_set_up or may_swap_rdma_library,
-        options=spec.site.runtime_options,
+        options=launch.site.runtime_options,
     )
     # pyxis refuses an option beside its opposite, and the recipe's wish counts.
     overruled = {
         f"--{name[3:]}" if name.startswith("no-") else f"--no-{name}"
-        for name in (process.srun_options if spec.runtime == "pyxis" else ())
+        for name in (process.srun_options if launch.runtime == "pyxis" else ())
     }
-    words = RUNTIMES[spec.runtime](container)
+    words = RUNTIMES[launch.runtime](container)
     return [word for word in words if word not in overruled], SCRIPTS_IN_CONTAINER

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from servemake.cluster.containers.images import is_file_image, source_of
-from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.launch import Launch
 from servemake.formats.keys import content_key
 from servemake.planning import symbols
 from servemake.planning.plan import Process
@@ -14,74 +14,74 @@ PYTHON_PROGRAMS = ("vllm", "vllm-router")
 _FINDS = 'command -v "$0" || echo "servemake: lacks $0"'
 
 
-def all_chores(spec: JobSpec) -> list[Process]:
-    fetches = (process for image in registry_images(spec) for process in fetch(spec, image))
-    return [*fetches, *builds(spec), *(checks(spec) if spec.preparation else ())]
+def all_chores(launch: Launch) -> list[Process]:
+    fetches = (process for image in registry_images(launch) for process in fetch(launch, image))
+    return [*fetches, *builds(launch), *(checks(launch) if launch.preparation else ())]
 
 
-def registry_images(spec: JobSpec) -> list[str]:
-    return sorted(name for name in spec.assets.images if not is_file_image(name))
+def registry_images(launch: Launch) -> list[str]:
+    return sorted(name for name in launch.assets.images if not is_file_image(name))
 
 
-def fetch(spec: JobSpec, image: str) -> list[Process]:
+def fetch(launch: Launch, image: str) -> list[Process]:
     """One for each node that does not see what the others have fetched."""
-    target, users = spec.assets.images[image], (*spec.plan.processes, *spec.clients)
+    target, users = launch.assets.images[image], (*launch.plan.processes, *launch.clients)
     nodes = {n for p in users if p.image == image for n in p.mpi_nodes or (p.node_index,)}
-    if spec.launcher == "local" or (spec.launcher == "srun" and is_file_image(target)):
+    if launch.launcher.is_local or (launch.launcher.has_scheduler and is_file_image(target)):
         nodes = {0}
-    nodes |= {0} if spec.preparation else set()
-    argv = ("bash", f"{SCRIPTS_DIR}/image.sh", spec.runtime, target)
+    nodes |= {0} if launch.preparation else set()
+    argv = ("bash", f"{SCRIPTS_DIR}/image.sh", launch.runtime, target)
     return [
         Process(
-            name=f"prepare-image-{registry_images(spec).index(image)}-node{node}",
+            name=f"prepare-image-{registry_images(launch).index(image)}-node{node}",
             kind="service",
             role=ROLE,
             node_index=node,
-            argv=(*argv, source_of(image, spec.runtime)),
+            argv=(*argv, source_of(image, launch.runtime)),
             critical=False,
         )
         for node in sorted(nodes)
     ]
 
 
-def builds(spec: JobSpec) -> list[Process]:
+def builds(launch: Launch) -> list[Process]:
     """Installing Dynamo once leaves its wheels in the cache that a cluster's nodes share.
 
     Elsewhere each host has a cache of its own, and its first process builds.
     """
-    if not spec.assets.dynamo_build or spec.launcher != "srun":
+    if not launch.assets.dynamo_build or not launch.launcher.has_scheduler:
         return []
-    users = {p.image: p for p in spec.plan.processes if p.prepared}
-    gpus = (0,) if not spec.preparation or has_gpu(spec) else ()
+    users = {p.image: p for p in launch.plan.processes if p.prepared}
+    gpus = (0,) if not launch.preparation or has_gpu(launch) else ()
     return [
         replace(_like(process, f"dynamo-{number}", ("true",)), gpus=gpus)
         for number, process in enumerate(users.values())
-        if spec.runtime_of(process) != "none"
+        if launch.runtime_of(process) != "none"
     ]
 
 
-def wheel_folder(spec: JobSpec, process: Process) -> str:
+def wheel_folder(launch: Launch, process: Process) -> str:
     """Relative to the cache."""
-    return f"dynamo/{content_key((spec.assets.dynamo_build, process.image))}"
+    return f"dynamo/{content_key((launch.assets.dynamo_build, process.image))}"
 
 
-def checks(spec: JobSpec) -> list[Process]:
+def checks(launch: Launch) -> list[Process]:
     """For each role, whether its image knows its flags or has its program."""
     found = []
-    for role, process in {p.role: p for p in reversed(spec.plan.processes)}.items():
+    for role, process in {p.role: p for p in reversed(launch.plan.processes)}.items():
         if process.kind in ("service", "proxy") and process.critical:
             found.append(_like(process, f"find-{role}", ("bash", "-c", _FINDS, process.argv[0])))
         elif arguments := _python_arguments(process.argv):
             argv = ("python3", f"{SCRIPTS_DIR}/parse_flags.py", *arguments)
-            gpus = (0,) if process.gpus and has_gpu(spec) else ()
+            gpus = (0,) if process.gpus and has_gpu(launch) else ()
             found.append(replace(_like(process, f"flags-{role}", argv), gpus=gpus))
     return found
 
 
-def has_gpu(spec: JobSpec) -> bool:
+def has_gpu(launch: Launch) -> bool:
     """Whether the node that prepares has one. vLLM cannot build its parser without."""
-    options = spec.preparation
-    return "gpus-per-node" in options or options["partition"] == spec.plan.allocation.partition
+    options = launch.preparation
+    return "gpus-per-node" in options or options["partition"] == launch.plan.allocation.partition
 
 
 def _python_arguments(argv: tuple[str, ...]) -> tuple[str, ...]:

@@ -7,8 +7,7 @@ import msgspec
 
 from servemake.cluster.assets.site_folders import find_setup_script
 from servemake.cluster.containers.runtimes import enter_container
-from servemake.cluster.job_spec import JobSpec
-from servemake.cluster.launchers.commands import is_mpi_step, process_words
+from servemake.cluster.launch import Launch
 from servemake.cluster.scripts import preparation_steps, shell
 from servemake.masking.secrets import SECRET_PREFIX
 from servemake.planning import symbols
@@ -25,19 +24,19 @@ JIT_FOLDERS = {
 SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
-def render_scripts(spec: JobSpec) -> dict[str, str]:
+def render_scripts(launch: Launch) -> dict[str, str]:
     """Content by path within the scripts folder."""
     files = {}
-    for process in (*spec.plan.processes, *spec.clients, *preparation_steps.all_chores(spec)):
-        files[f"start/{process.name}.sh"] = _start_script(spec, process)
-        files[f"commands/{process.name}.sh"] = _command_script(spec, process)
+    for process in (*launch.plan.processes, *launch.clients, *preparation_steps.all_chores(launch)):
+        files[f"start/{process.name}.sh"] = _start_script(launch, process)
+        files[f"commands/{process.name}.sh"] = _command_script(launch, process)
         if preamble := _preamble(process):
             files[f"commands/{process.name}.preamble"] = preamble
     return files
 
 
-def write_scripts(spec: JobSpec, folder: JobFolder) -> None:
-    for name, content in render_scripts(spec).items():
+def write_scripts(launch: Launch, folder: JobFolder) -> None:
+    for name, content in render_scripts(launch).items():
         path = folder.scripts / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
@@ -45,11 +44,11 @@ def write_scripts(spec: JobSpec, folder: JobFolder) -> None:
     for name in ("guard.sh", "image.sh", "apptainer.sh", "parse_flags.py"):
         shutil.copy(shell.NODE_SCRIPTS / name, folder.scripts)
     folder.logs.mkdir(exist_ok=True)
-    for name, source in spec.assets.uploads.items():
+    for name, source in launch.assets.uploads.items():
         (folder.root / name).unlink(missing_ok=True)
         (folder.root / name).symlink_to(source)
-    if spec.assets.setup_script and spec.plan.setup_script:
-        original = find_setup_script(spec.site, spec.plan.setup_script)
+    if launch.assets.setup_script and launch.plan.setup_script:
+        original = find_setup_script(launch.site, launch.plan.setup_script)
         shutil.copy(str(original), folder.scripts / "setup.sh")
 
 
@@ -58,41 +57,41 @@ def tag_of(process: Process) -> str:
     return f"{symbols.RANDOM_HEX}.{process.kind}.{process.name}"
 
 
-def places(spec: JobSpec, process: Process) -> dict[str, str]:
+def places(launch: Launch, process: Process) -> dict[str, str]:
     """The symbols whose value depends on where a process runs."""
     node = f"NODE{process.node_index}"
-    contained = spec.runtime_of(process) != "none"
+    contained = launch.runtime_of(process) != "none"
     logs = "/logs" if contained else symbols.symbol(f"{node}_JOB_DIR") + "/logs"
     return {
         "JOB_DIR": symbols.symbol(f"{node}_JOB_DIR"),
         "HOST_LOG_DIR": logs,
         "LOG_DIR": logs,
-        "MODEL_DIR": _staged_model(spec, process) or _model(spec, process),
-        "ANY_ADDRESS": symbols.symbol(f"{node}_IP") if spec.launcher == "local" else "0.0.0.0",
+        "MODEL_DIR": _staged_model(launch, process) or _model(launch, process),
+        "ANY_ADDRESS": symbols.symbol(f"{node}_IP") if launch.launcher.is_local else "0.0.0.0",
         "FABRIC_INTERFACE": symbols.symbol(f"{node}_INTERFACE"),
         "RDMA_DEVICES": symbols.symbol(f"{node}_RDMA_DEVICES"),
     }
 
 
-def _model(spec: JobSpec, process: Process) -> str:
-    return _as_seen(spec, process, "/model") or spec.assets.model
+def _model(launch: Launch, process: Process) -> str:
+    return _as_seen(launch, process, "/model") or launch.assets.model
 
 
-def _staged_model(spec: JobSpec, process: Process) -> str | None:
-    if spec.plan.model_stage_dir and process.kind == "worker":
-        return f"{spec.plan.model_stage_dir}/{spec.assets.model.rpartition('/')[2]}"
+def _staged_model(launch: Launch, process: Process) -> str | None:
+    if launch.plan.model_stage_dir and process.kind == "worker":
+        return f"{launch.plan.model_stage_dir}/{launch.assets.model.rpartition('/')[2]}"
     return None
 
 
-def _as_seen(spec: JobSpec, process: Process, container_path: str) -> str:
+def _as_seen(launch: Launch, process: Process, container_path: str) -> str:
     """Where a process finds one of the mounts, or nothing if there is no such mount."""
-    host = next((m.host for m in spec.assets.mounts if m.container == container_path), "")
-    return container_path if host and spec.runtime_of(process) != "none" else host
+    host = next((m.host for m in launch.assets.mounts if m.container == container_path), "")
+    return container_path if host and launch.runtime_of(process) != "none" else host
 
 
-def _start_script(spec: JobSpec, process: Process) -> str:
-    container, scripts = enter_container(spec, process)
-    launcher = process_words(spec, process)
+def _start_script(launch: Launch, process: Process) -> str:
+    container, scripts = enter_container(launch, process)
+    launcher = launch.launcher.process_words(process, launch.runtime_of(process))
     names = symbols.PATTERN.findall(msgspec.json.encode(process).decode())
     secrets = sorted({name for name in names if name.startswith(SECRET_PREFIX)})
     guard = [
@@ -101,7 +100,7 @@ def _start_script(spec: JobSpec, process: Process) -> str:
         tag_of(process),
         f"{scripts}/commands/{process.name}.sh",
     ]
-    over_ssh = spec.launcher == "ssh"
+    over_ssh = not launch.launcher.shares_files
     return shell.render(
         "start.sh.j2",
         process=process,
@@ -116,43 +115,43 @@ def _preamble(process: Process) -> str:
     return symbols.substitute(process.preamble, lambda name: f"${{{name}}}")
 
 
-def _argv(spec: JobSpec, process: Process) -> tuple[str, ...]:
-    if process.mpi_nodes and not is_mpi_step(spec, process):
+def _argv(launch: Launch, process: Process) -> tuple[str, ...]:
+    if process.mpi_nodes and not launch.is_mpi_step(process):
         # On one node, TensorRT-LLM starts its ranks itself unless this wrapper waits for them.
         return tuple(word for word in process.argv if word != "trtllm-llmapi-launch")
     # Left alone, Dynamo's mocker serves its model under the model's path.
     if "dynamo.mocker" in process.argv and "--model-name" not in process.argv:
-        return (*process.argv, "--model-name", spec.plan.served_model_name)
+        return (*process.argv, "--model-name", launch.plan.served_model_name)
     return process.argv
 
 
-def _dynamo_addresses(spec: JobSpec, process: Process) -> dict[str, str]:
+def _dynamo_addresses(launch: Launch, process: Process) -> dict[str, str]:
     """Left alone, Dynamo looks up the node's name, or takes its first interface."""
-    if spec.plan.readiness.protocol != "dynamo":
+    if launch.plan.readiness.protocol != "dynamo":
         return {}
     names = ["DYN_HTTP_RPC_HOST"]
-    if spec.launcher == "local":
+    if launch.launcher.is_local:
         names += ["DYN_HTTP_HOST", "DYN_SYSTEM_HOST", "DYN_TCP_RPC_HOST"]
-    elif spec.site.network_interface or spec.site.fabric_subnet:
+    elif launch.site.network_interface or launch.site.fabric_subnet:
         names += ["DYN_TCP_RPC_HOST"]
     return dict.fromkeys(names, symbols.address(process.node_index))
 
 
-def _command_script(spec: JobSpec, process: Process) -> str:
-    plan = spec.plan
-    contained = spec.runtime_of(process) != "none"
-    configs = _as_seen(spec, process, "/configs")
-    setup = spec.assets.setup_script
+def _command_script(launch: Launch, process: Process) -> str:
+    plan = launch.plan
+    contained = launch.runtime_of(process) != "none"
+    configs = _as_seen(launch, process, "/configs")
+    setup = launch.assets.setup_script
     return shell.render(
         "command.sh.j2",
         plan=plan,
         process=process,
-        argv=_argv(spec, process),
+        argv=_argv(launch, process),
         starting=STARTING,
         contained=contained,
-        places=places(spec, process),
+        places=places(launch, process),
         env={"PYTHONUNBUFFERED": "1"}
-        | _dynamo_addresses(spec, process)
+        | _dynamo_addresses(launch, process)
         | {name: value for name, value in process.env.items() if SHELL_NAME.fullmatch(name)},
         odd_env=[f"{n}={v}" for n, v in process.env.items() if not SHELL_NAME.fullmatch(n)],
         extra_path=configs if process.kind in ("service", "proxy") else None,
@@ -160,8 +159,8 @@ def _command_script(spec: JobSpec, process: Process) -> str:
         setup_script=process.prepared and setup and f"{configs}/{setup}",
         # Without a container, it would be installed into the user's own Python.
         dynamo=plan.dynamo_install if process.prepared and contained else None,
-        wheel_folder=preparation_steps.wheel_folder(spec, process),
-        stage_from=_staged_model(spec, process) and _model(spec, process),
+        wheel_folder=preparation_steps.wheel_folder(launch, process),
+        stage_from=_staged_model(launch, process) and _model(launch, process),
     )
 
 

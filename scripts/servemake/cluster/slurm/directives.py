@@ -4,15 +4,15 @@ import os
 import re
 import shlex
 from dataclasses import dataclass
-from enum import Enum
 from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.launch import Launch
 from servemake.cluster.programs import run_program
 from servemake.cluster.scripts.shell import options
+from servemake.cluster.slurm.own_job import seconds
 from servemake.errors import LaunchError
 
 MEMORY_DIRECTIVES = {"mem", "mem-per-cpu", "mem-per-gpu"}
@@ -24,24 +24,14 @@ SHARED_DIRECTIVES = {"account", "comment", "wckey"}  # a preparation takes these
 PREPARATION_MINUTES = 120
 
 
-class Ending(Enum):
-    """Named as Slurm names a job's state."""
-
-    PREEMPTED = "was preempted"
-    TIMEOUT = "reached its time limit"
-    NODE_FAIL = "lost a node"
-    REQUEUED = "was requeued"
-    CANCELLED = "was cancelled"
-
-
 @dataclass(frozen=True)
 class QueuedJob:
     slurm_id: str
     state: str
 
 
-def directives(spec: JobSpec) -> dict[str, str]:
-    allocation, deployment = spec.plan.allocation, spec.plan.deployment
+def directives(launch: Launch) -> dict[str, str]:
+    allocation, deployment = launch.plan.allocation, launch.plan.deployment
     given = {k: v for k, v in allocation.directives.items() if k not in RESERVED_DIRECTIVES}
     per_node = int(given.get("ntasks-per-node", allocation.tasks_per_node))
     ours = {
@@ -64,21 +54,21 @@ def directives(spec: JobSpec) -> dict[str, str]:
     return {name: value for name, value in ours.items() if value is not None} | given
 
 
-def without_hardware(spec: JobSpec) -> JobSpec:
+def without_hardware(launch: Launch) -> Launch:
     """The same job, asking for whatever CPUs and memory its nodes have, and for no GPU."""
 
     def kept(given: dict[str, str]) -> dict[str, str]:
         return {name: value for name, value in given.items() if not HARDWARE.search(name)}
 
-    plan = spec.plan
+    plan = launch.plan
     allocation = replace(
         plan.allocation, directives=kept(plan.allocation.directives), tasks_per_node=1
     )
     processes = tuple(replace(p, srun_options=kept(p.srun_options)) for p in plan.processes)
-    return replace(spec, plan=replace(plan, allocation=allocation, processes=processes))
+    return replace(launch, plan=replace(plan, allocation=allocation, processes=processes))
 
 
-def executor_arguments(spec: JobSpec) -> str:
+def executor_arguments(launch: Launch) -> str:
     """Text for the executor's slurm_extra.
 
     The executor has no resource for much that recipes ask (--mem=0, --comment, --cpus-per-gpu),
@@ -86,28 +76,28 @@ def executor_arguments(spec: JobSpec) -> str:
     """
     return " ".join(
         shlex.quote(f"--{name} ").replace(" '", "'") + (f"={shlex.quote(value)}" if value else "")
-        for name, value in directives(spec).items()
+        for name, value in directives(launch).items()
     )
 
 
-def test_submission(spec: JobSpec) -> None:
-    _ask("sbatch", "--test-only", *options(directives(spec)), "--wrap=true")
+def test_submission(launch: Launch) -> None:
+    _ask("sbatch", "--test-only", *options(directives(launch)), "--wrap=true")
 
 
-def preparation_options(spec: JobSpec) -> dict[str, str]:
+def preparation_options(launch: Launch) -> dict[str, str]:
     """One node with one GPU, if the partition has any. Raises what Slurm says against it."""
-    partition, account = spec.site.preparation_partition, spec.plan.allocation.account
-    if not partition or spec.plan.deployment.simulated:
+    partition, account = launch.site.preparation_partition, launch.plan.allocation.account
+    if not partition or launch.plan.deployment.simulated:
         return {}
     rows = _ask("sinfo", "-h", "-p", partition, "-o", "%l %G").splitlines()
     if not rows:
         raise LaunchError(f"Slurm has no partition {partition} to prepare on.")
     wishes = {"partition": partition, "nodes": "1", "ntasks": "1", "mem": "0"}
     wishes["cpus-per-task"] = str(_cpus_of_a_node(partition))
-    wishes["time"] = str(int(min(_seconds(rows[0].split()[0]) / 60, PREPARATION_MINUTES)))
+    wishes["time"] = str(int(min(seconds(rows[0].split()[0]) / 60, PREPARATION_MINUTES)))
     wishes |= {"account": account} if account else {}
-    wishes |= {k: v for k, v in spec.plan.allocation.directives.items() if k in SHARED_DIRECTIVES}
-    if spec.plan.gpu_vendor and all("gpu" in row for row in rows):
+    wishes |= {k: v for k, v in launch.plan.allocation.directives.items() if k in SHARED_DIRECTIVES}
+    if launch.plan.gpu_vendor and all("gpu" in row for row in rows):
         wishes["gpus-per-node"] = "1"
     _ask("sbatch", "--test-only", *options(wishes), "--wrap=true")
     return wishes
@@ -148,48 +138,6 @@ def _cpus_of_a_node(partition: str | None) -> int:
     return min(counts)
 
 
-def _seconds(duration: str) -> float:
-    if not re.fullmatch(r"[\d:-]+", duration):
-        return float("inf")
-    parts = reversed(re.split("[:-]", duration))
-    return sum(int(n) * unit for n, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
-
-
 @cache
 def _ask(*argv: str) -> str:
     return run_program(argv)
-
-
-class OwnJob:
-    """The job that this process runs in."""
-
-    def __init__(self) -> None:
-        self.id = os.environ["SLURM_JOB_ID"]
-        self.facts = self._show()
-
-    def hosts(self) -> list[str]:
-        return run_program(["scontrol", "show", "hostnames", self.facts["NodeList"]]).split()
-
-    def seconds_left(self) -> float:
-        return _seconds(run_program(["squeue", "-h", "-j", self.id, "-o", "%L"]).strip())
-
-    def ending(self) -> Ending | None:
-        """Why Slurm is ending the job, if it is."""
-        facts = self._show()
-        if facts.get("PreemptTime", "None") != "None":
-            return Ending.PREEMPTED
-        if facts.get("Reason") == "TimeLimit":
-            return Ending.TIMEOUT
-        if facts["JobState"] == "RUNNING":
-            return None
-        requeued = facts.get("Restarts") != self.facts.get("Restarts")
-        return Ending.__members__.get(
-            facts["JobState"], Ending.REQUEUED if requeued else Ending.CANCELLED
-        )
-
-    def requeue(self) -> None:
-        run_program(["scontrol", "requeue", self.id])
-
-    def _show(self) -> dict[str, str]:
-        text = run_program(["scontrol", "show", "job", self.id])
-        return dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", text)))

@@ -52,7 +52,7 @@ def _ignore(done: int, total: int) -> None:
 
 
 def _tell(live: LiveDeployment, point: Profile, verb: str) -> None:
-    plan = live.spec.plan
+    plan = live.spec.launch.plan
     controls = {(str(worker.role), worker.index): worker.control for worker in plan.workers}
     prefix = "/engine" if plan.readiness.protocol == "dynamo" else ""
     for role, index, start, stop in point.workers:
@@ -96,10 +96,10 @@ def _traces(live: LiveDeployment) -> dict[Path, int]:
 
 
 def _wait_for_traces(live: LiveDeployment, timeout_s: float) -> list[Path]:
-    timeout_s = min(timeout_s, live.spec.patience.token_s)
+    timeout_s = min(timeout_s, live.spec.measuring.timeouts.token_s)
     deadline, known = time.monotonic() + timeout_s, _traces(live)
     while known or time.monotonic() < deadline:
-        time.sleep(0.2 if live.spec.plan.deployment.simulated else QUIET_S)
+        time.sleep(0.2 if live.spec.launch.plan.deployment.simulated else QUIET_S)
         before, known = known, _traces(live)
         if known and known == before:
             break

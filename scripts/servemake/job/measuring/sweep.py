@@ -66,12 +66,12 @@ class Sweep:
             raise self._watch.explain(Diagnosis(cause="No point was valid.", advice=advice))
 
     def _can_finish(self, point: Point) -> bool:
-        known = [*self._spec.known_durations, *durations_of([self._journal.record])]
+        known = [*self._spec.measuring.known_durations, *durations_of([self._journal.record])]
         needed_s = (expected_seconds(point, known) or 0) + TEARDOWN_S
         return time.monotonic() + needed_s < self._deadline
 
     def _judge(self, measurement: Measurement) -> list[str]:
-        return reasons_against(measurement, self._spec.max_failed_fraction)
+        return reasons_against(measurement, self._spec.measuring.max_failed_fraction)
 
     def _search(self, task: Task, search: Search) -> bool:
         def seen(point: Load, measurement: Measurement) -> Observation:
@@ -113,7 +113,7 @@ class Sweep:
         """A probe, or a point that was given up, only steers a search and is not stored."""
         live, journal, point = self._live, self._journal, task.point
         name = f"probe of {label(point)}" if is_probe else label(point)
-        workers, during = self._spec.plan.workers, self._watch.during
+        workers, during = self._spec.launch.plan.workers, self._watch.during
         before = during(lambda: worker_checks.wait_until_drained(workers, live.nodes, self._watch))
         during(live.readiness.wait_until_registered)
 
@@ -154,7 +154,7 @@ class Sweep:
     def _check_still_serving(self, records: Records) -> None:
         symptom = stall_in(records) if isinstance(records, LoadRecords) else None
         if not symptom:
-            timeout_s = min(RECOVERY_S, self._spec.patience.token_s)
+            timeout_s = min(RECOVERY_S, self._spec.measuring.timeouts.token_s)
             symptom = self._watch.during(lambda: self._live.readiness.refusal(timeout_s))
         if symptom:
             advice = "Read the workers' logs from the time of the last token."

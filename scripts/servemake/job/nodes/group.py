@@ -6,8 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
-from servemake.cluster.job_spec import JobSpec
-from servemake.cluster.launchers.commands import on_host
+from servemake.cluster.launch import Launch
 from servemake.cluster.programs import run_program
 from servemake.cluster.scripts import shell
 from servemake.cluster.scripts.render import places
@@ -15,7 +14,6 @@ from servemake.errors import LaunchError
 from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.watch import Failure
-from servemake.job.nodes.hosts import RemoteFolder
 from servemake.job.nodes.inspection import (
     NodeInfo,
     fabric_of,
@@ -23,6 +21,7 @@ from servemake.job.nodes.inspection import (
     parse_facts,
     rdma_devices,
 )
+from servemake.job.nodes.remote_folder import RemoteFolder
 from servemake.planning import symbols
 from servemake.planning.plan import Listener
 from servemake.store.layout import JobFolder
@@ -31,20 +30,22 @@ T = TypeVar("T")
 
 
 class Nodes:
-    def __init__(self, spec: JobSpec, folder: JobFolder, hosts: list[str], job_id: str) -> None:
+    def __init__(self, launch: Launch, folder: JobFolder, hosts: list[str], job_id: str) -> None:
         self.hosts = hosts
         self.facts: list[NodeInfo] = []
         self.values = {
             "JOB_ID": job_id,
             "RANDOM_HEX": secrets.token_hex(16),
-            "SERVEMAKE_PYTHON": spec.python,
-            "IMAGE_KEY": content_key(spec.provenance.image_digest),
+            "SERVEMAKE_PYTHON": launch.python,
+            "IMAGE_KEY": content_key(launch.assets.image_digest),
         }
-        self._spec = spec
+        self._launch = launch
         self._folder = folder
         self._remote = [
-            RemoteFolder(spec, host, f"/tmp/servemake-{self.values['RANDOM_HEX']}-{index}")
-            for index, host in enumerate(hosts if spec.launcher == "ssh" else ())
+            RemoteFolder(
+                launch.launcher, host, f"/tmp/servemake-{self.values['RANDOM_HEX']}-{index}"
+            )
+            for index, host in enumerate(hosts if not launch.launcher.shares_files else ())
         ]
 
     def hold_folders(self, stack: ExitStack) -> None:
@@ -54,20 +55,20 @@ class Nodes:
 
     def examine(self) -> None:
         """Fails if a node cannot run its part. Otherwise the scripts are ready to run."""
-        spec = self._spec
-        paths = spec.assets.needed_paths
+        launch = self._launch
+        paths = launch.assets.needed_paths
         self.facts = self.each(lambda index: parse_facts(self.run(index, "facts.sh", *paths)))
         for index, (host, facts) in enumerate(zip(self.hosts, self.facts, strict=True)):
-            local = spec.launcher == "local"
-            interface, address = ("lo", host) if local else fabric_of(facts, spec.site, host)
-            if objection := next(objections(spec.plan, index, host, address, facts), None):
+            local = launch.launcher.is_local
+            interface, address = ("lo", host) if local else fabric_of(facts, launch.site, host)
+            if objection := next(objections(launch.plan, index, host, address, facts), None):
                 raise Failure(objection)
-            self._place(index, host, interface, address, rdma_devices(facts, spec.site))
+            self._place(index, host, interface, address, rdma_devices(facts, launch.site))
         self._write_files()
 
     def stand_in_for_all(self) -> None:
         """Lets the scripts run on one node that need not be fit for the plan."""
-        for index in range(self._spec.plan.deployment.nodes):
+        for index in range(self._launch.plan.deployment.nodes):
             self._place(index, self.hosts[0], "lo", "127.0.0.1", [])
         self._write_files()
 
@@ -81,7 +82,7 @@ class Nodes:
 
     def check_peers(self) -> Diagnosis | None:
         addresses = [self.address(index) for index in range(len(self.hosts))]
-        port = str(self._spec.plan.endpoint.port)
+        port = str(self._launch.plan.endpoint.port)
         unreached = self.each(lambda index: self.run(index, "peers.sh", port, *addresses).split())
         for host, missing in zip(self.hosts, unreached, strict=True):
             if missing:
@@ -107,7 +108,7 @@ class Nodes:
         return f"http://{self.address(listener.node_index)}:{listener.port}{path}"
 
     def command(self, index: int, argv: Sequence[str]) -> list[str]:
-        return on_host(self._spec.launcher, self._spec.site, self.hosts[index], argv)
+        return self._launch.launcher.on_host(self.hosts[index], argv)
 
     def run(self, index: int, script: str, *arguments: str) -> str:
         text = (shell.NODE_SCRIPTS / script).read_text()
@@ -132,17 +133,19 @@ class Nodes:
         (self._folder.scripts / "job.env").write_text("".join(lines))
 
     def _write_files(self) -> None:
-        spec, folder = self._spec, self._folder
+        launch, folder = self._launch, self._folder
         self._write_values()
-        if stage := spec.plan.model_stage_dir:  # a runtime mounts only what exists
+        if stage := launch.plan.model_stage_dir:  # a runtime mounts only what exists
             self.each(lambda index: run_program(self.command(index, ["mkdir", "-p", stage])))
-        for name, content in spec.plan.files.items():
-            readers = [p for p in spec.plan.processes if name in " ".join(p.argv)]
-            known = places(spec, (readers or spec.plan.processes)[0])
+        for name, content in launch.plan.files.items():
+            readers = [p for p in launch.plan.processes if name in " ".join(p.argv)]
+            known = places(launch, (readers or launch.plan.processes)[0])
             text = symbols.substitute(content, lambda key: known.get(key, symbols.symbol(key)))  # noqa: B023
             (folder.logs / name).write_text(symbols.substitute(text, self.values.__getitem__))
         if self._remote:
-            names = ["--no-recursion", "logs", *(f"logs/{name}" for name in spec.plan.files)]
+            names = ["--no-recursion", "logs", *(f"logs/{name}" for name in launch.plan.files)]
             self.each(
-                lambda i: self._remote[i].upload(folder, ["scripts", *spec.assets.uploads, *names])
+                lambda i: self._remote[i].upload(
+                    folder, ["scripts", *launch.assets.uploads, *names]
+                )
             )

@@ -10,11 +10,11 @@ from pathlib import Path
 from servemake.cluster.job_spec import JobSpec
 from servemake.cluster.scripts.preparation_steps import has_gpu
 from servemake.cluster.scripts.shell import options
-from servemake.cluster.slurm.directives import OwnJob
+from servemake.cluster.slurm.own_job import OwnJob
 from servemake.errors import LaunchError
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.watch import Failure, Watch
-from servemake.job.live_deployment import adopt_environment
+from servemake.job.environment import adopt_environment
 from servemake.job.nodes.group import Nodes
 from servemake.job.preparation.run import Preparation, lacks_checks, lacks_files
 from servemake.job.progress import say, say_evidence
@@ -27,21 +27,21 @@ _ONE_FETCH_AN_IMAGE: dict[str | None, threading.Lock] = defaultdict(threading.Lo
 
 def prepare_ahead(spec: JobSpec, layout: Layout, python: str) -> None:
     """Raises a Failure if the job would fail. What the cache has takes no node."""
-    with _ONE_FETCH_AN_IMAGE[spec.plan.deployment.image]:
-        if lacks_files(spec):
+    with _ONE_FETCH_AN_IMAGE[spec.launch.plan.deployment.image]:
+        if lacks_files(spec.launch):
             return _allocate(spec, layout, python)
-    if lacks_checks(spec, layout.job(spec.id)):
+    if lacks_checks(spec.launch, layout.job(spec.id)):
         _allocate(spec, layout, python)
     return None
 
 
 def _allocate(spec: JobSpec, layout: Layout, python: str) -> None:
     folder = layout.job(spec.id)
-    say(folder, f"preparing on the partition {spec.preparation['partition']}")
+    say(folder, f"preparing on the partition {spec.launch.preparation['partition']}")
     # salloc runs the command here, and gives the node back when it ends.
     command = [python, "-m", "servemake.job", str(layout.root), spec.id, OPTION]
     done = subprocess.run(
-        ["salloc", *options(spec.preparation), "--job-name=servemake-prepare", *command],
+        ["salloc", *options(spec.launch.preparation), "--job-name=servemake-prepare", *command],
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
@@ -61,13 +61,13 @@ def prepare_in_allocation(folder: JobFolder) -> bool:
     adopt_environment(spec)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: watch.end(Diagnosis(cause="It was cancelled.")))
-    if not has_gpu(spec):
+    if not has_gpu(spec.launch):
         os.environ["NVIDIA_VISIBLE_DEVICES"] = "void"  # or enroot looks for the driver
     try:
         job = OwnJob()
-        nodes = Nodes(spec, folder, job.hosts(), job.id)
+        nodes = Nodes(spec.launch, folder, job.hosts, job.id)
         nodes.stand_in_for_all()
-        preparation = Preparation(spec, folder, nodes, watch)
+        preparation = Preparation(spec.launch, folder, nodes, watch)
         preparation.provide()
         preparation.check()
     except Failure as failure:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from servemake.cluster.containers.images import is_file_image, recorded_digest
-from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.launch import Launch
 from servemake.cluster.scripts import preparation_steps
 from servemake.cluster.scripts.render import STARTING
 from servemake.formats.keys import content_key
@@ -26,27 +26,27 @@ _REFUSAL = re.compile(f"({REFUSED_FLAG}).*")
 
 
 class Preparation:
-    def __init__(self, spec: JobSpec, folder: JobFolder, nodes: Nodes, watch: Watch) -> None:
-        self._spec, self._folder, self._nodes, self._watch = spec, folder, nodes, watch
+    def __init__(self, launch: Launch, folder: JobFolder, nodes: Nodes, watch: Watch) -> None:
+        self._launch, self._folder, self._nodes, self._watch = launch, folder, nodes, watch
 
     def provide(self) -> str | None:
         """Gives the digest of the deployment's image, if it is known."""
-        spec = self._spec
-        digests = {image: self._fetch(image) for image in preparation_steps.registry_images(spec)}
-        for process, status, lines in self._run(_missing_builds(spec)):
+        launch = self._launch
+        digests = {image: self._fetch(image) for image in preparation_steps.registry_images(launch)}
+        for process, status, lines in self._run(_missing_builds(launch)):
             if status:
                 advice = "The build needs apt, GitHub, crates.io and PyPI. Check its commit too."
                 raise _failure("Dynamo could not be built.", advice, process, lines)
-        image = spec.plan.deployment.image or ""
+        image = launch.plan.deployment.image or ""
         fetched = None if "@sha256:" in image else digests.get(image)
-        digest = fetched or spec.provenance.image_digest
+        digest = fetched or launch.assets.image_digest
         self._nodes.define("IMAGE_KEY", content_key(digest))
         return digest
 
     def check(self) -> None:
         """Only a refusal counts: a program may fail here for want of its GPUs or its peers."""
-        spec = self._spec
-        for process in _open_checks(spec, self._folder):
+        launch = self._launch
+        for process in _open_checks(launch, self._folder):
             ((_, status, lines),) = self._run([process])
             log = self._folder.process_log(process.name)
             _, has_run, output = log.read_text().partition(STARTING)
@@ -64,15 +64,15 @@ class Preparation:
                 raise _failure(cause, advice, process, lines)
             if status:
                 say(self._folder, f"the check of {role} was inconclusive: see {log}")
-            if (note := _note_of(spec, self._folder, process)) and has_run:
+            if (note := _note_of(launch, self._folder, process)) and has_run:
                 write_atomically(note, "\n".join(lines[-1:]).encode())
 
     def _fetch(self, image: str) -> str | None:
-        spec = self._spec
-        if spec.launcher != "ssh" and _is_imported(spec, image):
-            return recorded_digest(Path(spec.assets.images[image]))
+        launch = self._launch
+        if launch.launcher.shares_files and _is_imported(launch, image):
+            return recorded_digest(Path(launch.assets.images[image]))
         digests: dict[str, str] = {}
-        for process, status, lines in self._run(preparation_steps.fetch(spec, image)):
+        for process, status, lines in self._run(preparation_steps.fetch(launch, image)):
             host = f"Node {process.node_index}"
             if status:
                 advice = "Check its name, and that the node may reach and log in to its registry."
@@ -96,45 +96,45 @@ class Preparation:
             self._watch.forget_hints()
 
 
-def lacks_files(spec: JobSpec) -> bool:
-    targets = (spec.assets.images[image] for image in preparation_steps.registry_images(spec))
+def lacks_files(launch: Launch) -> bool:
+    targets = (launch.assets.images[image] for image in preparation_steps.registry_images(launch))
     is_missing = any(is_file_image(file) and not Path(file).exists() for file in targets)
-    return is_missing or bool(_missing_builds(spec))
+    return is_missing or bool(_missing_builds(launch))
 
 
-def lacks_checks(spec: JobSpec, folder: JobFolder) -> bool:
-    return any(_open_checks(spec, folder))
+def lacks_checks(launch: Launch, folder: JobFolder) -> bool:
+    return any(_open_checks(launch, folder))
 
 
-def _is_imported(spec: JobSpec, image: str) -> bool:
-    return is_file_image(target := spec.assets.images[image]) and Path(target).exists()
+def _is_imported(launch: Launch, image: str) -> bool:
+    return is_file_image(target := launch.assets.images[image]) and Path(target).exists()
 
 
-def _missing_builds(spec: JobSpec) -> list[Process]:
+def _missing_builds(launch: Launch) -> list[Process]:
     def is_built(process: Process) -> bool:
-        wheels = Path(spec.assets.cache, preparation_steps.wheel_folder(spec, process))
+        wheels = Path(launch.assets.cache, preparation_steps.wheel_folder(launch, process))
         return (wheels / "complete").exists()
 
-    return [process for process in preparation_steps.builds(spec) if not is_built(process)]
+    return [process for process in preparation_steps.builds(launch) if not is_built(process)]
 
 
-def _open_checks(spec: JobSpec, folder: JobFolder) -> Iterator[Process]:
-    for process in preparation_steps.checks(spec):
-        if not ((note := _note_of(spec, folder, process)) and note.exists()):
+def _open_checks(launch: Launch, folder: JobFolder) -> Iterator[Process]:
+    for process in preparation_steps.checks(launch):
+        if not ((note := _note_of(launch, folder, process)) and note.exists()):
             yield process
 
 
-def _note_of(spec: JobSpec, folder: JobFolder, process: Process) -> Path | None:
+def _note_of(launch: Launch, folder: JobFolder, process: Process) -> Path | None:
     """Exists once the check has run and raised no objection."""
-    if not (image := spec.assets.images.get(process.image or "")):
+    if not (image := launch.assets.images.get(process.image or "")):
         return None
     if is_file_image(image) and not Path(image).exists():
         return None
     version = Path(image).stat().st_mtime_ns if is_file_image(image) else None
     setup = folder.scripts / "setup.sh"
-    prepared = (setup.exists() and setup.read_bytes().hex(), spec.plan.dynamo_install)
+    prepared = (setup.exists() and setup.read_bytes().hex(), launch.plan.dynamo_install)
     key = content_key((image, version, process.argv, process.env, process.prepared and prepared))
-    return Path(spec.assets.cache, "checked", key)
+    return Path(launch.assets.cache, "checked", key)
 
 
 def _failure(cause: str, advice: str, process: Process, lines: list[str]) -> Failure:

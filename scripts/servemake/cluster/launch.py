@@ -1,0 +1,44 @@
+"""A plan as it runs on one site. Scripts are rendered from it."""
+
+from msgspec import Struct
+
+from servemake.cluster.launchers.local import Local
+from servemake.cluster.launchers.slurm import Slurm
+from servemake.cluster.launchers.ssh import Ssh
+from servemake.planning.plan import Mount, Plan, Process
+from servemake.recipes.schema.site import Runtime, Site
+
+
+class Assets(Struct, frozen=True, kw_only=True):
+    """What the plan's references came to on this site."""
+
+    model: str = ""  # a path on the nodes, or a hub id
+    tokenizer: str | None = None
+    images: dict[str, str] = {}  # the plan's name to what the runtime is given
+    mounts: tuple[Mount, ...] = ()
+    setup_script: str | None = None  # relative to /configs
+    image_digest: str | None = None  # of the deployment's image, if known before the job
+    uploads: dict[str, str] = {}  # ssh: a name in the job's folder to the folder copied there
+    cache: str = ""  # the folder of imported images, builds and kernels
+    dynamo_build: str | None = None  # tells its build from others
+    needed_paths: tuple[str, ...] = ()  # readable on every node
+
+
+AnyLauncher = Local | Slurm | Ssh
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    plan: Plan
+    launcher: AnyLauncher
+    runtime: Runtime
+    site: Site
+    python: str  # on the nodes
+    clients: tuple[Process, ...] = ()  # the external harnesses
+    assets: Assets = Assets()
+    preparation: dict[str, str] = {}  # salloc's options, where a node prepares ahead of the queue
+
+    def runtime_of(self, process: Process) -> Runtime:
+        return self.runtime if process.image else "none"
+
+    def is_mpi_step(self, process: Process) -> bool:
+        return self.launcher.is_mpi_step(process, self.runtime_of(process))

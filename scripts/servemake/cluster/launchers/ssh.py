@@ -1,0 +1,50 @@
+"""Runs a job's processes on the site's hosts, over ssh. Its supervisor stays on this machine."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import ClassVar
+
+from servemake.cluster.assets.disks import Disk, RemoteDisk
+from servemake.cluster.launchers.base import HeldNodes, Launcher, Pause
+from servemake.cluster.launchers.leases import lease
+from servemake.errors import InputError
+from servemake.formats.deployment import Deployment
+from servemake.planning import symbols
+from servemake.planning.plan import Process
+from servemake.recipes.schema.site import Runtime
+
+# Batch mode never asks, so an unknown host key is refused. The user's own options come first
+# and therefore win.
+DEFAULT_OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10")
+
+
+class Ssh(Launcher, frozen=True, kw_only=True, tag="ssh"):
+    shares_files: ClassVar[bool] = False
+
+    hosts: tuple[str, ...]
+    options: tuple[str, ...] = ()
+
+    def disk(self) -> Disk:
+        return RemoteDisk(self.hosts, self.on_host)
+
+    def check_size(self, deployment: Deployment, *, uses_gpus: bool) -> None:
+        if deployment.nodes > (count := len(set(self.hosts))):
+            raise InputError(
+                f"It needs {deployment.nodes} nodes, but the site file lists {count} hosts."
+            )
+
+    @contextmanager
+    def hold_nodes(self, deployment: Deployment, pause: Pause) -> Iterator[HeldNodes]:
+        with lease(self.hosts, deployment.nodes, pause, shared=False) as hosts:
+            yield HeldNodes(hosts)
+
+    def on_host(self, host: str, argv: Sequence[str]) -> list[str]:
+        return [*self._words(host), shlex.join(argv)]
+
+    def process_words(self, process: Process, runtime: Runtime) -> list[str]:
+        return self._words(symbols.hostname((process.mpi_nodes or (process.node_index,))[0]))
+
+    def _words(self, host: str) -> list[str]:
+        defaults = [word for option in DEFAULT_OPTIONS for word in ("-o", option)]
+        return ["ssh", "-T", *self.options, *defaults, "--", host]
