@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from servemake.analysis.compare import compare, find_series
-from servemake.analysis.ranking import Contender, frontier, groups_of
+from servemake.analysis.compare import compare
+from servemake.analysis.ranking import frontier, groups_of
+from servemake.analysis.references import find_series
 from servemake.errors import InputError
 from servemake.formats.imports import Setup
 from servemake.masking.published import mask
@@ -31,11 +32,11 @@ def verdicts(before, after):
 
 @given(st.sets(st.tuples(st.integers(1, 9), st.integers(1, 9))))
 def test_the_frontier_is_what_nothing_beats(pairs):
-    found = frontier([Contender(series(), row(y, speed=x)) for x, y in pairs], INTERACTIVITY)
+    found = frontier([row(y, speed=x) for x, y in pairs], THROUGHPUT, INTERACTIVITY)
     unbeaten = {
         p for p in pairs if not any(q != p and q[0] >= p[0] and q[1] >= p[1] for q in pairs)
     }
-    assert {(one.row.values[INTERACTIVITY], one.throughput) for one in found} == unbeaten
+    assert {(one.values[INTERACTIVITY], one.values[THROUGHPUT]) for one in found} == unbeaten
 
 
 def test_models_workloads_and_simulations_never_share_a_group():
@@ -45,7 +46,7 @@ def test_models_workloads_and_simulations_never_share_a_group():
         series(row(1), model="other"),
         series(row(1), simulated=True),
     ]
-    assert sorted(len(group.curves) for group in groups_of(study)) == [1, 1, 1, 2]
+    assert sorted(len(group.series) for group in groups_of(study)) == [1, 1, 1, 2]
 
 
 def test_unverified_and_disqualified_points_are_not_ranked():
@@ -138,4 +139,4 @@ def test_masking_hides_secrets_by_their_name(form):
 def test_losing_accuracy_is_a_regression_however_fast():
     wrong = replace(series(row(200), name="b"), disqualified="it missed the needle")
     result = compare(series(row(100)), wrong, 3)
-    assert result.regressed and "b is disqualified: it missed the needle." in result.remarks
+    assert result.regressed and "b is disqualified: it missed the needle." in result.failures

@@ -43,20 +43,20 @@ def test_hover_toggle_sort_filter_and_download(visit, layout):
     mark = page.locator("figure").first.locator(f'[data-series="{series}"] use').last
     mark.hover(force=True)
     expect(page.locator("#tip b")).to_have_text("small")
-    expect(page.locator("#tip")).to_contain_text("Throughput per GPU")
+    expect(page.locator("#tip")).to_contain_text("Steady throughput per GPU")
 
     toggle.click()
     expect(mark).to_be_hidden()
     toggle.click()
     expect(mark).to_be_visible()
 
-    heading = page.locator("#points th", has_text="Throughput per GPU")
+    heading = page.locator("#points th", has_text="Steady throughput per GPU")
     cells = page.locator(
         f"#points tbody tr > :nth-child({heading.evaluate('h => h.cellIndex') + 1})"
     )
     for descending in (False, True):
         heading.click()
-        values = [float(text.replace(",", "")) for text in cells.all_inner_texts()]
+        values = [float(text.split()[0].replace(",", "")) for text in cells.all_inner_texts()]
         assert len(values) == 6
         assert values == sorted(values, reverse=descending)
 

@@ -51,7 +51,7 @@ def test_a_gpu_count_is_asked_for_and_then_kept(servemake, result):
     assert servemake("import", "a.json", "--json").lines[0]["total_tok_s_per_gpu"] == 75
     summary = servemake("export").stdout
     assert "1 valid point" in summary
-    assert r"| a\|b, imported | concurrency 2 | 4 | 75.0 |" in summary
+    assert r"| a\|b, imported | concurrency 2 | 4 GPUs | 75.0 |" in summary
 
 
 def test_import_goes_on_past_a_bad_file(servemake, result):

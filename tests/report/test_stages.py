@@ -9,13 +9,14 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.studies import START, deployment, entry, version
-from servemake.formats.imports import ImportedFile, Score, Setup
+from servemake.formats.imports import ImportedFile, ImportedPoint, Score, Setup
 from servemake.formats.points import Command
-from servemake.formats.records import CommandRecords
+from servemake.formats.records import CommandRecords, Telemetry
 from servemake.formats.results import Diagnosis, JobRecord, Measurement
+from servemake.metrics.kinds import reasons_against
 from servemake.metrics.parallel import spread
 from servemake.metrics.settings import Ladder, ReportSettings, Slo
-from servemake.metrics.tables import Series, Tables
+from servemake.metrics.tables import Finding, Row, Series, Tables, Workload
 from servemake.report.page.render import render_summary
 from servemake.store import files
 from servemake.store.imports import save_import
@@ -143,7 +144,8 @@ def test_ladders_history_and_advice(build, layout):
     assert "Nothing measured or imported is called &#39;8p8d&#39;" in comparisons
     assert "1p4d</a>: prefill or KV transfer is the bottleneck" in page
     assert "4p1d</a>: decode is the bottleneck" in page
-    assert "match at 0.83 prefill workers for each decode worker" in page  # 4.88 and 5.86 a second
+    ratio = re.search(r"match at (\S+) prefill workers for each decode worker", page)[1]
+    assert float(ratio) == pytest.approx(4.88 / 5.86, rel=0.03)  # requests a second
     assert "Their rates match" not in build(entries[:1])
 
 
@@ -213,3 +215,54 @@ def test_an_exit_status_comes_with_the_last_line_of_its_log():
     )
     tables = Tables(series=[Series(name="a", setup=Setup(), failure=job)])
     assert "status 1. Its log ends: no such flag" in render_summary(tables, ReportSettings())
+
+
+def test_faked_work_is_ranked_only_among_its_kind(build, layout):
+    def recipe(name, speed, *faked):
+        shape = replace(deployment(variant=name), faked_work=faked)
+        return entry(name, version(layout, shape, [8], speed=speed))
+
+    forced = [recipe(f"forced{n}", n, f"SGLANG_SIMULATE_ACC_LEN={n}") for n in (2, 3)]
+    page = build([*forced, recipe("honest", 1), recipe("dummy", 4, "load-format: dummy")])
+    picks = section(page, "best").split("<article>")[1:]
+    names = [set(re.findall(r"honest|forced\d|>dummy", pick)) for pick in picks]
+    assert names == [{"honest"}, {"forced2", "forced3"}, {">dummy"}]
+
+
+def test_the_headline_tells_what_a_search_tried_and_a_narrow_pass():
+    workload, slo = Workload(isl=8, osl=8), Slo(name="chat", tpot_p95_ms=9)
+    values = {"total_tok_s_per_gpu": 100, "tpot_p95_ms": 8.89}
+    row = Row(workload=workload, concurrency=22, status="valid", values=values, slos={"chat": True})
+    found = Finding(workload=workload, probed=[8, 23, 28])
+    series = Series(name="a", setup=Setup(gpus=1), rows=[row], findings=[found])
+    text = render_summary(Tables(series=[series]), ReportSettings(slos=(slo,)))
+    assert "Its search tried concurrency 23, 28 too" in text
+    assert "It passed once, and narrowly: TPOT p95 was 8.89 of 9 ms." in text
+    assert "may do more" not in text
+
+
+def test_checks_that_could_not_be_made_are_shown(build, layout):
+    shown = version(layout, deployment(), [2])
+    path, told = layout.root / shown.points[0].file, Telemetry(unchecked=["queues: no /metrics"])
+    files.save(path, replace(files.load(path, Measurement), telemetry=told))
+    assert "queues: no /metrics" in section(build([entry("a", shown)]), "deployments")
+    assert "queues: no /metrics" in layout.points_csv.read_text()
+
+
+@pytest.mark.parametrize(("failed", "valid"), [(0, "true"), (9, "false")])
+def test_a_harness_is_judged_by_its_stored_results_alone(tabulate, layout, failed, valid):
+    values = {"requests": 9, "failed": failed, "output_tok_s": 80}
+    points = [ImportedPoint(setup=Setup(), values=values)]
+    stored = Measurement(
+        deployment_key="",
+        point=Command(benchmark_type="custom", settings={}),
+        job="1",
+        measured_at=START,
+        records=CommandRecords(exit_status=0, duration_s=1, files=["gone.json"], points=points),
+    )
+    files.save(layout.root / "point.json", stored)
+    shown = version(layout, deployment(), [])
+    shown.points.append(StoredPoint(key="", file="point.json", attempts=1))
+    (row,) = tabulate([entry("a", shown)])
+    reasons = reasons_against(stored, 0.001)
+    assert (row["valid"], row["reason"]) == (valid, "".join(reasons))

@@ -1,13 +1,13 @@
-"""Which side limits a disaggregated deployment, and the ratio that would match their rates."""
+"""Finds the role that limits a disaggregated deployment, and the ratio that balances both."""
 
 import math
 from collections.abc import Iterator
 from itertools import count
 from typing import Literal, NamedTuple
 
-from servemake.analysis.ranking import Curve, Group
+from servemake.analysis.ranking import Group
 from servemake.formats.deployment import RoleShape
-from servemake.metrics.tables import Row, Series
+from servemake.metrics.tables import STEADY, Row, Series
 
 _NEEDED = {"requests_s", "ttft_p50_ms", "tpot_p50_ms", "osl_mean"}
 _SATURATED = 0.2  # throughput grows by less than this share of the growth of the load
@@ -26,6 +26,7 @@ class Limit(NamedTuple):
         def grew(column: str) -> str:
             return f"{self.upper.values[column] / self.lower.values[column] - 1:+z.0%}"
 
+        gain = _request_rate(self.upper) / _request_rate(self.lower) - 1
         verdict = {
             "prefill": "prefill or KV transfer is the bottleneck",
             "decode": "decode is the bottleneck",
@@ -35,13 +36,13 @@ class Limit(NamedTuple):
         }[self.side]
         return (
             f"{verdict}. From concurrency {self.lower.concurrency:,} to {self.upper.concurrency:,},"
-            f" throughput {grew('requests_s')}, TTFT {grew('ttft_p50_ms')},"
+            f" throughput {gain:+z.0%}, TTFT {grew('ttft_p50_ms')},"
             f" TPOT {grew('tpot_p50_ms')}."
         )
 
 
 def limits(group: Group) -> list[Limit]:
-    return [limit for curve in group.curves if (limit := _limit(curve))]
+    return [limit for series in group.series if (limit := _limit(series))]
 
 
 def matched_ratios(found: list[Limit]) -> Iterator[str]:
@@ -52,7 +53,7 @@ def matched_ratios(found: list[Limit]) -> Iterator[str]:
         if limit.side in roles and (deployment := limit.series.deployment):
             sizes = roles["prefill"].gpus_per_worker, roles["decode"].gpus_per_worker
             sides = best.setdefault((*sizes, deployment.gpu_type, deployment.engine), {})
-            rate = max(row.values["requests_s"] for row in (limit.lower, limit.upper))
+            rate = max(map(_request_rate, (limit.lower, limit.upper)))
             rate /= roles[limit.side].workers
             if limit.side not in sides or rate > sides[limit.side][0]:
                 sides[limit.side] = rate, limit
@@ -70,20 +71,24 @@ def matched_ratios(found: list[Limit]) -> Iterator[str]:
 
 
 def _shape(ratio: float) -> str:
-    """The fewest workers that come within 15% of the ratio."""
+    """Returns the fewest workers that come within 15% of the ratio."""
     shapes = ((round(ratio * decode), decode) for decode in count(1))
     return next(f"{p}P{d}D" for p, d in shapes if math.isclose(p / d, ratio, rel_tol=0.15))
+
+
+def _request_rate(row: Row) -> float:
+    steady = row.values.get(STEADY + "output_tok_s")
+    return steady / row.values["osl_mean"] if steady else row.values["requests_s"]
 
 
 def _roles(series: Series) -> dict[str, RoleShape]:
     return {role.name: role for role in series.deployment.roles} if series.deployment else {}
 
 
-def _limit(curve: Curve) -> Limit | None:
-    series = curve.series
+def _limit(series: Series) -> Limit | None:
     rows = [
         row
-        for row in curve.rows
+        for row in series.rows
         if row.status == "valid" and not row.rate and all(map(row.values.get, _NEEDED))
     ]
     if not series.setup.decode_gpus or series.stale or not rows:
@@ -94,7 +99,7 @@ def _limit(curve: Curve) -> Limit | None:
     if lower is None:
         return None
     before, after = lower.values, upper.values
-    gain = after["requests_s"] / before["requests_s"] - 1
+    gain = _request_rate(upper) / _request_rate(lower) - 1
     waiting = max(0, after["ttft_p50_ms"] - before["ttft_p50_ms"])
     decoding = max(0, after["tpot_p50_ms"] - before["tpot_p50_ms"]) * (after["osl_mean"] - 1)
     if gain >= _SATURATED * min(1, upper.load[0] / lower.load[0] - 1):
@@ -112,7 +117,7 @@ def _is_capped(series: Series, row: Row) -> bool:
     if series.deployment is None:
         return False
     decode = _roles(series)["decode"]
-    batch = row.values["requests_s"] * row.values["tpot_p50_ms"] / 1000 * row.values["osl_mean"]
+    batch = _request_rate(row) * row.values["tpot_p50_ms"] / 1000 * row.values["osl_mean"]
     ranks = 1 if series.deployment.engine == "sglang" else decode.data_parallel
     return any(
         name.startswith("decode")

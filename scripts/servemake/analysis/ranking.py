@@ -1,61 +1,79 @@
-"""Points that may be ranked against each other, their frontier, and the best under an SLO."""
+"""Groups the points that may be ranked together, and finds their frontier and their best."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import Slo
-from servemake.metrics.tables import THROUGHPUT, Row, Series, Workload
-
-
-class Curve(NamedTuple):
-    series: Series
-    rows: list[Row]  # by rising load
-
-
-class Contender(NamedTuple):
-    series: Series
-    row: Row
-
-    @property
-    def throughput(self) -> float:
-        return self.row.values[THROUGHPUT]
+from servemake.metrics.tables import STEADY, THROUGHPUT, Row, Series, Workload
 
 
 class Group(NamedTuple):
-    """One model under one workload. Simulated and real points never share a group."""
+    """A group is one model under one workload. Real, faked and simulated work never share one."""
 
     workload: Workload
     simulated: bool
-    curves: list[Curve]
+    faked: tuple[str, ...]  # the switches that fake work, without their values
+    prefix: str  # of the columns of its rates
+    series: list[Series]  # each with only its points of this workload, by rising load
 
     @property
     def model(self) -> str:
-        return self.curves[0].series.model
+        return self.series[0].model
 
     @property
     def title(self) -> str:
-        return f"{self.model}: {self.workload.label}" + (" (simulated)" if self.simulated else "")
+        faked = f" (faked work: {', '.join(self.faked)})" if self.faked else ""
+        return f"{self.model}: {self.workload.label}{faked}" + " (simulated)" * self.simulated
 
-    def contenders(self) -> list[Contender]:
-        """Stale points take part only where there are no others."""
+    @property
+    def throughput(self) -> str:
+        """Names the column that its points are ranked by."""
+        return self.prefix + THROUGHPUT
+
+    @property
+    def basis(self) -> str:
+        return "steady" if self.prefix else "whole-run"
+
+    def contenders(self) -> list[tuple[Series, Row]]:
+        """Lists the points that may be ranked. Stale ones count only where there are no others."""
+        column = self.throughput
         found = [
-            Contender(series, row)
-            for series, rows in self.curves
-            for row in rows
-            if row.status == "valid" and THROUGHPUT in row.values and not series.disqualified
+            (series, row)
+            for series in self.series
+            for row in series.rows
+            if row.status == "valid" and column in row.values and not series.disqualified
         ]
-        return [one for one in found if not one.series.stale] or found
+        return [(series, row) for series, row in found if not series.stale] or found
+
+
+def rate_prefix(rows: Iterable[Row]) -> str:
+    """Chooses the steady rates if every row has them, since all sides need one definition."""
+    return STEADY if all(STEADY + "output_tok_s" in row.values for row in rows) else ""
 
 
 def groups_of(study: Iterable[Series]) -> list[Group]:
-    curves: dict[tuple[bool, str, Workload], list[Curve]] = defaultdict(list)
+    members: dict[tuple[bool, tuple[str, ...], str, Workload], list[Series]] = defaultdict(list)
     for series in study:
+        switches = series.deployment.faked_work if series.deployment else ()
+        faked = tuple(sorted({switch.partition("=")[0] for switch in switches}))
         for workload, rows in by_workload(series).items():
-            curves[series.setup.simulated, series.model_key, workload].append(Curve(series, rows))
-    order = sorted(curves, key=lambda key: (*key[:2], key[2].isl or 0, key[2].label))
-    return [Group(key[2], key[0], curves[key]) for key in order]
+            key = series.setup.simulated, faked, series.model_key, workload
+            members[key].append(replace(series, rows=rows))
+    order = sorted(members, key=lambda key: (*key[:3], key[3].isl or 0, key[3].label))
+    return [
+        Group(
+            workload=key[3],
+            simulated=key[0],
+            faked=key[1],
+            prefix=rate_prefix(row for series in members[key] for row in series.rows),
+            series=members[key],
+        )
+        for key in order
+    ]
 
 
 def by_workload(series: Series) -> dict[Workload, list[Row]]:
@@ -65,23 +83,23 @@ def by_workload(series: Series) -> dict[Workload, list[Row]]:
     return dict(rows)
 
 
-def frontier(contenders: Iterable[Contender], speed: str, sign: int = 1) -> list[Contender]:
-    """Those that no other beats in both throughput and speed, fastest first."""
+def frontier(rows: Iterable[Row], throughput: str, speed: str, sign: int = 1) -> list[Row]:
+    """Returns the rows that no other beats in both columns, fastest first."""
     ranked = sorted(
-        (one for one in contenders if speed in one.row.values),
-        key=lambda one: (-sign * one.row.values[speed], -one.throughput),
+        (row for row in rows if speed in row.values and row.values.get(throughput)),
+        key=lambda row: (-sign * row.values[speed], -row.values[throughput]),
     )
-    best: list[Contender] = []
-    for one in ranked:
-        if not best or one.throughput > best[-1].throughput:
-            best.append(one)
+    best: list[Row] = []
+    for row in ranked:
+        if not best or row.values[throughput] > best[-1].values[throughput]:
+            best.append(row)
     return best
 
 
-def ranking(group: Group, slo: Slo | None) -> list[Contender]:
-    """Each deployment's best point that meets the SLO, best first."""
-    passing = [one for one in group.contenders() if slo is None or one.row.slos.get(slo.label)]
-    best: dict[str, Contender] = {}
-    for one in sorted(passing, key=lambda one: -one.throughput):
-        best.setdefault(one.series.name, one)
+def ranking(group: Group, slo: Slo | None) -> list[tuple[Series, Row]]:
+    """Returns each deployment with its best point that meets the SLO, best first."""
+    passing = [pair for pair in group.contenders() if slo is None or pair[1].slos.get(slo.label)]
+    best: dict[str, tuple[Series, Row]] = {}
+    for series, row in sorted(passing, key=lambda pair: -pair[1].values[group.throughput]):
+        best.setdefault(series.name, (series, row))
     return list(best.values())

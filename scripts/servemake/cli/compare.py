@@ -2,14 +2,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from servemake.cli.output import JsonOption, print_json, print_table
+from servemake.cli.output import JsonOption, print_json, print_table, print_text
 from servemake.errors import InputError
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
-    from servemake.analysis.compare import Change, Comparison
+    from servemake.analysis.compare import Comparison
 
-_SIDE = "A recipe's name, path or topology; NAME~1; result files; or a points.csv."
+_SIDE = "A recipe's name, path, topology or glob; NAME~1; result files; or a points.csv."
 
 
 def compare(
@@ -17,8 +17,11 @@ def compare(
     after: Annotated[str, typer.Argument(metavar="B", help="The same.")],
     threshold: Annotated[
         float | None,
-        typer.Option(min=0, help="Without repeats, the percent that is noise. Default: 3."),
+        typer.Option(min=0, help="Without repeats, the percent by which runs differ. Default: 3."),
     ] = None,
+    markdown: Annotated[
+        bool, typer.Option("--markdown", help="Write a comment for a pull request to stdout.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Tell whether B is better or worse than A, beyond noise. A regression exits with 1.
@@ -26,71 +29,64 @@ def compare(
     Example: servemake compare quickstart-1p1d quickstart-2p1d
     """
     from servemake.analysis import compare as comparing
-    from servemake.cli.compare_arguments import pairs_to_compare
+    from servemake.cli.compare_arguments import pairs_in_study, pairs_of_tables
     from servemake.metrics.collect import collect
+    from servemake.report.export.comparison import as_markdown
     from servemake.study.study import open_study
 
+    if json and markdown:
+        raise InputError("Give either --json or --markdown.")
     study = open_study()
-    known = collect(study.layout, study.inventory(), study.settings).series
+    if (pairs := pairs_of_tables(before, after)) is None:
+        known = collect(study.layout, study.inventory(), study.settings).series
+        pairs = pairs_in_study(known, before, after, study.settings, study.site.cluster or "")
     noise = study.settings.noise_percent if threshold is None else threshold
-    pairs = pairs_to_compare(known, before, after, study.settings)
     comparisons = [comparing.compare(*pair, noise) for pair in pairs]
-    for comparison in comparisons:
+    for comparison in () if markdown else comparisons:
         print_message(f"{comparison.before.name} -> {comparison.after.name}: {comparison.summary}")
         for name, old, new in comparison.differences:
             print_message(f"  {name}: {old} -> {new}")
         (_print_json if json else _print_table)(comparison)
-        for remark in comparison.remarks:
-            print_message(remark)
-    if not any(comparison.matches or comparison.broken for comparison in comparisons):
+        for text in (*comparison.failures, *comparison.remarks):
+            print_message(text)
+    if not any(comparison.matches or comparison.failures for comparison in comparisons):
         raise InputError(f"{before} and {after} have no valid point of the same workload and load.")
-    raise typer.Exit(any(comparison.regressed for comparison in comparisons))
+    regressed = [comparison.after.name for comparison in comparisons if comparison.regressed]
+    if markdown:
+        print_text(as_markdown(comparisons))
+    elif len(comparisons) > 1:
+        print_message(f"Regressed: {', '.join(regressed) or 'none'}, of {len(comparisons)}.")
+    raise typer.Exit(bool(regressed))
 
 
 def _print_json(comparison: "Comparison") -> None:
+    sides = {"a": comparison.before.name, "b": comparison.after.name}
     for match in comparison.matches:
         changes = {
             column: {**change._asdict(), "percent": change.percent}
             for column, change in match.changes.items()
         }
-        first, deciding = next(iter(match.changes.items()))
         line = {
-            "a": comparison.before.name,
-            "b": comparison.after.name,
             "isl": match.row.isl,
             "osl": match.row.osl,
             "concurrency": match.row.concurrency,
             "request_rate": match.row.rate,
             "verdict": match.verdict,
-            "throughput_percent": None if first.endswith("_ms") else deciding.percent,
+            "throughput_column": comparison.column,
+            "throughput_percent": match.throughput and match.throughput.percent,
             "at_equal_interactivity_percent": match.at_equal_interactivity,
-            "noise_measured": deciding.noise_measured,
+            "noise_measured": match.deciding[1].noise_measured,
             "simulated": comparison.after.setup.simulated,
             "changes": changes,
         }
-        print_json(line)
+        print_json(sides | line)
+    for text in comparison.failures:
+        print_json(sides | {"verdict": "failed", "reason": text})
 
 
 def _print_table(comparison: "Comparison") -> None:
-    from servemake.metrics.columns import figure
-    from servemake.metrics.tables import THROUGHPUT
+    from servemake.report.export.comparison import LATENCIES, cells
 
-    def shown(change: "Change | None") -> str:
-        if change is None:
-            return ""
-        return f"{figure(change.before)} -> {figure(change.after)} ({change.percent:+z.1f}%)"
-
-    in_total = any("output_tok_s" in match.changes for match in comparison.matches)
-    columns = ("output_tok_s" if in_total else THROUGHPUT, "tpot_p50_ms", "ttft_p50_ms")
-    rows = [
-        (
-            match.row.workload.label,
-            match.row.load_label,
-            match.verdict,
-            *(shown(match.changes.get(column)) for column in columns),
-            "" if (gain := match.at_equal_interactivity) is None else f"{gain:+z.1f}%",
-        )
-        for match in comparison.matches
-    ]
-    if rows:
-        print_table(("workload", "load", "verdict", *columns, "at equal interactivity"), rows)
+    if comparison.matches:
+        columns = comparison.column, *LATENCIES, "at equal interactivity"
+        print_table(("workload", "load", "verdict", *columns), map(cells, comparison.matches))

@@ -1,10 +1,12 @@
-"""What the two arguments of `servemake compare` stand for."""
+"""Resolves the two arguments of `servemake compare` to pairs of deployments."""
 
+from collections import Counter
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from servemake.analysis.compare import find_series
+from servemake.analysis.gate import MISSING
+from servemake.analysis.references import find_pairs, find_series
 from servemake.errors import InputError
 from servemake.metrics.importers.grouping import with_imports
 from servemake.metrics.importers.result_files import read_results
@@ -12,41 +14,72 @@ from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Series
 from servemake.report.export.points_csv import read_csv
 
+Pairs = list[tuple[Series, Series]]
 
-def pairs_to_compare(
-    study: list[Series], before: str, after: str, settings: ReportSettings
-) -> list[tuple[Series, Series]]:
-    tables = [_points_csv(Path(reference)) for reference in (before, after)]
-    if tables[0] and tables[1]:
-        earlier = {series.name: series for series in read_csv(tables[0])}
-        later = read_csv(tables[1])
-        return [(earlier[series.name], series) for series in later if series.name in earlier]
-    if any(tables):
-        raise InputError("A points.csv can be compared only with another points.csv.")
-    first = _side(study, [], before, settings)
-    return [(first, _side(study, [first], after, settings))]
+
+def pairs_of_tables(before: str, after: str) -> Pairs | None:
+    """Pairs the recipes of two points.csv by name. Returns None if neither argument is one."""
+    old_path, new_path = (_points_csv(Path(reference)) for reference in (before, after))
+    if not old_path and not new_path:
+        return None
+    if not old_path or not new_path:
+        other = after if old_path else before
+        cause = "is no points.csv" if Path(other).exists() else "does not exist"
+        raise InputError(f"{cause}, and a points.csv can be compared only with another.", other)
+    tables = read_csv(old_path), read_csv(new_path)
+    # The cluster tells recipes apart only where a table has one recipe on several clusters.
+    counts = Counter(one.name for one in tables[0]) | Counter(one.name for one in tables[1])
+    old, new = (
+        {one.name: one for one in (_named(one, counts[one.name] > 1) for one in table)}
+        for table in tables
+    )
+    return [
+        (
+            old.get(name) or Series(name=name, setup=new[name].setup),
+            new.get(name) or Series(name=name, setup=old[name].setup, state=MISSING),
+        )
+        for name in old | new
+    ]
+
+
+def _named(series: Series, with_cluster: bool) -> Series:
+    is_needed = with_cluster and series.cluster
+    return replace(series, name=f"{series.name}@{series.cluster}") if is_needed else series
 
 
 def _points_csv(path: Path) -> Path | None:
     candidates = (path, path / "points.csv", path / "results/points.csv")
-    return next((one for one in candidates if one.suffix == ".csv" and one.is_file()), None)
+    tables = (one for one in candidates if one.suffix.lower() in (".csv", ".tsv"))
+    return next(filter(Path.is_file, tables), None)
 
 
-def _side(
-    study: list[Series], other: list[Series], reference: str, settings: ReportSettings
-) -> Series:
-    try:
-        return find_series(study, reference.removeprefix("./"))
-    except InputError:
-        if not Path(reference).exists() or Path(reference).suffix in (".yaml", ".yml"):
-            raise
+def pairs_in_study(
+    study: list[Series], before: str, after: str, settings: ReportSettings, cluster: str
+) -> Pairs:
+    """Each argument is a reference to the study's deployments, or else a path of result files."""
+    names = [reference.removeprefix("./") for reference in (before, after)]
+    if not any(_is_files(study, name) for name in names):
+        return find_pairs(study, names[0], names[1], cluster)
+    sides: list[Series] = []
+    for name in names:
+        is_files = _is_files(study, name)
+        sides.append(_read(name, sides + study, settings) if is_files else find_series(study, name))
+    return [(sides[0], sides[1])]
+
+
+def _is_files(study: list[Series], reference: str) -> bool:
+    path = Path(reference)
+    is_known = any(one.matches(reference) for one in study)
+    return not is_known and path.exists() and path.suffix not in (".yaml", ".yml")
+
+
+def _read(reference: str, known: list[Series], settings: ReportSettings) -> Series:
     files = []
     for _, result in read_results([Path(reference)]):
         if isinstance(result, InputError):
             raise result
         files.append(replace(result, name=reference, scores=[]))
-    # Beside the others, files that give only mean lengths find their workload.
-    known = [*other, *study]
+    # Beside the known series, files that give only mean lengths find their workload.
     found = with_imports(known, files, settings)[len(known) :]
     if len(found) != 1:
         raise InputError(f"holds load results of {len(found)} deployments, not of one.", reference)

@@ -101,7 +101,7 @@ def _total_gpus(total: int | None, prefill: int | None, decode: int | None) -> i
 
 def _print(series: list["Series"], settings: "ReportSettings", json: bool) -> None:
     from servemake.metrics.columns import figure
-    from servemake.report.export.points_csv import records
+    from servemake.metrics.tidy import records
 
     points = list(records(series, settings))
     scores = [

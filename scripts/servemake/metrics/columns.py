@@ -1,11 +1,11 @@
-"""Each metric, once, for tables, axes, tooltips and CSV. A new one is a line in COLUMNS."""
+"""Defines each metric for tables, axes, tooltips and CSV. A new one is a line in COLUMNS."""
 
 import math
 from typing import NamedTuple
 
 from servemake.metrics.settings import LATENCY_NAMES
 from servemake.metrics.summary import PERCENTILES
-from servemake.metrics.tables import INTERACTIVITY, THROUGHPUT
+from servemake.metrics.tables import INTERACTIVITY, STEADY, THROUGHPUT
 
 
 class Column(NamedTuple):
@@ -30,14 +30,25 @@ COLUMNS = {
     column.key: column
     for column in (
         Column(
-            THROUGHPUT,
-            "Throughput per GPU",
+            STEADY + THROUGHPUT,
+            "Steady throughput per GPU",
             "tok/s",
             True,
-            "Input and output tokens per second, over all prefill and decode GPUs.",
+            "Input and output tokens per second under full load, over all prefill and decode GPUs."
+            " It leaves out the run's ramp-up and drain.",
+        ),
+        Column(
+            THROUGHPUT,
+            "Whole-run throughput per GPU",
+            "tok/s",
+            True,
+            "The same tokens over the whole run, as InferenceX defines it. It falls when a run has"
+            " few requests, and is used on all sides wherever another tool's results take part.",
         ),
         Column(INTERACTIVITY, "Interactivity", "tok/s/user", True, "1000 over TPOT p50 in ms."),
+        Column(STEADY + "output_tok_s", "Steady output", "tok/s", True),
         Column("output_tok_s", "Output", "tok/s", True, "Output tokens per second, in total."),
+        Column(STEADY + "cost_per_m_output", "Steady cost", "¤/M output tok", True),
         Column(
             "cost_per_m_output",
             "Cost",
@@ -62,6 +73,7 @@ COLUMNS = {
         Column("isl_mean", "Mean input", "tok", True),
         Column("osl_mean", "Mean output", "tok", True),
         Column("requests_s", "Request rate", "1/s"),
+        Column(STEADY + "total_tok_s", "Steady throughput of all GPUs", "tok/s"),
         Column("total_tok_s", "Throughput of all GPUs", "tok/s"),
         Column("output_tok_s_per_gpu", "Output per GPU", "tok/s"),
         Column("output_tok_s_per_decode_gpu", "Output per decode GPU", "tok/s"),
@@ -90,12 +102,17 @@ COUNTS = ("requests", "failed", "queue_peak", "preemptions")
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, and all those before the point."""
+    """Formats three significant digits, and all those before the point."""
     if value is None:
         return ""
     if value == 0:
         return "0"
     return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
+
+
+def margin(value: float) -> str:
+    """Formats an uncertainty, for which two digits are enough."""
+    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}" if value >= 0.001 else "0"
 
 
 def cell(key: str, value: float | None) -> str:

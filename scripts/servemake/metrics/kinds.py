@@ -19,9 +19,9 @@ from servemake.formats.records import (
 from servemake.formats.results import Measurement
 from servemake.masking.published import mask
 from servemake.metrics.accuracy import as_runs
-from servemake.metrics.rows import imported_faults, imported_row, load_row
+from servemake.metrics.rows import imported_faults, imported_row, load_row, workload_of
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import Cell, Grade, Outcome, Row, Workload
+from servemake.metrics.tables import Cell, Finding, Grade, Outcome, Row, Workload
 from servemake.metrics.verdict import judge, needle_faults
 
 P = TypeVar("P")
@@ -140,7 +140,9 @@ class _Search(Kind[Search, SearchRecords]):
             f"measured, {records.reused} reused. Probes, and points given up early: "
             f"{len(records.probes)}."
         )
-        return Outcome(findings=[text])
+        probed = sorted({concurrency for concurrency, *_ in records.probes})
+        finding = Finding(workload=workload_of(point.load), text=text, probed=probed)
+        return Outcome(findings=[finding])
 
 
 class _Profile(Kind[Profile, ProfileRecords]):

@@ -1,4 +1,4 @@
-"""Means and confidence intervals across the repeats of a point."""
+"""Merges the repeats of a point into their mean and its confidence interval."""
 
 import math
 from collections import defaultdict
@@ -13,37 +13,23 @@ _T_975 = (12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228)
 
 
 def t_95(freedom: float) -> float:
-    """Student's two-sided critical value. Past the table, a series that is right to 0.1%."""
+    """Returns Student's two-sided critical value, to 0.1%. scipy takes a second to import."""
     whole = max(1, math.floor(freedom + 1e-9))
     return _T_975[whole - 1] if whole <= len(_T_975) else 1.96 + 2.372 / whole + 3 / whole**2
 
 
 def margin_95(values: Sequence[float]) -> float:
-    """Half the confidence interval of their mean."""
+    """Returns half the confidence interval of their mean."""
     return t_95(len(values) - 1) * stdev(values) / math.sqrt(len(values))
 
 
 def usable_points(rows: Iterable[Row]) -> list[Row]:
-    """One row for each point, by rising load. Invalid repeats count for nothing."""
+    """Returns one row for each point, by rising load. Invalid repeats are left out."""
     repeats: dict[tuple[tuple[int, float], Workload, str], list[Row]] = defaultdict(list)
     for row in rows:
-        if row.status != "invalid":
+        if row.is_usable:
             repeats[row.load, row.workload, row.status].append(row)
     return sorted(map(_merged, repeats.values()), key=lambda row: row.load)
-
-
-def difference_margin(before: Row, after: Row, column: str) -> float | None:
-    """The 95% margin of the difference of two means, by Welch. None without repeats of both."""
-    if column not in before.margins or column not in after.margins:
-        return None
-    sides = [
-        ((row.margins[column] / t_95(row.repeats - 1)) ** 2, row.repeats - 1)
-        for row in (before, after)
-    ]
-    if (variance := sum(part for part, _ in sides)) == 0:
-        return 0.0
-    freedom = variance**2 / sum(part**2 / own for part, own in sides)
-    return t_95(freedom) * math.sqrt(variance)
 
 
 def _merged(rows: list[Row]) -> Row:
@@ -57,6 +43,7 @@ def _merged(rows: list[Row]) -> Row:
         margins={name: margin_95(values) for name, values in samples.items()},
         goodput={name: fmean(all_) for name, all_ in _shared([r.goodput for r in rows]).items()},
         slos={name: all(met) for name, met in _shared([row.slos for row in rows]).items()},
+        unchecked=tuple(dict.fromkeys(text for row in rows for text in row.unchecked)),
         repeats=len(rows),
     )
 

@@ -1,4 +1,4 @@
-"""Rows from raw records and from imports, and the values that follow from GPUs and prices."""
+"""Makes rows from raw records and imports, and adds what follows from GPUs and prices."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -11,12 +11,14 @@ from servemake.formats.points import Load
 from servemake.formats.records import LoadRecords
 from servemake.masking.published import mask
 from servemake.metrics.importers.fields import known, scaled, share
+from servemake.metrics.intervals import relative_margins
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.slos import goodput, meets
+from servemake.metrics.steady import TOO_SHORT, steady_output_rate
 from servemake.metrics.summary import percentiles, successes, summarize
-from servemake.metrics.tables import INTERACTIVITY, QUANTILES, THROUGHPUT, Row, Workload
+from servemake.metrics.tables import INTERACTIVITY, QUANTILES, STEADY, THROUGHPUT, Row, Workload
 
-# How hard, how long and by which route a workload is sent. Any other field makes it other work.
+# These fields say how hard, how long and by which route a load is sent. The rest define its work.
 _SAME_WORK = {
     *("isl", "osl", "range_ratio", "concurrency", "requests", "seed", "repeat", "rate"),
     *("warmup", "warmup_rate", "trace_speed", "reuse_connections"),
@@ -25,13 +27,28 @@ _SAME_WORK = {
 _PLAIN = Load(isl=0, osl=0, concurrency=0, requests=0)
 # The widest range of lengths has its mean at half of what was asked for, give or take chance.
 _SHORTEST_SHARE = 0.3
+_MEASURED_MARGINS = {"output_tok_s": "rate", "ttft_p50_ms": "ttft", "tpot_p50_ms": "tpot"}
+# Each of these columns is as uncertain, in percent, as the one that it is derived from.
+_DERIVED_MARGINS = {
+    THROUGHPUT: "output_tok_s",
+    STEADY + THROUGHPUT: "output_tok_s",
+    STEADY + "output_tok_s": "output_tok_s",
+    INTERACTIVITY: "tpot_p50_ms",
+}
 
 
 def load_row(
     point: Load, records: LoadRecords, reasons: list[str], settings: ReportSettings
 ) -> Row:
-    metrics, good = summarize(point, records), successes(records)
+    good = successes(records)
+    metrics = summarize(point, records, good)
     values = known(asdict(metrics))
+    steady = steady_output_rate(point, good)
+    # Input is counted in the workload's own ratio to output, which a window's edges would skew.
+    if whole := values.get("output_tok_s"):
+        rates = (name for name in ("output_tok_s", "total_tok_s") if name in values)
+        values |= {STEADY + n: round(values[n] * (steady or whole) / whole, 6) for n in rates}
+    shares = {} if reasons else relative_margins(point, good)
     quantiles = {}
     for latency in ("ttft", "tpot", "e2e"):
         samples = getattr(good, f"{latency}_ms")
@@ -48,6 +65,12 @@ def load_row(
         status="invalid" if reasons else "valid",
         reason=mask("; ".join(reasons)),
         values={name: values[name] for name in values if name not in ("isl", "osl", "concurrency")},
+        unchecked=() if steady or reasons else (TOO_SHORT,),
+        margins={
+            column: round(shares[kind] * values[column], 6)
+            for column, kind in _MEASURED_MARGINS.items()
+            if kind in shares and column in values
+        },
         quantiles=quantiles,
         goodput={slo.label: goodput(slo, good, duration) for slo in settings.slos if duration},
         repeat=point.repeat,
@@ -111,6 +134,7 @@ def _implausible(point: ImportedPoint, allowed: float) -> Iterator[str]:
 
 
 def completed(row: Row, setup: Setup, settings: ReportSettings) -> Row:
+    """Adds the values that depend on the GPU count, the prices and the SLOs."""
     values = row.values
     output, total = values.get("output_tok_s"), values.get("total_tok_s")
     prompt = total - output if total is not None and output is not None else None
@@ -124,10 +148,18 @@ def completed(row: Row, setup: Setup, settings: ReportSettings) -> Row:
         "input_tok_s_per_prefill_gpu": share(prompt, setup.prefill_gpus or setup.gpus),
         "cost_per_m_output": share(spend, output),
         "cost_per_m_total": share(spend, total),
+        STEADY + THROUGHPUT: share(values.get(STEADY + "total_tok_s"), setup.gpus),
+        STEADY + "cost_per_m_output": share(spend, values.get(STEADY + "output_tok_s")),
     }
-    verdicts = {slo.label: meets(slo, values) for slo in settings.slos if row.status != "invalid"}
+    values = values | known(derived)
+    margins = {
+        column: values[column] * row.margins[source] / values[source]
+        for column, source in _DERIVED_MARGINS.items()
+        if column in values and source in row.margins and values[source]
+    }
+    verdicts = {slo.label: meets(slo, values) for slo in settings.slos if row.is_usable}
     slos = {label: verdict for label, verdict in verdicts.items() if verdict is not None}
-    return replace(row, values=values | known(derived), slos=slos)
+    return replace(row, values=values, margins=row.margins | margins, slos=slos)
 
 
 def price_of(setup: Setup, settings: ReportSettings) -> float | None:

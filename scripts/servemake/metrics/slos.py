@@ -1,15 +1,16 @@
-"""Whether a point meets an SLO, and how many of its requests do."""
+"""Decides whether a point meets an SLO, and counts the requests that do."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
-from servemake.metrics.settings import Slo
+from servemake.metrics.columns import figure
+from servemake.metrics.settings import LATENCY_NAMES, Slo
 from servemake.metrics.summary import PERCENTILES, Successes
 
 
 def meets(slo: Slo, values: Mapping[str, float]) -> bool | None:
-    """None if the percentiles that are known do not settle it."""
+    """Returns None if the percentiles that are known do not settle it."""
     verdicts = [_within(values, *limit) for limit in slo.limits]
     return False if False in verdicts else None if None in verdicts else True
 
@@ -29,8 +30,19 @@ def _within(
     return None
 
 
+def missed_limits(slo: Slo, values: Mapping[str, float]) -> list[tuple[float, str]]:
+    """Returns the ratio to each limit that is missed, with the percentile that proves it."""
+    missed = []
+    for latency, percentile, limit in slo.limits:
+        known = [(rank, values.get(f"{latency}_p{rank}_ms", 0)) for rank in PERCENTILES]
+        if over := [(rank, ms) for rank, ms in known if rank <= percentile and ms > limit]:
+            rank, ms = over[-1]
+            missed.append((ms / limit, f"{LATENCY_NAMES[latency]} p{rank} {figure(ms)} ms"))
+    return missed
+
+
 def goodput(slo: Slo, good: Successes, duration_s: float) -> float:
-    """Requests per second that are within every limit, each on its own."""
+    """Returns the requests per second that are within every limit, each on its own."""
     late = np.zeros(len(good.e2e_ms), bool)
     for latency, _, limit in slo.limits:
         late |= getattr(good, f"{latency}_ms") > limit

@@ -1,4 +1,4 @@
-"""Raw records of one point -> its metrics, as docs/metrics.md defines them."""
+"""Derives the metrics of one point from its raw records, as docs/metrics.md defines them."""
 
 from collections.abc import Sequence
 
@@ -49,8 +49,11 @@ class LoadMetrics(Struct, frozen=True, kw_only=True):
 
 
 class Successes(Struct, frozen=True):
-    """One entry for each successful request. NaN is unknown, such as the TPOT of one token."""
+    """Holds an entry for each successful request. NaN is unknown, as is the TPOT of one token."""
 
+    sent_s: Floats
+    first_s: Floats
+    last_s: Floats
     ttft_ms: Floats
     tpot_ms: Floats
     e2e_ms: Floats
@@ -72,6 +75,9 @@ def successes(records: LoadRecords) -> Successes:
         )
     )
     return Successes(
+        sent_s=sent,
+        first_s=first,
+        last_s=last,
         ttft_ms=(first - sent) * 1000,
         tpot_ms=(last - first) * 1000 / np.where(output > 1, output - 1, np.nan),
         e2e_ms=(last - sent) * 1000,
@@ -80,8 +86,8 @@ def successes(records: LoadRecords) -> Successes:
     )
 
 
-def summarize(point: Load, records: LoadRecords) -> LoadMetrics:
-    good = successes(records)
+def summarize(point: Load, records: LoadRecords, good: Successes | None = None) -> LoadMetrics:
+    good = good or successes(records)
     values = _gap_percentiles(records.event_gaps_us)
     for name, samples in ("ttft", good.ttft_ms), ("tpot", good.tpot_ms), ("e2e", good.e2e_ms):
         values |= _statistics(name, samples[~np.isnan(samples)])
@@ -103,7 +109,7 @@ def summarize(point: Load, records: LoadRecords) -> LoadMetrics:
 
 
 def percentiles(samples: Floats, ranks: Sequence[float]) -> Floats:
-    """What np.percentile gives, without the overhead that outweighs a point's few samples."""
+    """Does what np.percentile does, without the overhead that outweighs a point's few samples."""
     places = np.multiply(ranks, (len(samples) - 1) / 100)
     return np.interp(places, np.arange(len(samples)), np.sort(samples))
 

@@ -1,5 +1,6 @@
-"""A study as plain data: what plots, report, comparisons and exports are made from."""
+"""Defines a study as plain data, from which plots, report, comparisons and exports are made."""
 
+import re
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -7,9 +8,11 @@ from msgspec import Struct
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.imports import Setup
-from servemake.formats.results import JobRecord, Provenance
+from servemake.formats.results import Diagnosis, JobRecord, Provenance
 
 THROUGHPUT = "total_tok_s_per_gpu"
+# A column with this prefix leaves out the ramp-up and the drain. Only own loads have these.
+STEADY = "steady_"
 INTERACTIVITY = "interactivity_tok_s"
 QUANTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
 
@@ -37,14 +40,14 @@ class Workload(_Data, frozen=True, kw_only=True):
 
 
 class Row(_Data, frozen=True, kw_only=True):
-    """One point, or the mean of its repeats."""
+    """A row is one attempt at a point, or the mean of the point's repeats."""
 
     workload: Workload
     isl: int | None = None
     osl: int | None = None
     concurrency: int | None = None
     rate: float | None = None
-    status: Literal["valid", "invalid", "unverified"]
+    status: Literal["valid", "unverified", "invalid", "failed"]  # failed: the deployment crashed
     reason: str = ""
     unchecked: tuple[str, ...] = ()  # the checks that could not be made
     values: dict[str, float] = {}  # by column; what is unknown is absent
@@ -53,9 +56,18 @@ class Row(_Data, frozen=True, kw_only=True):
     goodput: dict[str, float] = {}  # requests/s, by SLO label
     repeat: int = 0
     repeats: int = 1
-    margins: dict[str, float] = {}  # half the 95% confidence interval across repeats
+    margins: dict[str, float] = {}  # half the 95% confidence interval, by column
     attempts: int | None = None
     measured_at: str | None = None
+
+    @property
+    def is_usable(self) -> bool:
+        return self.status in ("valid", "unverified")
+
+    @property
+    def place(self) -> tuple[Workload, tuple[int, float]]:
+        """Rows with the same place are repeats, or counterparts in a comparison."""
+        return self.workload, self.load
 
     @property
     def load(self) -> tuple[int, float]:
@@ -69,7 +81,7 @@ class Row(_Data, frozen=True, kw_only=True):
 
 
 class Cell(_Data, frozen=True, kw_only=True):
-    """Of the needle grid."""
+    """A cell is one request of the needle grid."""
 
     length: int
     depth: int
@@ -96,26 +108,37 @@ class Grade(_Data, frozen=True, kw_only=True):
         )
 
 
+class Finding(_Data, frozen=True, kw_only=True):
+    """A finding is the result of one search."""
+
+    workload: Workload
+    text: str = ""
+    probed: list[int] = []  # the concurrencies that it tried and kept no point of
+
+
 class Outcome(_Data, frozen=True, kw_only=True):
-    """What one stored file adds to its deployment."""
+    """An outcome is all that one stored file adds to its deployment."""
 
     rows: list[Row] = []
     remarks: list[str] = []
     cells: list[Cell] = []
     grades: list[Grade] = []
-    findings: list[str] = []  # of searches
+    findings: list[Finding] = []
 
 
 class Series(_Data, frozen=True, kw_only=True):
-    """One deployment, with all that is known about it."""
+    """A series is one deployment on one cluster, with all that is known about it."""
 
-    name: str
+    name: str  # unique in the study: it adds the cluster or the version where that is needed
     setup: Setup
+    cluster: str = ""
+    conditions: dict[str, str] = {}
     rows: list[Row] = []
+    unmeasured: list[Row] = []  # the loads that its recipe asks for and that have no attempt
     remarks: list[str] = []
     cells: list[Cell] = []
     grades: list[Grade] = []
-    findings: list[str] = []
+    findings: list[Finding] = []
     disqualified: str = ""  # why none of its points may be ranked
     faked: bool = False  # its recipe skips or simulates some of the work
     imported_from: str = ""  # the tool
@@ -130,6 +153,20 @@ class Series(_Data, frozen=True, kw_only=True):
     history: list["Series"] = []  # oldest first
 
     @property
+    def recipe(self) -> str:
+        """Its name without the version and the cluster."""
+        name = self.name if self.imported_from else re.sub(r"~\d+$", "", self.name)
+        return name.removesuffix(f"@{self.cluster}") if self.cluster else name
+
+    @property
+    def failure_text(self) -> str:
+        """Says why its latest job failed. It is empty if the job did not."""
+        if not (diagnosis := self.failure and self.failure.diagnosis):
+            has_failed = self.failure or self.state == "failed"
+            return ("; ".join(self.reasons) or "Its job left no diagnosis.") if has_failed else ""
+        return explained(diagnosis)
+
+    @property
     def model(self) -> str:
         return self.setup.model or "model not stated"
 
@@ -140,8 +177,15 @@ class Series(_Data, frozen=True, kw_only=True):
 
     @property
     def device(self) -> str:
-        """What `setup.gpus` counts. A recipe for CPUs places its workers as if on GPUs."""
+        """Names what `setup.gpus` counts. A recipe for CPUs places its workers as if on GPUs."""
         return "CPU slot" if (self.setup.gpu_type or "").lower() == "cpu" else "GPU"
+
+    @property
+    def hardware(self) -> str:
+        """Counts its devices in words, such as "8 H200 GPUs"."""
+        kind = (self.setup.gpu_type or "").upper() if self.device == "GPU" else ""
+        words = self.setup.gpus, kind, self.device + "s" * (self.setup.gpus != 1)
+        return " ".join(str(word) for word in words if word) if self.setup.gpus else ""
 
     @property
     def date(self) -> str:
@@ -149,7 +193,7 @@ class Series(_Data, frozen=True, kw_only=True):
 
     @property
     def tags(self) -> list[str]:
-        """What a reader must know beside any of its numbers."""
+        """Lists what a reader must know beside any of its numbers."""
         applies = {
             "simulated": self.setup.simulated,
             "imported": self.imported_from,
@@ -160,7 +204,7 @@ class Series(_Data, frozen=True, kw_only=True):
         return [tag for tag, present in applies.items() if present]
 
     def matches(self, glob: str) -> bool:
-        names = (self.name, self.selector, self.setup.topology or "")
+        names = (self.name, self.recipe, self.selector, self.setup.topology or "")
         return any(name == glob or (name and fnmatchcase(name, glob)) for name in names)
 
 
@@ -168,3 +212,11 @@ class Tables(_Data, frozen=True, kw_only=True):
     series: list[Series]  # in the order of their first measurement, which fixes their colours
     hidden: int = 0
     rehearsal: bool = False
+
+
+def explained(diagnosis: Diagnosis) -> str:
+    """Returns the cause, with the log's last line where the cause is only an exit status."""
+    lines = [line.strip() for line in diagnosis.log_lines if line.strip()]
+    if lines and "exited with status" in diagnosis.cause:
+        return f"{diagnosis.cause} Its log ends: {lines[-1][:200]}"
+    return diagnosis.cause

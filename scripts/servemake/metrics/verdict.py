@@ -8,6 +8,7 @@ import numpy as np
 from servemake.formats.points import Load, Needle
 from servemake.formats.records import ClientHealth, LoadRecords, NeedleRecords
 from servemake.metrics.settings import MAX_FAILED_FRACTION
+from servemake.metrics.steady import is_paced
 from servemake.metrics.summary import Floats, Successes, percentiles, successes
 
 _PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
@@ -77,7 +78,7 @@ def _held_back(good: Successes) -> Iterator[str]:
 def _client(point: Load, client: ClientHealth | None, good: Successes) -> Iterator[str]:
     if client is None or not len(good.e2e_ms):
         return
-    paced = point.rate not in (None, float("inf")) or bool(point.trace and point.trace_speed)
+    paced = is_paced(point)
     if not paced and client.peak_concurrency < _CONCURRENCY_REACHED * point.concurrency:
         yield (
             f"concurrency {point.concurrency} was not reached: at most "

@@ -84,7 +84,7 @@ class Workloads:
         self._known: dict[str, dict[Workload, tuple[float, float] | None]] = defaultdict(dict)
         for series in measured:
             for row in series.rows:
-                if row.status != "invalid":
+                if row.is_usable:
                     self._known[series.model_key].setdefault(row.workload, _means(row))
 
     def place(self, model: str, row: Row) -> Row:
@@ -95,7 +95,7 @@ class Workloads:
         if workload in self._known[model] and means:
             detail = ", ".join(filter(None, [workload.detail, f"mean {means[0]:,.0f} in"]))
             workload = replace(workload, detail=detail)
-        if row.status != "invalid":
+        if row.is_usable:
             self._known[model][workload] = means
         return replace(row, workload=workload)
 

@@ -1,116 +1,33 @@
-"""One record for each point: the rows of points.csv and the lines of `import --json`."""
+"""Writes the tidy table as CSV, and reads another study's points.csv for a comparison."""
 
 import csv
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from servemake.errors import InputError
 from servemake.formats.imports import Setup
-from servemake.metrics.columns import COLUMNS, COUNTS
+from servemake.metrics.columns import COLUMNS
 from servemake.metrics.importers.fields import known, number
-from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import INTERACTIVITY, THROUGHPUT, Row, Series, Workload
+from servemake.metrics.tables import Finding, Row, Series
+from servemake.metrics.tidy import as_frame, records
 
-_WITH_INTERVAL = (THROUGHPUT, INTERACTIVITY, "output_tok_s", "ttft_p50_ms", "tpot_p50_ms")
-
-
-def records(study: Iterable[Series], settings: ReportSettings) -> Iterator[dict[str, object]]:
-    for series in study:
-        means = {(row.workload, row.load, row.status): row for row in usable_points(series.rows)}
-        for row in series.rows:
-            mean = means.get((row.workload, row.load, row.status), row)
-            yield _record(series, row, mean, settings)
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def as_csv(study: Iterable[Series], settings: ReportSettings) -> bytes:
-    blank = Row(workload=Workload(), status="invalid")
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, _record(Series(name="", setup=Setup()), blank, blank, settings)))
-    writer.writerows(map(_cell, record.values()) for record in records(study, settings))
-    return text.getvalue().encode()
+    return encoded(as_frame(records(study, settings), settings))
 
 
-def read_csv(path: Path) -> list[Series]:
-    """Another study's points.csv, with enough of each point to compare it."""
-    found: dict[str, Series] = {}
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        lines = csv.DictReader(file, restval="")
-        try:
-            for record in lines:
-                if any(str(cell).strip() for cell in record.values()):
-                    series = _series(record)
-                    found.setdefault(series.name, series).rows.append(_row(record))
-        except (KeyError, ValueError, csv.Error, msgspec.ValidationError) as error:
-            lacking = f"its first line lacks the column {error} between commas"
-            cause = lacking if isinstance(error, KeyError) else error
-            raise InputError(
-                f"is not a points.csv of servemake: {cause}.", path, lines.line_num
-            ) from error
-    return list(found.values())
-
-
-def _series(record: dict[str, str]) -> Series:
-    labels = record["labels"].split("; ")
-    simulated = record["simulated"].lower() == "true"
-    return Series(
-        name=record["recipe"],
-        setup=Setup(model=record["model"], topology=record["topology"], simulated=simulated),
-        stale="stale" in labels,
-        faked="faked work" in labels,
-        disqualified="it failed an accuracy gate" if "disqualified" in labels else "",
-    )
-
-
-def _row(record: dict[str, str]) -> Row:
-    fields = {
-        "workload": {"detail": record["workload"]},
-        "rate": record["request_rate"] or None,
-        **{name: record[name] or None for name in ("isl", "osl", "concurrency")},
-        **{name: record[name] for name in ("status", "reason")},
-        "values": known({key: number(record, key) for key in COLUMNS}),
-    }
-    return msgspec.convert(fields, Row, strict=False)
-
-
-def _record(series: Series, row: Row, mean: Row, settings: ReportSettings) -> dict[str, object]:
-    setup = series.setup
-    return {
-        "recipe": series.name,
-        "topology": setup.topology,
-        "isl": row.isl,
-        "osl": row.osl,
-        "concurrency": row.concurrency,
-        "gpus": setup.gpus,
-        "valid": None if row.status == "unverified" else row.status == "valid",
-        "reason": row.reason or None,
-        "simulated": setup.simulated,
-        **{key: _number(key, row.values.get(key)) for key in COLUMNS},
-        **{f"meets {slo.label}": row.slos.get(slo.label) for slo in settings.slos},
-        **{f"goodput {slo.label}": row.goodput.get(slo.label) for slo in settings.slos},
-        "repeat": row.repeat,
-        **{f"{key}_ci95": _number(key, mean.margins.get(key)) for key in _WITH_INTERVAL},
-        "status": row.status,
-        "stale": series.stale,
-        "imported_from": series.imported_from or None,
-        "labels": "; ".join(series.tags) or None,
-        "model": setup.model,
-        "gpu_type": setup.gpu_type,
-        "workload": row.workload.label,
-        "request_rate": row.rate,
-        "attempts": row.attempts,
-        "measured_at": row.measured_at,
-    }
-
-
-def _number(key: str, value: float | None) -> float | None:
-    if value is None:
-        return None
-    return round(value) if key in COUNTS else float(f"{value:.10g}")
+def encoded(frame: "pd.DataFrame") -> bytes:
+    words = frame.select_dtypes(exclude="number").map(_cell, na_action="ignore")
+    cells = frame.assign(**{name: words[name] for name in words.columns})
+    return cells.to_csv(index=False, lineterminator="\n").encode()
 
 
 def _cell(value: object) -> object:
@@ -120,3 +37,56 @@ def _cell(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
         return f"'{value}"
     return value
+
+
+def read_csv(path: Path) -> list[Series]:
+    """Reads enough of each point to compare it, also after a spreadsheet has saved the file."""
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    delimiter = max(",;\t", key=text.partition("\n")[0].count)
+    lines = csv.DictReader(io.StringIO(text), restval="", delimiter=delimiter)
+    found: dict[tuple[str, str], Series] = {}
+    try:
+        lines.fieldnames = [name.strip().lower() for name in lines.fieldnames or ()]
+        for record in lines:
+            if any(str(cell).strip() for cell in record.values()):
+                series, row = _series(record), _row(record, decimal_comma=delimiter == ";")
+                series = found.setdefault((series.name, series.cluster), series)
+                series.rows.append(row)
+                if record.get("searched", "").lower() == "true":
+                    series.findings.append(Finding(workload=row.workload))
+    except (KeyError, ValueError, csv.Error, msgspec.ValidationError) as error:
+        cause = f"its first line lacks the column {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"is not a points.csv of servemake: {cause}.", path, lines.line_num
+        ) from error
+    return list(found.values())
+
+
+def _series(record: dict[str, str]) -> Series:
+    labels, failure = record["labels"].split("; "), record.get("failure")
+    simulated = record["simulated"].lower() == "true"
+    return Series(
+        name=record["recipe"],
+        cluster=record.get("cluster", ""),
+        setup=Setup(model=record["model"], topology=record["topology"], simulated=simulated),
+        stale="stale" in labels,
+        faked="faked work" in labels,
+        disqualified="it failed an accuracy gate" if "disqualified" in labels else "",
+        state="failed" if failure else "fresh",
+        reasons=[failure] if failure else [],
+    )
+
+
+def _row(record: dict[str, str], decimal_comma: bool) -> Row:
+    numbers = record
+    if decimal_comma:
+        numbers = {name: str(cell).replace(",", ".") for name, cell in record.items()}
+    fields = {
+        "workload": {"detail": record["workload"]},
+        "rate": numbers["request_rate"] or None,
+        **{name: record[name] or None for name in ("isl", "osl", "concurrency")},
+        **{name: record[name] for name in ("status", "reason")},
+        "values": known({key: number(numbers, key) for key in COLUMNS}),
+        "margins": known({key: number(numbers, f"{key}_ci95") for key in COLUMNS}),
+    }
+    return msgspec.convert(fields, Row, strict=False)

@@ -15,6 +15,7 @@ from servemake.analysis.ranking import groups_of
 from servemake.metrics import columns
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Tables
+from servemake.report.export.comparison import headline
 from servemake.report.markdown import escaped
 from servemake.report.page.sections import (
     accuracy,
@@ -108,17 +109,25 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
     markdown = MarkdownIt("js-default").disable("image")
     environment.filters.update(
         figure=columns.figure,
+        margin=columns.margin,
         counted=columns.counted,
         markdown=lambda text: Markup(markdown.render(text)),
-        compact_json=lambda value: msgspec.json.encode(value).decode(),
+        spots_json=_spots_json,
         plain=lambda text: escaped(text, longest=2000),
     )
     environment.globals.update(
         study=study,
         settings=study.settings,
         cell=columns.cell,
+        columns=columns.COLUMNS,
+        headline=headline,
         series_id=series_id,
         row_id=row_id,
         phases=PHASES,
     )
     return environment
+
+
+def _spots_json(drawing: Drawing) -> str:
+    spots = [(mark.x, mark.y, mark.series, mark.row, mark.text) for mark in drawing.spots]
+    return msgspec.json.encode(spots).decode()

@@ -1,4 +1,4 @@
-"""The charts of a study. A new chart of one model and workload is a line in GROUP_CHARTS."""
+"""Describes a study's charts. A new chart of one model and workload is a line in GROUP_CHARTS."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,7 +10,7 @@ from servemake.analysis.ranking import Group, frontier, ranking
 from servemake.formats.keys import content_key
 from servemake.metrics.columns import COLUMNS, duration, figure
 from servemake.metrics.settings import LATENCY_NAMES, ReportSettings
-from servemake.metrics.tables import INTERACTIVITY, QUANTILES, THROUGHPUT, Row, Series
+from servemake.metrics.tables import INTERACTIVITY, QUANTILES, Row, Series
 from servemake.report.plots.specs import (
     CROWDED,
     Axis,
@@ -28,16 +28,16 @@ JOBS_PER_TIMELINE = 20
 
 
 class Canvas:
-    """What the charts of one group share."""
+    """A canvas holds what the charts of one group share."""
 
     def __init__(self, group: Group, styles: dict[str, Style], settings: ReportSettings) -> None:
         self.group = group
         self.styles = styles
         self.settings = settings
-        self.rows = [row for curve in group.curves for row in curve.rows]
+        self.rows = [row for series in group.series for row in series.rows]
         leaders = _leaders(group, settings)
-        crowded = len(group.curves) > CROWDED and leaders
-        self.faint = {c.series.name for c in group.curves if crowded} - leaders
+        crowded = len(group.series) > CROWDED and leaders
+        self.faint = {series.name for series in group.series if crowded} - leaders
 
     def charts(self) -> list[LineChart]:
         return [chart for make in GROUP_CHARTS if (chart := make(self)).lines]
@@ -55,8 +55,8 @@ class Canvas:
                 dashed=series.stale or bool(series.disqualified),
                 faint=series.name in self.faint,
             )
-            for series, rows in self.group.curves
-            if (marks := [mark for row in rows for mark in marks_of(series, row)])
+            for series in self.group.series
+            if (marks := [mark for row in series.rows for mark in marks_of(series, row)])
         ]
 
     def chart(self, kind: str, **fields: Any) -> LineChart:
@@ -68,10 +68,15 @@ class Canvas:
 
 
 def _leaders(group: Group, settings: ReportSettings) -> set[str]:
-    """The best under each SLO, then those that hold most of the frontier."""
-    winners = [one.series.name for slo in settings.slos for one in ranking(group, slo)[:1]]
-    held = Counter(one.series.name for one in frontier(group.contenders(), INTERACTIVITY))
+    """Names the best under each SLO, then those that hold most of the frontier."""
+    winners = [series.name for slo in settings.slos for series, _ in ranking(group, slo)[:1]]
+    owners = {id(row): series.name for series, row in group.contenders()}
+    held = Counter(owners[id(row)] for row in _frontier(group, INTERACTIVITY))
     return set(list(dict.fromkeys([*winners, *dict(held.most_common())]))[:CROWDED])
+
+
+def _frontier(group: Group, speed: str, sign: int = 1) -> list[Row]:
+    return frontier((row for _, row in group.contenders()), group.throughput, speed, sign)
 
 
 def file_name(words: str, kind: str, identity: str) -> str:
@@ -83,20 +88,24 @@ def _mark(series: Series, row: Row, x: float | None, y: str, faint: bool = False
     if not x or not row.values.get(y):
         return []
     hollow, margin = row.status == "unverified", row.margins.get(y, 0.0)
-    return [Mark(x, row.values[y], row_id(series, row), "", hollow, faint, margin)]
+    return [
+        Mark(x, row.values[y], series_id(series), row_id(series, row), "", hollow, faint, margin)
+    ]
 
 
 def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
-    best = frontier(canvas.group.contenders(), speed, sign)
-    on_frontier = {id(one.row) for one in best}
-    y = THROUGHPUT if any(THROUGHPUT in row.values for row in canvas.rows) else "total_tok_s"
-    device = " or ".join(sorted({series.device for series, _ in canvas.group.curves}))
+    group = canvas.group
+    best = _frontier(group, speed, sign)
+    on_frontier = set(map(id, best))
+    per_gpu = any(group.throughput in row.values for row in canvas.rows)
+    y = group.throughput if per_gpu else f"{group.prefix}total_tok_s"
+    device = " or ".join(sorted({series.device for series in canvas.group.series}))
     unit = 1 if sign > 0 else 0.001
     remarks = {
         "The grey band is the frontier.": len(best) > 1,
         "Hollow points are unverified.": any(row.status == "unverified" for row in canvas.rows),
         "Dashed lines are stale or disqualified.": any(
-            series.stale or series.disqualified for series, _ in canvas.group.curves
+            series.stale or series.disqualified for series in canvas.group.series
         ),
     }
 
@@ -104,15 +113,16 @@ def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
         beaten = bool(best) and id(row) not in on_frontier and row.status == "valid"
         return _mark(series, row, row.values.get(speed, 0) * unit, y, beaten)
 
+    share = f"per {device}" if per_gpu else "of all GPUs"
     corner, against = ("right", "interactivity") if sign > 0 else ("left", "end-to-end latency")
     return canvas.chart(
         "frontier" if sign > 0 else "frontier-e2e",
         title=f"Throughput against {against}",
         caption=" ".join([f"Up and to the {corner} is better.", *filter(remarks.get, remarks)]),
         x=Axis(canvas.axis(speed)) if sign > 0 else Axis("End-to-end latency p50 (s)", "log"),
-        y=Axis("Input + output tok/s " + (f"per {device}" if y == THROUGHPUT else "of all GPUs")),
+        y=Axis(f"{group.basis.capitalize()} tok/s {share}, in + out"),
         lines=canvas.lines(marks),
-        frontier=[(one.row.values[speed] * unit, one.throughput) for one in best],
+        frontier=[(row.values[speed] * unit, row.values[y]) for row in best],
     )
 
 
@@ -149,7 +159,9 @@ def _distribution(canvas: Canvas, latency: str) -> LineChart:
         if chosen is None or row.load != chosen.load:
             return []
         return [
-            Mark(ms, rank, row_id(series, row), f"{name} p{rank}: {figure(ms)} ms")
+            Mark(
+                ms, rank, series_id(series), row_id(series, row), f"{name} p{rank}: {figure(ms)} ms"
+            )
             for rank, ms in zip(QUANTILES, row.quantiles.get(latency, []), strict=False)
             if ms > 0
         ]
@@ -165,6 +177,7 @@ def _distribution(canvas: Canvas, latency: str) -> LineChart:
 
 
 def against_interactivity(canvas: Canvas, column: str, kind: str, title: str) -> LineChart:
+    column = steady if (steady := canvas.group.prefix + column) in COLUMNS else column
     return canvas.chart(
         kind,
         title=title,

@@ -1,4 +1,4 @@
-"""Charts to SVG and PNG with matplotlib. Margins are fixed: layout engines triple the time."""
+"""Draws charts as SVG and PNG. Margins are fixed: layout engines triple the time."""
 
 import io
 import math
@@ -14,7 +14,7 @@ from matplotlib.axis import Axis as DrawnAxis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from servemake.report.plots.specs import PHASES, Axis, Chart, Line, LineChart, Spot, Style, Timeline
+from servemake.report.plots.specs import PHASES, Axis, Chart, Line, LineChart, Mark, Style, Timeline
 from servemake.report.plots.svg import OUTSIDE, for_page
 
 # In points, the units of the SVG.
@@ -42,7 +42,7 @@ RC: dict[Any, Any] = {
 
 
 class Sheet:
-    """A figure with a heading above its body, and a legend below."""
+    """A sheet is a figure with a heading above its body, and a legend below."""
 
     def __init__(self, chart: Chart, body: float, legend: list[tuple[str, Style]]) -> None:
         self.body = body
@@ -80,8 +80,8 @@ class Sheet:
         return round(float(across), 1), round(self.height - float(up), 1)
 
 
-def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Spot]]:
-    """The SVG file, the PNG file, the SVG for the page and where its marks lie."""
+def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Mark]]:
+    """Returns the SVG file, the PNG file, the SVG for the page and where its marks lie."""
     with mpl.rc_context(), warnings.catch_warnings():
         mpl.rcdefaults()
         mpl.rcParams.update(RC)
@@ -96,13 +96,13 @@ def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Spot]]:
 
 
 def shorten(text: str, length: int) -> str:
-    """Names of siblings differ at their ends."""
+    """Cuts from the middle, since the names of siblings differ at their ends."""
     text = " ".join(text.split())
     head = length // 3
     return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
 
 
-def _lines(chart: LineChart) -> tuple[Sheet, list[Spot]]:
+def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
     leaders_first = sorted(chart.lines, key=lambda line: line.faint)
     legend = [(line.label, line.style) for line in leaders_first]
     if len(legend) > LONGEST_LEGEND:
@@ -134,7 +134,7 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Spot]]:
         note = f"↑ {above[0]}, far above"
         sheet.text(64, sheet.footer + sheet.body - 9, note, size=8, color=GREY)
     spots = [
-        Spot(*sheet.place(axes, mark.x, mark.y), line.series, mark.row, mark.text)
+        Mark(*sheet.place(axes, mark.x, mark.y), mark.series, mark.row, mark.text)
         for line in chart.lines
         for mark in line.marks
     ]
@@ -197,7 +197,7 @@ def _scale(drawn: DrawnAxis, axis: Axis, values: list[float]) -> tuple[float, fl
     return low / pad, high * pad
 
 
-def _timeline(chart: Timeline) -> tuple[Sheet, list[Spot]]:
+def _timeline(chart: Timeline) -> tuple[Sheet, list[Mark]]:
     kinds = {
         kind: colour for kind, colour in PHASES.items() if any(b.kind == kind for b in chart.bars)
     }
@@ -218,10 +218,10 @@ def _timeline(chart: Timeline) -> tuple[Sheet, list[Spot]]:
             spans, (lane - 0.35, 0.7), color=colours, ec="white", lw=0.4, clip_on=False
         )
     middles = [(sheet.place(axes, (b.start + b.end) / 2, b.lane), b.text) for b in chart.bars]
-    return sheet, [Spot(*place, text=text) for place, text in middles]
+    return sheet, [Mark(*place, text=text) for place, text in middles]
 
 
-PAINTERS: dict[type, Callable[[Any], tuple[Sheet, list[Spot]]]] = {
+PAINTERS: dict[type, Callable[[Any], tuple[Sheet, list[Mark]]]] = {
     LineChart: _lines,
     Timeline: _timeline,
 }

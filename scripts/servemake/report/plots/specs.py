@@ -1,6 +1,6 @@
-"""A chart as data. Its hash tells whether it must be drawn again."""
+"""Defines a chart as data. Its hash tells whether it must be drawn again."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 
@@ -29,9 +29,12 @@ class Style(Struct, frozen=True):
         return MARKERS[self.marker]
 
 
-class Mark(Struct, frozen=True, omit_defaults=True):
+class Mark(Struct, frozen=True, array_like=True):
+    """A mark is a point on a chart: in the data's units, or once it is drawn, in the SVG's."""
+
     x: float
     y: float
+    series: str = ""  # the id of its deployment in the page
     row: str = ""  # the id of its row in the page
     text: str = ""
     hollow: bool = False
@@ -86,24 +89,14 @@ class Timeline(_Chart, frozen=True, kw_only=True):
 Chart = LineChart | Timeline
 
 
-class Spot(NamedTuple):
-    """Where the pointer finds a mark, in the units of the SVG."""
-
-    x: float
-    y: float
-    series: str = ""
-    row: str = ""
-    text: str = ""
-
-
 class Drawing(Struct, frozen=True):
     key: str
     svg: str  # for the page, which has its own heading and legend
-    spots: list[Spot]
+    spots: list[Mark]  # where the pointer finds each mark
 
 
 def styles_of(study: list[Series]) -> dict[str, Style]:
-    """Counted within each model, so that another model's deployments change no colour."""
+    """Deals out styles within each model, so that another model changes no colour."""
     seen: dict[tuple[str, bool], int] = {}
     styles, markers = {}, list(MARKERS)
     for series in study:

@@ -1,9 +1,8 @@
-"""What failed, is invalid, is stale or cannot be ranked."""
+"""Lists what failed, is invalid, is stale or cannot be ranked."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from servemake.formats.results import Diagnosis
 from servemake.metrics.columns import counted
 from servemake.metrics.tables import Series
 from servemake.report.page.sections.context import PageContext
@@ -27,9 +26,11 @@ def build(study: PageContext) -> list[AttentionItem]:
 
 def _problems(series: Series) -> Iterator[tuple[str, str]]:
     reasons = _some(series.reasons)
-    if series.failure or series.state == "failed":
-        diagnosis = series.failure and series.failure.diagnosis
-        yield "failed", _cause(diagnosis) if diagnosis else reasons or "Its job left no diagnosis."
+    crashed = [row for row in series.rows if row.status == "failed"]
+    if crashed:
+        yield "failed", _some([f"It crashed at {row.load_label}: {row.reason}" for row in crashed])
+    if series.failure_text and all(series.failure_text != row.reason for row in crashed):
+        yield "failed", series.failure_text
     if series.disqualified:
         yield "disqualified", series.disqualified
     if invalid := [row for row in series.rows if row.status == "invalid"]:
@@ -55,14 +56,6 @@ def _problems(series: Series) -> Iterator[tuple[str, str]]:
     if not series.setup.gpus and len(invalid) < len(series.rows):
         advice = " Import its files again with --gpus." if series.imported_from else ""
         yield "no GPU count", f"It is not ranked.{advice}"
-
-
-def _cause(diagnosis: Diagnosis) -> str:
-    """An exit status alone tells nothing."""
-    lines = [line.strip() for line in diagnosis.log_lines if line.strip()]
-    if lines and "exited with status" in diagnosis.cause:
-        return f"{diagnosis.cause} Its log ends: {lines[-1][:200]}"
-    return diagnosis.cause
 
 
 def _some(reasons: list[str]) -> str:

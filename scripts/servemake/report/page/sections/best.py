@@ -1,12 +1,14 @@
-"""For each model and workload, the best deployment under each SLO."""
+"""Names the best deployment under each SLO, for each model and workload."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from servemake.analysis.ranking import Contender, Group, ranking
+from servemake.analysis.noise import change
+from servemake.analysis.ranking import Group, ranking
 from servemake.metrics.columns import figure
-from servemake.metrics.repeats import difference_margin
 from servemake.metrics.settings import LATENCY_NAMES, Slo
-from servemake.metrics.tables import THROUGHPUT
+from servemake.metrics.slos import missed_limits
+from servemake.metrics.tables import Row, Series
 from servemake.report.page.sections.context import PageContext
 
 _RANKS_SHOWN = 4
@@ -14,9 +16,8 @@ _RANKS_SHOWN = 4
 
 class Pick(NamedTuple):
     slo: Slo | None
-    winner: Contender | None
     remark: str
-    ranked: list[Contender]
+    ranked: list[tuple[Series, Row]]  # the winner comes first
 
 
 def build(study: PageContext) -> list[tuple[Group, list[Pick]]]:
@@ -27,46 +28,70 @@ def build(study: PageContext) -> list[tuple[Group, list[Pick]]]:
 
 def _picks(group: Group, study: PageContext) -> list[Pick]:
     picks = [_pick(group, slo, study) for slo in study.settings.slos]
-    return picks if any(pick.winner for pick in picks) else [*picks, _pick(group, None, study)]
+    return picks if any(pick.ranked for pick in picks) else [*picks, _pick(group, None, study)]
 
 
 def _pick(group: Group, slo: Slo | None, study: PageContext) -> Pick:
     ranked = ranking(group, slo)
     if slo is not None and not ranked:
-        return Pick(slo, None, _closest(group, slo), [])
-    winner = ranked[0]
-    sentences = []
+        return Pick(slo, _closest(group, slo), [])
+    (series, row), noise = ranked[0], study.settings.noise_percent
+    whole = next(one for one in study.series if one.name == series.name)
+    sentences = [
+        *_rivals(group, slo, ranked, noise),
+        *_narrow_pass(slo, row, noise),
+        *_higher_loads(whole, row),
+    ]
+    return Pick(slo, " ".join(sentences), ranked[:_RANKS_SHOWN])
+
+
+def _rivals(
+    group: Group, slo: Slo | None, ranked: list[tuple[Series, Row]], noise: float
+) -> Iterator[str]:
+    column, winner, contenders = group.throughput, ranked[0][1], group.contenders()
     if len(ranked) > 1:
-        second = ranked[1]
-        lead = winner.throughput - second.throughput
-        margin = difference_margin(winner.row, second.row, THROUGHPUT)
-        noise = second.throughput * study.settings.noise_percent / 100 if margin is None else margin
-        close = ", which is within noise" if lead <= noise else ""
-        name = second.series.name + " (faked work)" * second.series.faked
-        sentences.append(f"{lead / second.throughput:.0%} ahead of {name}{close}.")
-    elif slo and len({one.series.name for one in group.contenders()}) > 1:
-        sentences.append("No other deployment is shown to meet it.")
-    undecided = [one for one in group.contenders() if slo and slo.label not in one.row.slos]
-    if any(one.throughput > winner.throughput for one in undecided):
-        sentences.append("A point with more throughput lacks the percentiles to tell.")
-    loads = [row.load for row in winner.series.rows if row.workload == group.workload]
-    if winner.row.load == max(loads):
-        sentences.append("No higher load was measured, so it may do more.")
-    return Pick(slo, winner, " ".join(sentences), ranked[:_RANKS_SHOWN])
+        second, row = ranked[1]
+        lead = change(row, winner, column, noise)
+        is_close = lead.verdict == "within noise"
+        close = f", which is within noise (±{lead.noise_percent:.0f}%)" * is_close
+        yield f"{lead.percent:.0f}% ahead of {second.name}{close}."
+    elif slo and len({series.name for series, _ in contenders}) > 1:
+        yield "No other deployment is shown to meet it."
+    undecided = (row for _, row in contenders if slo and slo.label not in row.slos)
+    if any(row.values[column] > winner.values[column] for row in undecided):
+        yield "A point with more throughput lacks the percentiles to tell."
+
+
+def _narrow_pass(slo: Slo | None, row: Row, noise: float) -> Iterator[str]:
+    for latency, rank, limit in slo.limits if slo and row.repeats == 1 else ():
+        value = row.values.get(f"{latency}_p{rank}_ms", 0)
+        if value * (1 + noise / 100) + row.margins.get(f"{latency}_p50_ms", 0) > limit:
+            name = f"{LATENCY_NAMES[latency]} p{rank}"
+            yield f"It passed once, and narrowly: {name} was {figure(value)} of {limit:,g} ms."
+
+
+def _higher_loads(series: Series, winner: Row) -> Iterator[str]:
+    higher = [r for r in series.rows if r.workload == winner.workload and r.load > winner.load]
+    probed = [
+        concurrency
+        for finding in series.findings
+        for concurrency in finding.probed
+        if finding.workload == winner.workload and concurrency > winner.load[0]
+    ]
+    if higher and (next_up := min(higher, key=lambda row: row.load)).status == "failed":
+        yield f"It crashed at {next_up.load_label}."
+    elif probed and not higher:
+        yield f"Its search tried concurrency {', '.join(map(str, probed))} too, and kept none."
+    elif not higher:
+        yield "No higher load was measured, so it may do more."
 
 
 def _closest(group: Group, slo: Slo) -> str:
     misses = []
-    for one in group.contenders():
-        ratios = [
-            (value / limit, f"{LATENCY_NAMES[latency]} p{rank} {figure(value)} ms")
-            for latency, percentile, limit in slo.limits
-            for rank in {50, min(90, percentile), percentile}
-            if (value := one.row.values.get(f"{latency}_p{rank}_ms", 0)) > limit
-        ]
-        if ratios:
-            ratio, what = max(ratios)
-            misses.append((ratio, f"{one.series.name} at {one.row.load_label}, with {what}"))
-    if any(slo.label not in one.row.slos for one in group.contenders()):
+    for series, row in group.contenders():
+        if missed := missed_limits(slo, row.values):
+            ratio, what = max(missed)
+            misses.append((ratio, f"{series.name} at {row.load_label}, with {what}"))
+    if any(slo.label not in row.slos for _, row in group.contenders()):
         return "No point is shown to meet it: some lack the percentiles that it names."
     return "No point meets it." + (f" The closest is {min(misses)[1]}." if misses else "")

@@ -1,9 +1,12 @@
-"""The config's ladders, then the history of each recipe that has one."""
+"""Builds the config's comparisons, then the history of each recipe that has one."""
 
 from itertools import pairwise
 from typing import NamedTuple
 
-from servemake.analysis.compare import Comparison, compare, find_series
+from msgspec.structs import replace
+
+from servemake.analysis.compare import Comparison, compare
+from servemake.analysis.references import find_series
 from servemake.errors import InputError
 from servemake.metrics.tables import Series
 from servemake.report.page.sections.context import PageContext
@@ -34,6 +37,11 @@ def build(study: PageContext) -> list[Steps]:
     histories = [
         Steps(f"History of {series.name}", "", steps(versions), [])
         for series in study.series
-        if len(versions := [one for one in (*series.history, series) if one.rows]) > 1
+        if len(versions := [one for one in (*series.history, _as_measured(series)) if one.rows]) > 1
     ]
     return ladders + histories
+
+
+def _as_measured(series: Series) -> Series:
+    """In a history, the last measured version keeps its numbers when the recipe moves on."""
+    return replace(series, stale=False, state="fresh", failure=None) if series.stale else series

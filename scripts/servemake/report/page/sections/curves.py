@@ -1,4 +1,4 @@
-"""The charts and the advice for each model and workload."""
+"""Gathers the charts and the advice for each model and workload."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ def build(study: PageContext) -> list[Panel]:
     panels = []
     for group in study.groups:
         canvas = Canvas(group, study.styles, study.settings)
-        series = sorted((curve.series for curve in group.curves), key=lambda one: one.name)
+        series = sorted(group.series, key=lambda one: one.name)
         limits = bottleneck.limits(group)
         panel = Panel(
             group,

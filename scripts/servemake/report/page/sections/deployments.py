@@ -76,6 +76,7 @@ def _facts(series: Series) -> dict[str, str]:
         "Image digest": told.image_digest or unknown,
         "Faked work": deployment and ", ".join(deployment.faked_work),
         "Accuracy": _accuracy(series),
+        "Not checked": "; ".join(dict.fromkeys(t for row in series.rows for t in row.unchecked)),
         "Git commit": told.git_commit or unknown,
         "servemake": told.servemake_version,
         "Imported from": series.imported_from,

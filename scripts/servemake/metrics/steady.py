@@ -1,0 +1,47 @@
+"""Derives the rate that a point sustained, without its ramp-up and its drain."""
+
+import math
+
+import numpy as np
+
+from servemake.formats.points import Load
+from servemake.metrics.summary import Floats, Successes
+
+TOO_SHORT = "steady rate: the run was too short, so the rate of the whole run stands in"
+
+
+def is_paced(point: Load) -> bool:
+    """Tells whether a clock sends the requests, and not the slots that become free."""
+    return point.rate not in (None, math.inf) or bool(point.trace and point.trace_speed)
+
+
+def steady_output_rate(point: Load, good: Successes) -> float | None:
+    """Returns the output tokens a second under full load, or None if the run had no such part."""
+    if not len(good.last_s):
+        return None
+    ends = np.sort(good.last_s)
+    if is_paced(point):
+        # A schedule keeps up the load until its last request. One burst is no steady load.
+        start, end = ends[0], good.sent_s.max()
+        if np.count_nonzero(good.sent_s > start) < len(ends) / 2:
+            return None
+    else:
+        # Requests of one length move in waves, so the window holds whole rounds of them.
+        per_round = point.concurrency * point.turns
+        start, end = ends[0], ends[max(len(ends) // per_round - 1, 0) * per_round]
+    if end <= start:
+        return None
+    later, seconds = good.output_tokens - 1, good.last_s - good.first_s
+    paces = later / np.where(seconds > 0, seconds, np.inf)
+    # Requests speed up as the batch drains, so those that outlast the window get its mean pace.
+    within = np.clip(good.last_s - np.maximum(good.first_s, start), 0, None) * (good.last_s <= end)
+    pace = (paces * within).sum() / within.sum() if within.any() else paces
+    tokens = _tokens_by(good, end, pace) - _tokens_by(good, start, paces)
+    return tokens / float(end - start)
+
+
+def _tokens_by(good: Successes, moment: float, pace: Floats | float) -> float:
+    """Counts the tokens that had arrived by a moment. Only first and last tokens have times."""
+    partial = np.minimum(good.output_tokens, 1 + (moment - good.first_s) * pace)
+    arrived = np.where(good.last_s <= moment, good.output_tokens, partial)
+    return float(arrived[good.first_s <= moment].sum())
