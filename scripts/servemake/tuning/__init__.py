@@ -1,0 +1,1 @@
+"""Chooses which deployments and loads to measure next. It reads no file and keeps no state."""

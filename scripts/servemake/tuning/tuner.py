@@ -1,0 +1,178 @@
+"""Decides one round of tuning. The same inputs give the same round, so a killed call resumes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from servemake.tuning.choice import Worlds
+from servemake.tuning.inputs import Candidate, Crash, Goal, Launch, Measured
+from servemake.tuning.model import Model
+from servemake.tuning.options import (
+    Options,
+    divisor,
+    highest_loads,
+    list_options,
+    tpot_limits,
+    values,
+)
+from servemake.tuning.predictions import Prediction, predict_best, why_not
+from servemake.tuning.prior import Prior
+
+COST_MARGIN = 1.25  # a launch must fit the budget even if it takes this much longer
+GRID_LOADS = 6
+SMALLEST_GRID_GPU_S = 3600  # to skip a launch of a smaller grid saves too little for its risk
+
+# "waiting" means that the launches in flight may settle the matter.
+Stop = Literal["answered", "budget", "waiting"]
+
+
+class Outlook(NamedTuple):
+    """What more GPU time would buy, beyond the points that are measured."""
+
+    chance: float  # that some point beats the best by more than the tolerance
+    gain: float  # the expected share of the best value that is still to be found
+    next_launch: Launch | None  # the one that the budget does not allow
+
+
+class Round(NamedTuple):
+    launches: list[Launch]
+    stop: Stop | None  # why there is no launch
+    best: list[Measured]  # the winner, or the frontier from its fastest point on; may be empty
+    outlook: Outlook
+    predictions: dict[str, Prediction]  # for each candidate that can run, at its best load
+    ruled_out: dict[str, str]  # the reason, for each candidate that is unlikely to win
+    grid_gpu_seconds: float  # predicted, for measuring every candidate
+
+
+def next_round(
+    candidates: Sequence[Candidate],
+    goal: Goal,
+    points: Sequence[Measured] = (),
+    crashes: Sequence[Crash] = (),
+    in_flight: Sequence[Launch] = (),
+    *,
+    budget_gpu_s: float = math.inf,
+    side_by_side: int = 1,
+    running: str | None = None,
+    prior: Prior | None = None,
+) -> Round:
+    """The candidates compete, so they share a workload. Points are in the order of their dates.
+
+    The budget and `side_by_side` include the launches in flight. `running` names a candidate that
+    is up and idle, and so needs no start-up.
+    """
+    candidates = sorted(candidates, key=lambda candidate: candidate.name)
+    if not candidates or len({candidate.name for candidate in candidates}) < len(candidates):
+        raise ValueError("The tuner needs candidates, each with a name of its own.")
+    points = sorted(points, key=lambda point: (point.candidate.name, point.concurrency))
+    model = Model(candidates, points, prior)
+    options = list_options(model, goal, highest_loads(candidates, crashes))
+    worth = values(model, goal, options.forecast) * options.is_allowed[..., None]
+    limits = tpot_limits(goal, options, worth)
+    passed, settled = _judge(model, points, len(candidates))
+    best = [_best_under(limit, passed, goal) for limit in limits]
+    held = np.array([_value(point, goal) if point else 0 for point in best])
+    predictions = predict_best(model, options, worth)
+    for row, load in settled:
+        worth[row, options.loads[row] == load] = 0
+    worlds = Worlds(options, worth, limits, held, goal.tolerance)
+    outlook = Outlook(worlds.open_chance, worlds.expected_gain, None)
+    winners = list(dict.fromkeys(filter(None, best)))
+    chances, names = worlds.winning_chances(), {point.candidate.name for point in winners}
+    ruled_out = {
+        c.name: why_not(predictions.get(c.name), held[-1] * divisor(c, goal), chance, goal)
+        for c, chance in zip(candidates, chances, strict=True)
+        if chance <= goal.risk and c.name not in names
+    }
+    # Without any answer yet, even a small chance of one is worth a launch.
+    scheduler = _Scheduler(candidates, options, worlds, running)
+    demands = (goal.risk, goal.thrift) if winners else (0, 0)
+    launches = list(in_flight)
+    for launch in in_flight:
+        scheduler.count_on(launch)
+    while len(launches) < side_by_side:
+        left = budget_gpu_s / COST_MARGIN - sum(launch.gpu_seconds for launch in launches)
+        # A launch beside others may turn out needless, so it must always be worth its cost.
+        if not (
+            chosen := scheduler.choose(left, *((goal.risk, goal.thrift) if launches else demands))
+        ):
+            break
+        scheduler.count_on(chosen)
+        launches.append(chosen)
+    stop: Stop | None = None if len(launches) > len(in_flight) else "waiting"
+    if not launches:
+        outlook = outlook._replace(next_launch=scheduler.choose(math.inf, *demands))
+        stop = "budget" if outlook.next_launch else "answered"
+    grid = scheduler.grid_gpu_seconds
+    return Round(launches[len(in_flight) :], stop, winners, outlook, predictions, ruled_out, grid)
+
+
+class _Scheduler:
+    """Translates between launches and the rows and columns of the options."""
+
+    def __init__(
+        self, candidates: Sequence[Candidate], options: Options, worlds: Worlds, running: str | None
+    ) -> None:
+        self._candidates, self._options, self._worlds = candidates, options, worlds
+        startups = np.array([c.gpus * c.startup_s for c in candidates])
+        self._startups = startups * [c.name != running for c in candidates]
+        self._is_free = np.ones(len(candidates), dtype=bool)
+        # Where no loads are listed, a grid would have about this many.
+        points = np.array([len(c.loads) or GRID_LOADS for c in candidates])
+        listed = np.maximum(options.is_allowed.sum(axis=1), 1)
+        each = (options.gpu_seconds * options.is_allowed).sum(axis=1) / listed
+        self.grid_gpu_seconds = float(startups.sum() + each @ points)
+
+    def choose(self, budget: float, risk: float, thrift: float) -> Launch | None:
+        chance = self._worlds.open_chance
+        chosen = chance > risk and self._worlds.best_launch(self._startups, self._is_free, budget)
+        if not chosen:
+            return None
+        row, columns = chosen
+        seconds = self._startups[row] + self._options.gpu_seconds[row, columns].sum()
+        share = seconds / max(self.grid_gpu_seconds, SMALLEST_GRID_GPU_S)
+        if chance <= min(thrift * share, 0.5):
+            return None
+        loads = tuple(int(load) for load in self._options.loads[row, columns])
+        return Launch(self._candidates[row], loads, float(seconds))
+
+    def count_on(self, launch: Launch) -> None:
+        for row, candidate in enumerate(self._candidates):
+            if candidate.name == launch.candidate.name:
+                loads = self._options.loads[row]
+                self._worlds.assume(row, [int(abs(loads - one).argmin()) for one in launch.loads])
+            # Another ratio of the same workers waits for what this launch will teach.
+            if (candidate.platform, candidate.workers) == (
+                launch.candidate.platform,
+                launch.candidate.workers,
+            ):
+                self._is_free[row] = False
+
+
+def _judge(
+    model: Model, points: Sequence[Measured], candidates: int
+) -> tuple[list[Measured], list[tuple[int, int]]]:
+    """Returns the points that pass, and the rows and loads that need no other attempt.
+
+    A first miss that lies far off the trend proves nothing. Any other miss stands.
+    """
+    attempts: dict[tuple[int, int], list[Measured | None]] = defaultdict(list)
+    for point, chance in zip(points, model.stray_chances, strict=True):
+        if (row := model.row_of[point.candidate.name]) < candidates:
+            is_excused = not point.passes and chance > 0.5 and not attempts[row, point.concurrency]
+            attempts[row, point.concurrency].append(None if is_excused else point)
+    counted = {key: list(filter(None, each)) for key, each in attempts.items() if any(each)}
+    passed = [each[-1] for each in counted.values() if all(point.passes for point in each)]
+    return passed, list(counted)
+
+
+def _best_under(tpot_ms: float, passed: Sequence[Measured], goal: Goal) -> Measured | None:
+    within = [point for point in passed if goal.kind != "frontier" or point.tpot_ms <= tpot_ms]
+    return max(within, key=lambda point: _value(point, goal), default=None)
+
+
+def _value(point: Measured, goal: Goal) -> float:
+    return point.requests_per_s / divisor(point.candidate, goal)
