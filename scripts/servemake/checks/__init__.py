@@ -1,1 +1,1 @@
-"""Rules over recipes and plans that yield findings."""
+"""Finds mistakes in recipes, master configs and changelogs before anything is launched."""

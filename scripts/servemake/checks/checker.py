@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from servemake.checks import table
 from servemake.checks.finding import Finding, Problem, problem_of
+from servemake.checks.fitting import Fitter
 from servemake.checks.reading import read_text
 from servemake.checks.rules.text import lost_values
 from servemake.checks.settings import CheckSettings
@@ -28,10 +29,10 @@ _ABOUT_SIZES = re.compile(r"too few|its parallel sizes|GPU")
 def check_before_submission(
     recipes: Sequence[Recipe], site: Site, settings: CheckSettings
 ) -> dict[str, list[Finding]]:
-    """Each recipe's findings, by selector. Comments and siblings never block, and are not read."""
-    found = {}
+    """Returns findings by selector. It skips comments and siblings, which never block."""
+    found, fitter = {}, Fitter(site)
     for recipe in recipes:
-        checker = Checker(settings)
+        checker = Checker(settings, fitter)
         checker.check_recipe(Subject(recipe, site, settings))
         checker.report(RULES["duplicate-key"], lost_values(recipe.duplicates), recipe.path)
         found[recipe.selector] = checker.findings()
@@ -39,25 +40,25 @@ def check_before_submission(
 
 
 class Checker:
-    def __init__(self, settings: CheckSettings) -> None:
+    def __init__(self, settings: CheckSettings, fitter: Fitter) -> None:
         for silence in settings.silence:
             if silence.rule not in SILENCEABLE:
                 hint = suggestion(silence.rule, SILENCEABLE)
                 raise InputError(f"`checks.silence` has no rule `{silence.rule}`. {hint}")
-        self.settings = settings
+        self.settings, self._fitter = settings, fitter
         self.tried: set[str] = set()
         self.silenced: dict[Finding, str] = {}
         self._variants: dict[Finding, dict[str, None]] = defaultdict(dict)
         self._marks = cache(_read_marks)
 
     def findings(self) -> list[Finding]:
-        """What several variants share is told once."""
+        """A finding that several variants share is reported once."""
         return sorted(_naming(found, list(names)) for found, names in self._variants.items())
 
     def check(
         self, kind: Kind, subject: object, path: Path, variant: str | None = None
     ) -> set[str]:
-        """The names of the rules that found something."""
+        """Returns the names of the rules that found something."""
         failed = set()
         for rule, applies, find in _rules_for(kind):
             if applies(subject):
@@ -68,6 +69,7 @@ class Checker:
 
     def check_recipe(self, subject: Subject) -> None:
         path, variant = subject.recipe.path, subject.recipe.variant
+        subject.fits = self._fitter.fit(subject.recipe, subject.shapes.values())
         failed = self.check("recipe", subject, path, variant)
         self.tried.add(table.UNPLANNABLE.name)
         if (error := subject.error) and not (

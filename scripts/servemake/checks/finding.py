@@ -1,4 +1,4 @@
-"""What a rule says, and what the user is told."""
+"""Defines the problem that a rule returns, and the finding that the user sees."""
 
 from typing import Literal, NamedTuple
 

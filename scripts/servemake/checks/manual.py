@@ -1,4 +1,4 @@
-"""docs/checks.md, from the table of rules: python -m servemake.checks.manual > docs/checks.md"""
+"""Writes the list of rules: python -m servemake.checks.manual > docs/checks.md"""
 
 from importlib.resources import files
 

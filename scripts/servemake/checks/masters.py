@@ -1,4 +1,4 @@
-"""A master config to its entries, each with the recipes behind its items."""
+"""Reads the entries of a master config, each with the recipes behind its items."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

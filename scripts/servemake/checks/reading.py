@@ -1,4 +1,4 @@
-"""The checks' access to files. Rules only get what is read here."""
+"""Reads the files that are checked. Rules open no file themselves."""
 
 import codecs
 import itertools

@@ -1,4 +1,4 @@
-"""`checks:` in config/config.yaml."""
+"""Defines the `checks:` section of config/config.yaml."""
 
 from typing import Annotated, Literal
 

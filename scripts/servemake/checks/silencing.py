@@ -1,4 +1,4 @@
-"""Findings that the user has chosen not to hear of, on a line or in the config."""
+"""Finds out which findings the user has silenced, in a comment or in the config."""
 
 import fnmatch
 import os

@@ -1,4 +1,4 @@
-"""Slips in the names of flags and variables. Engines gain flags daily, so unknown is not wrong."""
+"""Finds misspelt flags and variables. An unknown name passes, as engines keep gaining flags."""
 
 import difflib
 import functools

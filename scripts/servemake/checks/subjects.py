@@ -1,4 +1,4 @@
-"""What rules are handed: a recipe with as much of its plan as could be made, or a file."""
+"""Defines the input of rules: a recipe with as much of its plan as could be made, or a file."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -13,6 +13,7 @@ from servemake.errors import InputError
 from servemake.formats.deployment import RoleShape
 from servemake.planning.context import PlanContext
 from servemake.planning.engines import ENGINES
+from servemake.planning.fit.memory import RoleFit
 from servemake.planning.flags import find_key
 from servemake.planning.placement.parallelism import role_shapes
 from servemake.planning.planner import lay_out, plan_in_context
@@ -46,6 +47,7 @@ class Subject:
         self.recipe, self.site, self.settings = recipe, site, settings
         self.spec, self.engine = recipe.spec, recipe.engine.type
         self.shapes: dict[RoleName, RoleShape] = {}
+        self.fits: dict[RoleName, RoleFit] = {}  # the checker fills it, as that reads files
         self.job: PlanContext | None = None
         self.error: InputError | None = None
         self.is_planned = False

@@ -8,6 +8,7 @@ from pathlib import Path
 from servemake.checks import table
 from servemake.checks.checker import Checker
 from servemake.checks.finding import problem_of
+from servemake.checks.fitting import Fitter
 from servemake.checks.masters import changed_keys, read_entries
 from servemake.checks.reading import read_file, read_recipes, yaml_files_in
 from servemake.checks.settings import CheckSettings
@@ -36,7 +37,7 @@ class Survey:
     def __init__(self, site: Site, settings: CheckSettings, earlier: Earlier | None = None) -> None:
         """`earlier` finds the base's version of a file."""
         self.site, self.settings, self.earlier = site, settings, earlier
-        self.checker = Checker(settings)
+        self.checker = Checker(settings, Fitter(site))
         self.subjects: list[Subject] = []
         self.entries: list[MasterEntry] = []
         self.unreadable: list[InputError] = []

@@ -1,4 +1,4 @@
-"""Every rule: its name, its weight, what it is tried on, and what it finds."""
+"""Lists every rule, with its name, its severity, its scope and a summary."""
 # ruff: noqa: E501
 
 from collections.abc import Callable, Iterable
@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from servemake.checks.finding import Problem
 from servemake.checks.rules import (
     changelog,
+    fit,
     flags,
     load,
     master,
@@ -45,6 +46,7 @@ ONE_ROLE = Scope("recipe", lambda subject: len(subject.recipe.roles) == 1)
 PLACED_PAIR = Scope("recipe", lambda subject: subject.job and len(subject.recipe.roles) == 2)
 LOAD = Scope("recipe", lambda subject: subject.is_load)
 SPECULATIVE = Scope("recipe", lambda subject: subject.speculative)
+FITTED = Scope("recipe", lambda subject: subject.fits)
 SGLANG = Scope("recipe", lambda subject: subject.engine == "sglang")
 MORI, ONE_KV_HEAD = Scope("recipe", mori.uses_mori), Scope("recipe", mori.has_one_kv_head)
 RECIPE_FILE = Scope("file", lambda file: file.subjects)
@@ -83,6 +85,14 @@ SECTIONS: dict[str, list[Rule]] = {
         Rule("too-few-nodes", "blocks", {RECIPE: sizes.too_few_nodes}, "The workers do not fit their nodes."),
         Rule("idle-nodes", "error", {PLACED: sizes.idle_nodes}, "A node gets no worker."),
         Rule("node-size", "warning", {RECIPE: sizes.node_size}, "More GPUs a node than machines of that type have."),
+    ],
+    "Model and GPUs": [
+        Rule("weights-memory", "blocks", {FITTED: fit.weights_memory}, "The weights alone outgrow the memory that the engine may use."),
+        Rule("request-memory", "blocks", {FITTED: fit.request_memory}, "The weights leave no room for the KV cache of one request."),
+        Rule("indivisible-heads", "blocks", {FITTED: fit.indivisible_heads}, "The attention heads or KV heads do not divide by the tensor-parallel size."),
+        Rule("indivisible-experts", "blocks", {FITTED: fit.indivisible_experts}, "The experts do not divide by the expert-parallel size."),
+        Rule("model-context", "blocks", {FITTED: fit.model_context}, "Requests, or the engine's context length, outgrow the model's context."),
+        Rule("kv-capacity", "warning", {FITTED: fit.kv_capacity}, "A concurrency is beyond the requests that the KV cache holds."),
     ],
     "Load": [
         Rule("context-length", "blocks", {LOAD: load.context_length}, "Requests outgrow the context: ISL for prefill, ISL + OSL for decode."),

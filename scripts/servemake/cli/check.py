@@ -1,4 +1,4 @@
-"""`servemake check`."""
+"""Implements `servemake check`."""
 
 import gc
 from collections import Counter

@@ -1,4 +1,4 @@
-"""servemake plan"""
+"""Implements `servemake plan`."""
 
 import shlex
 from collections.abc import Iterator
@@ -13,6 +13,8 @@ from servemake.errors import InputError, Skipped
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
+    from servemake.checks.fitting import FitSummary, Fitter
+    from servemake.formats.deployment import RoleName
     from servemake.planning.context import PlanContext
     from servemake.planning.plan import Plan
     from servemake.recipes.catalogs.filters import MasterFilters
@@ -39,8 +41,11 @@ def plan(
 ) -> None:
     """Show who runs where, with which command. Needs no site, cluster or model.
 
+    Where it finds the model, it also shows how weights and KV cache fit the GPUs.
+
     Example: servemake plan recipes/quickstart --json
     """
+    from servemake.checks.fitting import Fitter
     from servemake.recipes.catalogs.filters import MasterFilters
     from servemake.recipes.yaml.structs import convert_struct
 
@@ -50,6 +55,7 @@ def plan(
     filters = convert_struct(wanted | limits, MasterFilters, "the command line")
     failures, noted = 0, set[str]()
     known_site = site_with_folders(site or study_site_file(), recipe_folder or [])
+    fitter = Fitter(known_site)
     for result in _plans(paths, known_site, filters):
         if isinstance(result, Skipped):
             print_message(f"skipped: {result}")
@@ -57,7 +63,7 @@ def plan(
             failures += 1
             print_message(f"error: {result}")
         else:
-            _show(*result, as_json, noted)
+            _show(*result, fitter, as_json, noted)
     if failures:
         raise typer.Exit(2)
 
@@ -80,15 +86,21 @@ def _plans(
                 yield error
 
 
-def _show(job: "PlanContext", planned: "Plan", as_json: bool, noted: set[str]) -> None:
+def _show(
+    job: "PlanContext", planned: "Plan", fitter: "Fitter", as_json: bool, noted: set[str]
+) -> None:
+    from servemake.checks.fitting import summarize_fit
     from servemake.planning.listing import listing
     from servemake.planning.unused_keys import unused_keys
 
     unused = unused_keys(job)
+    fits = fitter.fit(job.recipe, planned.deployment.roles)
+    memory = {role: summarize_fit(job.recipe, fit) for role, fit in fits.items()}
     if as_json:
-        print_json(listing(job, planned) | {"no_effect": {key: why for key, why, _ in unused}})
+        no_effect = {key: why for key, why, _ in unused}
+        print_json(listing(job, planned) | {"no_effect": no_effect, "fit": memory})
     else:
-        print("\n".join(_lines(job, planned)), end="\n\n", flush=True)
+        print("\n".join(_lines(job, planned, memory)), end="\n\n", flush=True)
     for key, reason, place in unused:
         where = f"{place.path}:{place.line}" if place else job.recipe.path
         if (note := f"note: {where}: `{key}` has no effect: {reason}.") not in noted:
@@ -96,7 +108,9 @@ def _show(job: "PlanContext", planned: "Plan", as_json: bool, noted: set[str]) -
             print_message(note)
 
 
-def _lines(job: "PlanContext", planned: "Plan") -> Iterator[str]:
+def _lines(
+    job: "PlanContext", planned: "Plan", memory: dict["RoleName", "FitSummary"]
+) -> Iterator[str]:
     from servemake.formats.labels import label
     from servemake.formats.points import Load, Needle
     from servemake.planning.flags import joined
@@ -111,6 +125,7 @@ def _lines(job: "PlanContext", planned: "Plan") -> Iterator[str]:
         f"on {deployment.nodes} node{'s' * (deployment.nodes > 1)}"
         + (", simulated" if deployment.simulated else "")
     )
+    yield from (f"  {role} memory: {summary}" for role, summary in memory.items())
     if loads := [point for point in planned.points if isinstance(point, Load)]:
         first, levels = loads[0], joined(dict.fromkeys(load.concurrency for load in loads), ", ")
         lengths = f"{first.isl} tokens in, {first.osl} out" if first.isl else "own prompts"

@@ -1,4 +1,4 @@
-"""InferenceX's perf-changelog.yaml, whose new entries choose what is measured."""
+"""These rules check InferenceX's perf-changelog.yaml, whose new entries choose what runs."""
 
 import fnmatch
 import re

@@ -1,4 +1,4 @@
-"""Single flags and variables."""
+"""These rules check single flags and variables."""
 
 import json
 import re

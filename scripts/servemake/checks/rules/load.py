@@ -1,4 +1,4 @@
-"""The load against what the deployment can take."""
+"""These rules compare the load with the limits that the recipe sets for its engines."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from servemake.checks.finding import Problem
 from servemake.checks.subjects import Subject
 from servemake.planning.flags import is_on
 
-_CONTEXT = {"sglang": "context-length", "vllm": "max-model-len", "trtllm": "max-seq-len"}
+CONTEXT_FLAGS = {"sglang": "context-length", "vllm": "max-model-len", "trtllm": "max-seq-len"}
 _BATCH = {"sglang": "max-running-requests", "vllm": "max-num-seqs", "trtllm": "max-batch-size"}
 _DRAFT_FLAGS = (
     *("speculative-num-steps", "speculative-eagle-topk"),
@@ -18,12 +18,12 @@ OVERBOOKING = 1.5
 
 
 def context_length(subject: Subject) -> Iterator[Problem]:
-    if not subject.lengths or subject.engine not in _CONTEXT:
+    if not subject.lengths or subject.engine not in CONTEXT_FLAGS:
         return
     isl, osl = subject.lengths
     for name in subject.recipe.roles:
         needed, told = (isl, "isl") if name == "prefill" else (isl + osl, "isl + osl")
-        limits = [(subject.flag(name, _CONTEXT[subject.engine]), needed, told)]
+        limits = [(subject.flag(name, CONTEXT_FLAGS[subject.engine]), needed, told)]
         is_chunked = is_on(subject.recipe.flags_of(name), "enable-chunked-prefill")
         if subject.engine == "trtllm" and name != "decode" and not is_chunked:
             limits.append((subject.flag(name, "max-num-tokens"), isl, "isl, in one piece"))

@@ -1,4 +1,4 @@
-"""Sizing of SGLang's DP attention and of MoRI's expert dispatch."""
+"""These rules check the sizes of SGLang's DP attention and of MoRI's expert dispatch."""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a recipe's name, file name and folders claim, against its content."""
+"""These rules compare a recipe's name, file name and folders with its content."""
 
 import functools
 import re

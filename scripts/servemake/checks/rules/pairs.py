@@ -1,4 +1,4 @@
-"""What prefill and decode must agree on. Either may be the wrong one, so both lines are named."""
+"""These rules compare prefill with decode. Either may be wrong, so both lines are named."""
 
 import json
 import re

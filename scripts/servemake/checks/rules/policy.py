@@ -1,4 +1,4 @@
-"""What makes a result hard to repeat, or unfit to publish."""
+"""These rules find settings that make a result hard to repeat, or unfit to publish."""
 
 import fnmatch
 import functools

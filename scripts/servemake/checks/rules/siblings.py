@@ -1,4 +1,4 @@
-"""The one recipe that was forgotten when its siblings got a new image or Dynamo build."""
+"""These rules find a recipe that was forgotten when its siblings got a new image or Dynamo."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Parallel sizes, GPUs and nodes.
+"""These rules check parallel sizes, GPUs and nodes.
 
 Where two numbers disagree and nothing tells which one is wrong, both lines are named.
 """

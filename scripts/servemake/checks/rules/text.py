@@ -1,4 +1,4 @@
-"""A file as written: repeated keys, addresses, and comments that can be checked."""
+"""These rules check a file's text: repeated keys, addresses and comments."""
 
 import re
 from collections.abc import Iterator, Sequence
