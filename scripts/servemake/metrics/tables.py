@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.imports import Setup
+from servemake.formats.points import Point
 from servemake.formats.results import Diagnosis, JobRecord, Provenance
 
 THROUGHPUT = "total_tok_s_per_gpu"
@@ -144,6 +145,7 @@ class Series(_Data, frozen=True, kw_only=True):
     imported_from: str = ""  # the tool
     selector: str = ""
     deployment: Deployment | None = None
+    asked: tuple[Point, ...] = ()
     state: str = "fresh"
     reasons: list[str] = []
     stale: bool = False
@@ -157,6 +159,11 @@ class Series(_Data, frozen=True, kw_only=True):
         """Its name without the version and the cluster."""
         name = self.name if self.imported_from else re.sub(r"~\d+$", "", self.name)
         return name.removesuffix(f"@{self.cluster}") if self.cluster else name
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Recipes that differ only in their workload are one deployment, and share this."""
+        return self.deployment.key if self.deployment else self.name, self.cluster
 
     @property
     def failure_text(self) -> str:

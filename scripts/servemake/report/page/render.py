@@ -1,4 +1,4 @@
-"""The report's one HTML file. A new section is a module, a template and a line in SECTIONS."""
+"""Renders the report's page. A new section is a module, a template and a line in SECTIONS."""
 
 import base64
 from collections import Counter
@@ -28,7 +28,7 @@ from servemake.report.page.sections import (
 )
 from servemake.report.page.sections.context import PageContext
 from servemake.report.plots.charts import timelines
-from servemake.report.plots.specs import PHASES, Drawing, row_id, series_id, styles_of
+from servemake.report.plots.specs import CROWDED, PHASES, Drawing, row_id, series_id, styles_of
 
 
 class PageSection(NamedTuple):
@@ -65,7 +65,7 @@ def render(
 
 
 def render_summary(tables: Tables, settings: ReportSettings) -> str:
-    """The first screen and the comparisons, as Markdown."""
+    """Renders the first screen and the comparisons, as Markdown."""
     study = _study(tables, settings)
     return (
         _environment(study, autoescape=False)
@@ -86,10 +86,16 @@ def _study(tables: Tables, settings: ReportSettings) -> PageContext:
 
 def _overview(tables: Tables) -> str:
     rows = [row for series in tables.series for row in series.rows]
-    statuses = Counter(row.status for row in rows)
+    is_mixed = len({series.setup.simulated for series in tables.series if series.rows}) > 1
+    statuses = Counter(
+        "simulated" if is_mixed and series.setup.simulated else row.status
+        for series in tables.series
+        for row in series.rows
+    )
+    distinct = {series.identity for series in tables.series}
     dates = sorted({row.measured_at[:10] for row in rows if row.measured_at})
     parts = [
-        columns.counted(len(tables.series), "deployment"),
+        columns.counted(len(distinct), "deployment"),
         *(columns.counted(statuses[kind], f"{kind} point") for kind in sorted(statuses)[::-1]),
         dates and f"measured {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}",
         tables.hidden and f"{columns.counted(tables.hidden, 'deployment')} hidden by the config",
@@ -121,9 +127,11 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
         cell=columns.cell,
         columns=columns.COLUMNS,
         headline=headline,
+        slo_note=points.slo_note,
         series_id=series_id,
         row_id=row_id,
         phases=PHASES,
+        crowded=CROWDED,
     )
     return environment
 

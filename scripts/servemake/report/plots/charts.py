@@ -102,7 +102,6 @@ def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
     device = " or ".join(sorted({series.device for series in canvas.group.series}))
     unit = 1 if sign > 0 else 0.001
     remarks = {
-        "The grey band is the frontier.": len(best) > 1,
         "Hollow points are unverified.": any(row.status == "unverified" for row in canvas.rows),
         "Dashed lines are stale or disqualified.": any(
             series.stale or series.disqualified for series in canvas.group.series
@@ -122,6 +121,7 @@ def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
         x=Axis(canvas.axis(speed)) if sign > 0 else Axis("End-to-end latency p50 (s)", "log"),
         y=Axis(f"{group.basis.capitalize()} tok/s {share}, in + out"),
         lines=canvas.lines(marks),
+        columns=(speed, y),
         frontier=[(row.values[speed] * unit, row.values[y]) for row in best],
     )
 
@@ -144,6 +144,7 @@ def _latency(canvas: Canvas, latency: str) -> LineChart:
         x=Axis("Requests/s offered" if by_rate else "Concurrent requests", "doubling"),
         y=Axis(canvas.axis(y), "log"),
         lines=canvas.lines(lambda series, row: _mark(series, row, row.load[by_rate], y)),
+        columns=(y,),
         limits=[(f"SLO: p{rank} ≤ {ms:,g} ms", ms) for rank, ms in sorted(set(limits))],
     )
 
@@ -182,6 +183,7 @@ def against_interactivity(canvas: Canvas, column: str, kind: str, title: str) ->
         kind,
         title=title,
         caption="Down and to the right is better.",
+        columns=(column,),
         x=Axis(canvas.axis(INTERACTIVITY)),
         y=Axis(canvas.axis(column), "log"),
         lines=canvas.lines(lambda one, row: _mark(one, row, row.values.get(INTERACTIVITY), column)),
@@ -212,8 +214,11 @@ GROUP_CHARTS: list[Callable[[Canvas], LineChart]] = [
 
 def timelines(study: list[Series]) -> Iterator[Timeline]:
     families: dict[tuple[str, bool], list[tuple[str, list[Bar]]]] = defaultdict(list)
+    drawn: set[tuple[str, str]] = set()  # recipes that differ only in workload share their jobs
     for series in study:
-        jobs = {job.id: job for job in (*series.jobs, *filter(None, [series.failure]))}
+        own = (*series.jobs, *filter(None, [series.failure]))
+        jobs = {job.id: job for job in own if (job.deployment_key, job.id) not in drawn}
+        drawn |= {(job.deployment_key, job.id) for job in own}
         for number, job in enumerate(jobs.values(), 1):
             phases = [phase for phase in job.timeline if phase.kind != "queue"]
             bars = []
@@ -222,7 +227,8 @@ def timelines(study: list[Series]) -> Iterator[Timeline]:
                     (at - phases[0].start).total_seconds() for at in (phase.start, phase.end)
                 )
                 text = f"{series.name}: {phase.kind} {phase.label}, {duration(end - start)}"
-                bars.append(Bar(0, start, end, phase.kind, text.replace(" ,", ",")))
+                text = text.replace(" ,", ",")
+                bars.append(Bar(0, start, end, phase.kind, text, series_id(series)))
             suffix = f" #{number}" * (len(jobs) > 1) + " (failed)" * (job.state == "failed")
             if bars:
                 families[series.model, series.setup.simulated].append((series.name + suffix, bars))
@@ -246,7 +252,7 @@ def _timeline(
         unit=unit,
         lanes=[label for label, _ in lanes],
         bars=[
-            Bar(lane, bar.start / size, bar.end / size, bar.kind, bar.text)
+            Bar(lane, bar.start / size, bar.end / size, bar.kind, bar.text, bar.series)
             for lane, (_, bars) in enumerate(lanes)
             for bar in bars
         ],

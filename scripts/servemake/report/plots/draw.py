@@ -15,14 +15,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from servemake.report.plots.specs import PHASES, Axis, Chart, Line, LineChart, Mark, Style, Timeline
-from servemake.report.plots.svg import OUTSIDE, for_page
+from servemake.report.plots.svg import OUTSIDE, Scale, for_page
 
 # In points, the units of the SVG.
 WIDTH, HEADER, LEGEND_ROW = 400, 36, 12
 LONGEST_LEGEND = 40
 INK, GREY = "#1f2933", "#5f6b7a"
 RC: dict[Any, Any] = {
-    "font.size": 9.5,
+    "font.size": 11,
+    "axes.labelsize": 10.5,
     "font.sans-serif": ["DejaVu Sans"],
     "text.parse_math": False,
     "text.color": INK,
@@ -46,6 +47,7 @@ class Sheet:
 
     def __init__(self, chart: Chart, body: float, legend: list[tuple[str, Style]]) -> None:
         self.body = body
+        self.scales: list[Scale] = []
         longest = max((len(label) for label, _ in legend), default=1)
         columns = max(1, min(5, (WIDTH - 16) // (22 + round(4.4 * longest))))
         self.footer = LEGEND_ROW * math.ceil(len(legend) / columns) + 6
@@ -55,7 +57,7 @@ class Sheet:
         self.text(8, self.height - 27, shorten(chart.subject, 84), size=8, gid=f"{OUTSIDE}b")
         if chart.simulated:
             top = self.footer + body - 9
-            self.text(WIDTH - 10, top, "SIMULATED", size=8, ha="right", color="#a14400")
+            self.text(WIDTH - 10, top, "SIMULATED", size=10, ha="right", color="#a14400")
         for index, (label, style) in enumerate(legend):
             x = 12 + index % columns * (WIDTH - 16) / columns
             y = self.footer - LEGEND_ROW * (index // columns + 1) + 2
@@ -71,8 +73,8 @@ class Sheet:
         bottom, height = self.footer + 36, self.body - 50
         box = left / WIDTH, bottom / self.height, (WIDTH - left - 14) / WIDTH, height / self.height
         axes = self.figure.add_axes(box)
-        axes.xaxis.set_label_coords(0.5, -21 / height)
-        axes.yaxis.set_label_coords(-(left - 13) / (WIDTH - left - 14), 0.5)
+        axes.xaxis.set_label_coords(0.5, -22 / height)
+        axes.yaxis.set_label_coords(-(left - 14) / (WIDTH - left - 14), 0.5)
         return axes
 
     def place(self, axes: Axes, x: float, y: float) -> tuple[float, float]:
@@ -91,7 +93,7 @@ def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Mark]]:
         sheet.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         options = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 2}}
         sheet.figure.savefig(png, format="png", dpi=144, **options)  # type: ignore[arg-type]
-    inline = for_page(svg.getvalue(), chart, (0, HEADER, WIDTH, sheet.body))
+    inline = for_page(svg.getvalue(), chart, (0, HEADER, WIDTH, sheet.body), sheet.scales)
     return svg.getvalue(), png.getvalue(), inline, spots
 
 
@@ -121,6 +123,12 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
     levels = [*heights, *(mark.y for mark in marks), *(level for _, level in shown)]
     axes.set_ylim(_scale(axes.yaxis, chart.y, levels))
     axes.grid()
+    ranges = axes.get_xlim(), axes.get_ylim()
+    corners = [sheet.place(axes, x, y) for x, y in zip(*ranges, strict=True)]
+    sheet.scales = [
+        (axis.label, axis.scale != "linear", first, last, float(low), float(high))
+        for axis, first, last, (low, high) in zip((chart.x, chart.y), *corners, ranges, strict=True)
+    ]
     if len(chart.frontier) > 1:
         band: dict[str, Any] = {"linewidth": 7, "solid_capstyle": "round", "clip_on": False}
         axes.plot(*zip(*chart.frontier, strict=True), color="#d9dee4", gid="frontier", **band)
@@ -129,10 +137,10 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
     for label, level in shown:
         axes.axhline(level, color=INK, linestyle=":", linewidth=1, clip_on=False)
         x, y = sheet.place(axes, axes.get_xlim()[0], level)
-        sheet.text(x + 4, sheet.height - y + 3, label, size=8)
+        sheet.text(x + 4, sheet.height - y + 3, label, size=10)
     if above := [label for label, level in chart.limits if level > reach]:
         note = f"↑ {above[0]}, far above"
-        sheet.text(64, sheet.footer + sheet.body - 9, note, size=8, color=GREY)
+        sheet.text(64, sheet.footer + sheet.body - 9, note, size=10, color=GREY)
     spots = [
         Mark(*sheet.place(axes, mark.x, mark.y), mark.series, mark.row, mark.text)
         for line in chart.lines
@@ -202,23 +210,24 @@ def _timeline(chart: Timeline) -> tuple[Sheet, list[Mark]]:
         kind: colour for kind, colour in PHASES.items() if any(b.kind == kind for b in chart.bars)
     }
     sheet = Sheet(chart, 52 + 15 * len(chart.lanes), [(k, Style(c, "s")) for k, c in kinds.items()])
-    labels = [shorten(lane, 36) for lane in chart.lanes]
-    left = 16 + 4.5 * max(map(len, labels))
+    labels = [shorten(lane, 30) for lane in chart.lanes]
+    left = 16 + 6 * max(map(len, labels))
     axes = sheet.axes(left)
     axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=[], xlabel=f"Time on the nodes ({chart.unit})")
     axes.set_xlim(0, max(bar.end for bar in chart.bars) or 1)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     for lane, label in enumerate(labels):
         y = sheet.height - sheet.place(axes, 0, lane)[1] - 2.5
-        sheet.text(left - 4, y, label, size=7.5, ha="right")
         bars = [bar for bar in chart.bars if bar.lane == lane]
+        gid = f"{bars[0].series}-lane{lane}"
+        sheet.text(left - 4, y, label, size=10, ha="right", gid=f"{gid}-label")
         spans = [(bar.start, bar.end - bar.start) for bar in bars]
         colours = [PHASES.get(bar.kind, GREY) for bar in bars]
         axes.broken_barh(
-            spans, (lane - 0.35, 0.7), color=colours, ec="white", lw=0.4, clip_on=False
+            spans, (lane - 0.35, 0.7), color=colours, ec="white", lw=0.4, gid=gid, clip_on=False
         )
-    middles = [(sheet.place(axes, (b.start + b.end) / 2, b.lane), b.text) for b in chart.bars]
-    return sheet, [Mark(*place, text=text) for place, text in middles]
+    middles = [(sheet.place(axes, (b.start + b.end) / 2, b.lane), b) for b in chart.bars]
+    return sheet, [Mark(*place, bar.series, text=bar.text) for place, bar in middles]
 
 
 PAINTERS: dict[type, Callable[[Any], tuple[Sheet, list[Mark]]]] = {

@@ -57,6 +57,7 @@ class Bar(Struct, frozen=True):
     end: float
     kind: str
     text: str
+    series: str = ""  # the id of its deployment in the page
 
 
 class Axis(Struct, frozen=True):
@@ -70,6 +71,7 @@ class _Chart(Struct, frozen=True, kw_only=True, tag=True):
     subject: str
     caption: str
     simulated: bool
+    columns: tuple[str, ...] = ()  # of the table of points, which its tooltips must show
 
 
 class LineChart(_Chart, frozen=True, kw_only=True):

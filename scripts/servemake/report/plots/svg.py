@@ -1,15 +1,20 @@
-"""A saved SVG made fit for the page, where many of them share one set of ids."""
+"""Adapts a saved SVG to the page, where many of them share one set of ids."""
 
+import json
 import re
 from xml.etree import ElementTree
 
 from servemake.report.plots.specs import Chart
 
 OUTSIDE = "outside"  # starts the ids of the heading and the legend
+# The label of an axis, whether it is logarithmic, its two ends in the SVG, and their values.
+Scale = tuple[str, bool, float, float, float, float]
 _HREF = "{http://www.w3.org/1999/xlink}href"
 
 
-def for_page(svg: bytes, chart: Chart, box: tuple[float, float, float, float]) -> str:
+def for_page(
+    svg: bytes, chart: Chart, box: tuple[float, float, float, float], scales: list[Scale]
+) -> str:
     root = ElementTree.fromstring(svg)
     prefix = f"m{chart.name[-6:]}{re.sub(r'[^a-z0-9]', '', chart.name[-25:-6])}"
     # A marker's shape is defined where it is first used, which may be in a part that goes.
@@ -38,4 +43,5 @@ def for_page(svg: bytes, chart: Chart, box: tuple[float, float, float, float]) -
             element.set(name, " ".join(short.split()))
     label = f"{chart.title}, {chart.subject}"
     root.attrib = {"viewBox": " ".join(map(str, box)), "role": "img", "aria-label": label}
+    root.set("data-axes", json.dumps(scales))
     return ElementTree.tostring(root, encoding="unicode")

@@ -1,1 +1,1 @@
-"""What each section of the page says. Its template of the same name lays it out."""
+"""Each module gathers the content of a section, which the template of its name lays out."""

@@ -1,4 +1,4 @@
-"""Needle grids, and scores against their thresholds."""
+"""Gathers the needle grids, and the scores with their thresholds."""
 
 from typing import NamedTuple
 
@@ -20,6 +20,11 @@ class AccuracySection(NamedTuple):
 
 def build(study: PageContext) -> AccuracySection | None:
     ordered = sorted(study.series, key=lambda one: (one.model_key, one.name))
+    # Recipes that differ only in workload share their deployment's checks.
+    distinct: dict[object, Series] = {}
+    for one in ordered:
+        distinct.setdefault(one.identity, one)
+    ordered = list(distinct.values())
     graded = [series for series in ordered if series.grades]
     grids = [
         Grid(

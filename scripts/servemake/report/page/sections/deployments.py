@@ -1,13 +1,18 @@
-"""For each deployment: where it ran, what sets it apart, and how to reproduce it."""
+"""Builds a card for each deployment: where it ran, how it was set, and how to run it again."""
 
 import shlex
 from collections import Counter, defaultdict
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
-from servemake.formats.deployment import Deployment
+from servemake.formats.deployment import Deployment, RoleName
+from servemake.formats.keys import without_defaults
+from servemake.masking.published import mask
 from servemake.metrics.columns import counted, duration
 from servemake.metrics.tables import Series
 from servemake.report.page.sections.context import PageContext
+
+_ROLES = get_args(RoleName)
+_SIZES = ("concurrency", "requests", "warmup", "seed", "length", "depth")
 
 
 class Card(NamedTuple):
@@ -15,6 +20,7 @@ class Card(NamedTuple):
     nodes: list[list[tuple[str, str, int]]]  # the role, label and GPUs of each part of each node
     facts: dict[str, str]
     distinctions: list[tuple[str, str, str]]  # setting, own value, the most common others
+    loads: list[str]
     command: str
 
 
@@ -30,6 +36,7 @@ def build(study: PageContext) -> list[Card]:
             nodes=_nodes(series.deployment) if series.deployment else [],
             facts=_facts(series),
             distinctions=_distinctions(series, usual.get(series.model_key, {})),
+            loads=_loads(series),
             command=_command(series, study.rehearsal),
         )
         for series in sorted(study.series, key=lambda one: (one.model_key, one.name))
@@ -68,6 +75,7 @@ def _facts(series: Series) -> dict[str, str]:
             f"{role.workers} {role.name} of {counted(role.gpus_per_worker, series.device)}"
             for role in deployment.roles
         ),
+        "Cluster": series.cluster,
         "Engine": setup.engine,
         "Frontend": deployment and deployment.frontend,
         "Speculation": setup.speculative,
@@ -97,25 +105,50 @@ def _accuracy(series: Series) -> str:
 
 def _value_counts(family: list[Deployment]) -> dict[str, Counter[str]]:
     names = sorted({name for deployment in family for name in deployment.settings})
-    return {name: Counter(one.settings.get(name, "unset") for one in family) for name in names}
+    return {
+        name: Counter(one.settings.get(name, "unset") for one in family if _applies(name, one))
+        for name in names
+    }
+
+
+def _applies(setting: str, deployment: Deployment) -> bool:
+    """A setting of a role says nothing about a deployment that lacks the role."""
+    first_word = setting.partition(" ")[0]
+    return first_word not in _ROLES or any(role.name == first_word for role in deployment.roles)
 
 
 def _distinctions(series: Series, usual: dict[str, Counter[str]]) -> list[tuple[str, str, str]]:
-    """Its settings that most of its siblings have otherwise, the rarest first."""
+    """Lists its settings that most of its siblings have otherwise, the rarest first."""
     if series.deployment is None:
         return []
-    roles = {role.name for role in series.deployment.roles}
     found = []
     for name, counts in usual.items():
         own = series.deployment.settings.get(name, "unset")
-        of_absent_role = name.split()[0] in {"prefill", "decode", "agg"} - roles
         is_drawn = name.endswith(" placement")
-        if counts[own] <= counts.total() / 2 and not of_absent_role and not is_drawn:
+        if counts[own] <= counts.total() / 2 and _applies(name, series.deployment) and not is_drawn:
             others = [value for value, _ in counts.most_common() if value != own]
             found.append(
                 (counts[own], name, own, " | ".join(others[:2] + ["…"] * (len(others) > 2)))
             )
     return [entry[1:] for entry in sorted(found)]
+
+
+def _loads(series: Series) -> list[str]:
+    """Describes what was sent, with a line for the loads that differ only in their size."""
+    sizes: dict[str, dict[str, list[object]]] = defaultdict(lambda: defaultdict(list))
+    for point in series.asked:
+        fields = without_defaults(point)
+        fields.pop("repeat", None)
+        size = {name: fields.pop(name) for name in _SIZES if name in fields}
+        words = ", ".join(f"{name} {value}" for name, value in fields.items())
+        lists = sizes[f"{point.__struct_config__.tag}: {words}"]
+        if not getattr(point, "repeat", 0):
+            for name, value in size.items():
+                lists[name].append(value)
+    return [
+        mask(", ".join([words, *(f"{name} {values}" for name, values in lists.items())]))
+        for words, lists in sizes.items()
+    ]
 
 
 def _command(series: Series, rehearsal: bool) -> str:

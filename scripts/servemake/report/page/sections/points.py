@@ -1,30 +1,57 @@
 """Builds the table of all points, with the repeats of each in one row."""
 
+from collections import defaultdict
+from itertools import count
 from typing import NamedTuple
 
 from servemake.analysis.ranking import rate_prefix
 from servemake.metrics.columns import COLUMNS, Column
 from servemake.metrics.repeats import usable_points
-from servemake.metrics.tables import Row, Series
+from servemake.metrics.settings import Slo
+from servemake.metrics.slos import missed_limits
+from servemake.metrics.tables import THROUGHPUT, Row, Series
 from servemake.report.page.sections.context import PageContext
 
 
 class Table(NamedTuple):
     columns: list[Column]
-    rows: list[tuple[Series, Row]]
+    rows: list[tuple[Series, Row, list[int]]]  # each with the numbers of its records in the CSV
 
 
 def build(study: PageContext) -> Table | None:
-    rows = [
-        (series, row)
-        for series in sorted(study.series, key=lambda one: (one.model_key, one.name))
-        for row in sorted(
-            usable_points(series.rows) + [row for row in series.rows if not row.is_usable],
-            key=lambda row: (row.workload.label, row.load),
-        )
-    ]
-    filled = {key for _, row in rows for key in row.values}
-    if rate_prefix(row for _, row in rows if row.is_usable):
-        filled -= {"output_tok_s", "cost_per_m_output"}  # their steady twins are shown
-    columns = [column for column in COLUMNS.values() if column.shown and column.key in filled]
-    return Table(columns, rows) if rows else None
+    rows, numbers = [], count(1)
+    for series in study.series:
+        records = defaultdict(list)
+        for row in series.rows:
+            if row.is_usable:
+                records[row.place, row.status].append(next(numbers))
+            else:
+                rows.append((series, row, [next(numbers)]))
+        rows += [
+            (series, row, records[row.place, row.status]) for row in usable_points(series.rows)
+        ]
+    rows.sort(key=lambda entry: _order(*entry[:2]))
+    usable = [row for _, row, _ in rows if row.is_usable]
+    shown = {column.key for column in COLUMNS.values() if column.shown}
+    shown |= {f"{name}_p{rank}_ms" for slo in study.settings.slos for name, rank, _ in slo.limits}
+    if rate_prefix(usable):
+        shown -= {"output_tok_s", "cost_per_m_output"}  # their steady twins are shown
+    if any(THROUGHPUT not in row.values for row in usable):
+        shown.add("total_tok_s")
+    if any("ttft_p95_ms" not in row.values for row in usable):
+        shown |= {"ttft_p90_ms", "tpot_p90_ms"}
+    shown &= {key for _, row, _ in rows for key in row.values}
+    return Table([COLUMNS[key] for key in COLUMNS if key in shown], rows) if rows else None
+
+
+def _order(series: Series, row: Row) -> tuple[bool, str, str, str, tuple[int, float]]:
+    return series.setup.simulated, series.model_key, series.name, row.workload.label, row.load
+
+
+def slo_note(slo: Slo, row: Row) -> str:
+    """Names the limits that a point missed, or says that another percentile proved its pass."""
+    if (met := row.slos.get(slo.label)) is False:
+        missed = [text.rsplit(" ", 2)[0] for _, text in missed_limits(slo, row.values)]
+        return ", ".join(missed) or "in a repeat"
+    lacking = (f"{name}_p{rank}_ms" not in row.values for name, rank, _ in slo.limits)
+    return "by a higher percentile" if met and any(lacking) and row.osl != 1 else ""
