@@ -127,3 +127,18 @@ def test_intervals_cover_the_truth_and_keep_a_noisy_engine_from_raising_alarms()
     bare = [replace(row, margins={}) for row in rows]
     assert alarms(bare[:50], bare[50:]) >= 10
     assert alarms(rows[:20], [run(seed, 1.4) for seed in range(100, 120)]) == 20
+
+
+def test_the_course_of_a_point_shows_its_queue_and_its_drain():
+    point = Load(isl=64, osl=1000, concurrency=7, requests=7)
+    courses = row_of(point, [0] * 7, [5] * 7, [10] * 6 + [20], [5000] * 6 + [15000]).courses
+    assert courses["waiting"] == "7" * 5 + "0" * 15
+    assert courses["decoding"] == courses["output"] == "0" * 5 + "7" * 5 + "1" * 10
+
+
+def test_the_burst_and_drain_of_a_short_run_do_not_hide_a_slowdown():
+    def run(factor):
+        row = closed_loop(drawn(192), lambda n: factor * (0.004 + 0.0002 * n), 0.008 * factor, 64)
+        return as_series(row)
+
+    assert compare(run(1), run(1.1), 3).matches[0].throughput.verdict == "worse"

@@ -1,4 +1,7 @@
+import csv
+import math
 import os
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -152,3 +155,20 @@ def test_simulated_points_are_set_apart_in_a_mixed_report(visit, layout):
     for _ in range(3):
         expect(page.locator("#points tbody a")).to_have_text(["b", "a"])
         page.click("#points th >> text=Steady throughput per GPU")
+
+
+def test_the_ranking_follows_the_readers_own_limits(visit, layout):
+    page = visit([entry("a", version(layout, deployment(4, 1), [4, 16, 64]))])
+    _, low, high = csv.DictReader(layout.points_csv.read_text().splitlines())
+    speed, throughput = (
+        math.sqrt(float(low[key]) * float(high[key]))
+        for key in ("interactivity_tok_s", "steady_total_tok_s_per_gpu")
+    )
+    page.click("text=Try your own limits")
+    page.get_by_label("Tok/s per user at least").fill(str(speed))
+    expected = f"a: about {throughput:,.0f} tok/s per GPU at concurrency 32, interpolated"
+    expect(page.locator(".answer li")).to_contain_text(expected)
+    page.get_by_label("Tok/s per user at least").fill("1")
+    expect(page.locator(".answer li")).to_have_text(re.compile(r"at concurrency 64$"))
+    page.get_by_label("TPOT p95").fill("1")
+    expect(page.locator(".answer")).to_contain_text("No point is shown to meet")

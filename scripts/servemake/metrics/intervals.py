@@ -14,21 +14,15 @@ from servemake.metrics.repeats import t_95
 from servemake.metrics.steady import is_paced
 from servemake.metrics.summary import Floats, Successes
 
-_MOST_BATCHES = 10
+_FEWEST_BATCHES, _MOST_BATCHES = 4, 10
 _FEWEST_ROUNDS = 5  # a shorter run cannot spare its first and last rounds
 
 
 def relative_margins(point: Load, good: Successes) -> dict[str, float]:
     """Returns half of each interval as a share of its value, for "rate", "ttft" and "tpot"."""
-    order, size = np.argsort(good.sent_s, kind="stable"), 1
-    per_round = point.concurrency * point.turns
-    if not is_paced(point) and len(order) >= _FEWEST_ROUNDS * per_round:
-        order, size = order[per_round:-per_round], per_round
-    count = min(_MOST_BATCHES, len(order) // size)
-    if count < 2:
+    if len(good.sent_s) < 2:
         return {}
-    size *= len(order) // size // count
-    batches = order[: count * size].reshape(count, size)
+    batches = _batches(point, np.argsort(good.sent_s, kind="stable"))
     estimates = {
         "rate": good.output_tokens[batches].sum(1) / _seconds(point, good, batches),
         "ttft": _medians(good.ttft_ms[batches]),
@@ -36,6 +30,19 @@ def relative_margins(point: Load, good: Successes) -> dict[str, float]:
     }
     margins = {name: _relative_margin(values) for name, values in estimates.items()}
     return {name: margin for name, margin in margins.items() if margin is not None}
+
+
+def _batches(point: Load, order: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Returns the numbers of the requests, with a row for each batch."""
+    per_round, count = point.concurrency * point.turns, min(_MOST_BATCHES, len(order))
+    if is_paced(point):
+        return order[: len(order) // count * count].reshape(count, -1)
+    if (rounds := len(order) // per_round) >= _FEWEST_ROUNDS:
+        count = min(_MOST_BATCHES, rounds - 2)
+        return order[per_round:][: (rounds - 2) // count * count * per_round].reshape(count, -1)
+    # The opening burst and the drain are no noise, so a short run deals them out to all batches.
+    count = min(count, max(per_round, _FEWEST_BATCHES))
+    return order[: len(order) // count * count].reshape(-1, count).T
 
 
 def _seconds(point: Load, good: Successes, batches: NDArray[np.intp]) -> Floats:

@@ -8,6 +8,7 @@ from servemake.errors import InputError
 from servemake.formats.records import CommandRecords, Telemetry
 from servemake.formats.results import Measurement
 from servemake.masking.published import mask
+from servemake.metrics.course import power_course
 from servemake.metrics.importers.result_files import read_result
 from servemake.metrics.kinds import kind_of, reasons_against
 from servemake.metrics.settings import ReportSettings
@@ -32,6 +33,7 @@ def read_outcome(root: Path, settings: ReportSettings, file: str) -> Outcome:
             row,
             measured_at=stored.measured_at.isoformat(timespec="seconds"),
             values=row.values | telemetry_values(telemetry, row.values),
+            courses=row.courses | power_course(telemetry.watts),
             unchecked=(*row.unchecked, *map(mask, telemetry.unchecked)),
         )
         for row in outcome.rows

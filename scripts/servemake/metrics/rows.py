@@ -10,6 +10,7 @@ from servemake.formats.imports import ImportedPoint, Setup
 from servemake.formats.points import Load
 from servemake.formats.records import LoadRecords
 from servemake.masking.published import mask
+from servemake.metrics.course import request_courses
 from servemake.metrics.importers.fields import known, scaled, share
 from servemake.metrics.intervals import relative_margins
 from servemake.metrics.settings import ReportSettings
@@ -72,6 +73,7 @@ def load_row(
             if kind in shares and column in values
         },
         quantiles=quantiles,
+        courses=request_courses(good),
         goodput={slo.label: goodput(slo, good, duration) for slo in settings.slos if duration},
         repeat=point.repeat,
     )

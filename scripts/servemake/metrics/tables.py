@@ -53,6 +53,7 @@ class Row(_Data, frozen=True, kw_only=True):
     unchecked: tuple[str, ...] = ()  # the checks that could not be made
     values: dict[str, float] = {}  # by column; what is unknown is absent
     quantiles: dict[str, list[float]] = {}  # by latency, at QUANTILES
+    courses: dict[str, str] = {}  # sketches over time; see course.py
     slos: dict[str, bool] = {}  # by label; absent where the source cannot tell
     goodput: dict[str, float] = {}  # requests/s, by SLO label
     repeat: int = 0

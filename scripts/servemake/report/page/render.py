@@ -30,6 +30,8 @@ from servemake.report.page.sections.context import PageContext
 from servemake.report.plots.charts import timelines
 from servemake.report.plots.specs import CROWDED, PHASES, Drawing, row_id, series_id, styles_of
 
+_BARS = str.maketrans("01234567", "▁▂▃▄▅▆▇█")
+
 
 class PageSection(NamedTuple):
     name: str  # its anchor and its template
@@ -116,6 +118,8 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
     environment.filters.update(
         figure=columns.figure,
         margin=columns.margin,
+        bars=lambda sketch: sketch.translate(_BARS),
+        compact_json=lambda value: msgspec.json.encode(value).decode(),
         counted=columns.counted,
         markdown=lambda text: Markup(markdown.render(text)),
         spots_json=_spots_json,
@@ -127,6 +131,7 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
         cell=columns.cell,
         columns=columns.COLUMNS,
         headline=headline,
+        question=best.question,
         slo_note=points.slo_note,
         series_id=series_id,
         row_id=row_id,

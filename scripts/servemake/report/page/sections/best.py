@@ -95,3 +95,13 @@ def _closest(group: Group, slo: Slo) -> str:
     if any(slo.label not in row.slos for _, row in group.contenders()):
         return "No point is shown to meet it: some lack the percentiles that it names."
     return "No point meets it." + (f" The closest is {min(misses)[1]}." if misses else "")
+
+
+def question(group: Group, columns: list[str]) -> list[tuple[str, list[list[object]]]]:
+    """Gives the page's script each point's load, throughput and these columns, by deployment."""
+    curves: dict[str, list[list[object]]] = {}
+    for series, row in group.contenders():
+        values = (row.values.get(key) for key in (group.throughput, *columns))
+        rounded = [value and float(f"{value:.5g}") for value in values]
+        curves.setdefault(series.name, []).append([row.rate or row.concurrency, *rounded])
+    return list(curves.items())

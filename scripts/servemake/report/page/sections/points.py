@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from servemake.analysis.ranking import rate_prefix
 from servemake.metrics.columns import COLUMNS, Column
+from servemake.metrics.course import COURSES
 from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import Slo
 from servemake.metrics.slos import missed_limits
@@ -15,6 +16,7 @@ from servemake.report.page.sections.context import PageContext
 
 class Table(NamedTuple):
     columns: list[Column]
+    courses: dict[str, str]
     rows: list[tuple[Series, Row, list[int]]]  # each with the numbers of its records in the CSV
 
 
@@ -41,7 +43,9 @@ def build(study: PageContext) -> Table | None:
     if any("ttft_p95_ms" not in row.values for row in usable):
         shown |= {"ttft_p90_ms", "tpot_p90_ms"}
     shown &= {key for _, row, _ in rows for key in row.values}
-    return Table([COLUMNS[key] for key in COLUMNS if key in shown], rows) if rows else None
+    sketched = {key for _, row, _ in rows for key in row.courses}
+    courses = {key: title for key, title in COURSES.items() if key in sketched}
+    return Table([COLUMNS[key] for key in COLUMNS if key in shown], courses, rows) if rows else None
 
 
 def _order(series: Series, row: Row) -> tuple[bool, str, str, str, tuple[int, float]]:

@@ -21,6 +21,7 @@ function describe(figure, spot) {
     const value = row.cells[heading.cellIndex].textContent.trim();
     if (value && ("tip" in heading.dataset || plotted.includes(heading.dataset.key))) {
       list.append(element("dt", heading.textContent), element("dd", value));
+      list.lastChild.classList.toggle("course", heading.classList.contains("course"));
     }
   }
   const nameOf = (one) => document.getElementById(one.row)?.querySelector("a").textContent;
