@@ -16,7 +16,7 @@ STUDIES = ((3, 1, 4), (200, 1, 10), (200, 20, 10))
 STAGES = """
 import sys
 from pathlib import Path
-from servemake.analysis.settings import ReportSettings
+from servemake.metrics.settings import ReportSettings
 from servemake.report import stages
 from servemake.store import files, inventory, layout
 

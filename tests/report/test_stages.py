@@ -266,3 +266,23 @@ def test_a_harness_is_judged_by_its_stored_results_alone(tabulate, layout, faile
     (row,) = tabulate([entry("a", shown)])
     reasons = reasons_against(stored, 0.001)
     assert (row["valid"], row["reason"]) == (valid, "".join(reasons))
+
+
+def test_a_trend_marks_the_run_in_which_a_setting_changed(build, layout):
+    past = [version(layout, deployment(build=n), [4, 64], speed=n) for n in (1, 2)]
+    page = build([entry("a", version(layout, deployment(build=3), [4, 64]), history=past)])
+    assert re.findall(r"Run (\d)</b>.*?(build \d → \d)", section(page, "trends")) == [
+        ("3", "build 2 → 3"),
+        ("2", "build 1 → 2"),
+    ]
+    assert section(page, "trends").count("tok/s at concurrency 64") == 3
+    assert len(list(layout.plots.glob("*trend*.png"))) == 1
+
+
+def test_input_length_is_an_axis_where_a_deployment_has_several(build, layout):
+    entries = [entry(f"a{n}", version(layout, deployment(), [4, 16], isl=n)) for n in (512, 8192)]
+    page = build(entries)
+    assert "1 deployment ·" in page
+    assert section(page, "lengths").count("At concurrency 16.") == 2
+    assert section(page, "lengths").count("<use") == 4
+    assert not section(build(entries[:1]), "lengths")

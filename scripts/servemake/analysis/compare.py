@@ -113,7 +113,7 @@ def compare(before: Series, after: Series, noise_percent: float) -> Comparison:
     return Comparison(
         before=before,
         after=after,
-        differences=_differences(before, after),
+        differences=version_differences(before, after),
         matches=matches,
         failures=list(failures(before, after)),
         remarks=[text for text, applies in remarks.items() if applies],
@@ -121,7 +121,7 @@ def compare(before: Series, after: Series, noise_percent: float) -> Comparison:
     )
 
 
-def _differences(before: Series, after: Series) -> list[Difference]:
+def version_differences(before: Series, after: Series) -> list[Difference]:
     """Lists the settings that differ, then the conditions that both sides have recorded."""
     if after.state == MISSING or not (before.rows or before.deployment):
         return []
@@ -134,6 +134,11 @@ def _differences(before: Series, after: Series) -> list[Difference]:
     was, now = ({"cluster": one.cluster} | one.conditions for one in (before, after))
     known = [one for one in differences(was, now, unset="") if one.before and one.after]
     return list(dict.fromkeys([*differences(old, new, unset="unset"), *known]))
+
+
+def what_changed(found: list[Difference], most: int = 2) -> str:
+    shown = (f"{name} {before} → {after}" for name, before, after in found[:most])
+    return "; ".join(shown) + (f"; and {len(found) - most} more" if found[most:] else "")
 
 
 def _matches(old: list[Row], new: list[Row], column: str, noise: float) -> Iterator[Match]:

@@ -1,4 +1,4 @@
-"""What every command prints: JSON Lines or a table on stdout, messages on stderr."""
+"""Prints a command's result on stdout, as JSON Lines or a table. Messages go to stderr."""
 
 import sys
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,7 @@ def print_json(value: object) -> None:
 
 
 def print_text(text: str) -> None:
-    """As UTF-8, since a login node's locale may lack the characters of a name."""
+    """Writes UTF-8, since a login node's locale may lack the characters of a name."""
     sys.stdout.flush()
     sys.stdout.buffer.write(f"{text}\n".encode(errors="replace"))
     sys.stdout.buffer.flush()

@@ -1,4 +1,4 @@
-"""Other tools' results, as results/imports/ keeps them. None means that the source lacks it."""
+"""Defines the files of results/imports/. None means that the source lacks a value."""
 
 from datetime import datetime
 
@@ -8,7 +8,7 @@ from servemake.formats.version import FORMAT
 
 
 class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What was measured."""
+    """A setup describes the measured deployment, as far as any tool's files tell of one."""
 
     model: str | None = None
     gpus: int | None = None

@@ -1,4 +1,4 @@
-"""The last guard before text reaches a file that is passed on."""
+"""Masks private text just before it reaches a file that is passed on."""
 
 import re
 
@@ -37,7 +37,7 @@ def printable(text: str) -> str:
 
 
 def mask_image(reference: str) -> str:
-    """A private registry is a host name, and a tag such as 0.5.10.1 is no address."""
+    """Masks a private registry, but not a tag such as 0.5.10.1 that looks like an address."""
     if reference.startswith(("/", "~")):
         return reference.rpartition("/")[2]
     registry = rf"^(\w+://)?{_PUBLIC}[^/#:.]*(?:\.[^/#:.]*|:\d+)+(?=[/#])"

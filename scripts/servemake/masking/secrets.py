@@ -37,7 +37,7 @@ def is_secret_name(key: object) -> bool:
 
 
 def known_tokens(text: str) -> list[int]:
-    """Where credentials of well-known shapes start."""
+    """Finds where credentials of well-known shapes start."""
     return [
         match.start()
         for match in SECRET_TEXT.finditer(text)

@@ -1,4 +1,4 @@
-"""The least scores that a deployment must reach to be ranked."""
+"""Holds a deployment's scores against the thresholds that it must reach to be ranked."""
 
 import re
 from collections import defaultdict
@@ -15,7 +15,7 @@ from servemake.metrics.tables import Cell, Grade, Series
 from servemake.planning.benchmark.accuracy import GSM8K
 
 NEEDLE = "needle"
-# InferenceX's, by the model's name in lower case without its punctuation.
+# These are InferenceX's thresholds. A glob matches the model's letters and digits in lower case.
 _GSM8K_THRESHOLDS = {
     "*": 0.90,
     **dict.fromkeys(("*deepseekr1*", "*dsr1*", "*deepseekv4*", "*dsv4*", "*gptoss*"), 0.91),
@@ -43,7 +43,7 @@ def threshold(task: str, model: str, settings: ReportSettings) -> float | None:
 def graded(
     runs: Iterable[Grade], cells: Sequence[Cell], model: str, settings: ReportSettings
 ) -> list[Grade]:
-    """One grade for each task and metric, over its repeats. Only answers are marked."""
+    """Merges the repeats of each task and metric. Needle requests that failed are left out."""
     repeats = defaultdict(list)
     for run in runs:
         repeats[run.task, run.metric, run.setting].append(run)
@@ -55,7 +55,7 @@ def graded(
 
 
 def gated(series: Series, runs: Iterable[Grade], settings: ReportSettings) -> Series:
-    """With its grades, and disqualified if one of them is below its threshold."""
+    """Adds the grades to a series, and disqualifies it if one is below its threshold."""
     grades = graded(runs, series.cells, series.model, settings)
     if series.faked:
         remark = "not applicable: its recipe fakes work"
@@ -64,7 +64,7 @@ def gated(series: Series, runs: Iterable[Grade], settings: ReportSettings) -> Se
 
 
 def as_runs(scores: Iterable[Score], source: str = "imported") -> list[Grade]:
-    """Scores from lm-eval's own files."""
+    """Turns the scores of lm-eval's own files into grades."""
     return [
         Grade(
             task=score.task,

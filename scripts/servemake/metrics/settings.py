@@ -1,4 +1,4 @@
-"""What the config says about the report. Changing it never measures anything."""
+"""Defines the config's settings for the report. Changing one never measures anything."""
 
 from typing import Annotated
 
@@ -35,7 +35,7 @@ class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_
 
     @property
     def limits(self) -> list[tuple[str, int, float]]:
-        """The latency, percentile and milliseconds of each limit."""
+        """Lists the latency, percentile and milliseconds of each limit."""
         return [
             (field.split("_")[0], int(field.split("_")[1][1:]), limit)
             for field, limit in structs.asdict(self).items()
@@ -83,7 +83,7 @@ class ReportSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         doc("The least score for `needle` or a task: one number, or one for each model glob."),
     ] = {}
     noise_percent: Annotated[
-        float, doc("Without repeats, a change up to this is called noise.", ge=0)
+        float, doc("Without repeats, the percent by which two runs may differ.", ge=0)
     ] = 3.0
     hide: Annotated[
         tuple[str, ...], doc("Globs of names, paths or topologies to leave out of the report.")

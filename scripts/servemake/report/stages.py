@@ -7,7 +7,8 @@ from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Tables
 from servemake.report.export.points_csv import as_csv
 from servemake.report.page.render import render
-from servemake.report.plots.files import bring_up_to_date, charts_of, read_drawing
+from servemake.report.plots.catalog import charts_of
+from servemake.report.plots.files import bring_up_to_date, read_drawing
 from servemake.store import files
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout

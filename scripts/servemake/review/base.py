@@ -1,4 +1,4 @@
-"""The state that a change is compared with: a folder, or a git ref written out as one."""
+"""Opens the state that a change is compared with: a folder, or a git ref written out as one."""
 
 import io
 import subprocess
@@ -22,7 +22,7 @@ class Base:
     checkout: Path | None = None  # of a git ref: the folder that `folder` stands for
 
     def find(self, path: Path) -> Path | None:
-        """The earlier version of a file or folder. In a folder, the longest shared tail counts."""
+        """Finds a path's earlier version. In a folder, the longest common end of paths wins."""
         whole = path.resolve()
         if self.checkout:
             is_inside = whole.is_relative_to(self.checkout)

@@ -1,4 +1,4 @@
-"""Other tools' results, as results/imports/ keeps them. None is what the source does not tell."""
+"""Saves and finds other tools' results in results/imports/."""
 
 from servemake.formats.imports import ImportedFile
 from servemake.store import files

@@ -1,1 +1,1 @@
-"""Other tools' result files, recognised from their content."""
+"""Reads other tools' result files, and recognises each format from its content."""

@@ -1,4 +1,4 @@
-"""InferenceX's aggregated files of a trace replay. They hold seconds, and count the warm-up."""
+"""Reads InferenceX's aggregates of a trace replay. They hold seconds, and count the warm-up."""
 
 from pathlib import PurePath
 

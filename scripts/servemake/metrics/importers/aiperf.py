@@ -1,4 +1,4 @@
-"""profile_export_aiperf.json, in which every metric names its unit."""
+"""Reads profile_export_aiperf.json, in which every metric names its unit."""
 
 from pathlib import PurePath
 
@@ -25,7 +25,7 @@ MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3}
 
 
 def tool_of(document: Document, path: PurePath) -> str | None:
-    """Its server metrics and its summaries over trials name the version too."""
+    """The version alone proves nothing: aiperf's server metrics and summaries name it too."""
     has_metrics = isinstance(document.get("request_throughput"), dict)
     has_only_errors = {"aiperf_version", "error_summary"} <= document.keys()
     return "aiperf" if has_metrics or (has_only_errors and "metrics" not in document) else None
@@ -64,7 +64,7 @@ def points(document: Document, path: PurePath) -> list[ImportedPoint]:
 
 
 def _phase(phases: list[Document], path: PurePath) -> Document | None:
-    """Under phases/, each has an export of its own, which only its folder tells apart."""
+    """Each phase has an export of its own, which only its folder under phases/ tells apart."""
     measured = [
         one
         for one in phases

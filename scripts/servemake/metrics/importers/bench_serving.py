@@ -1,4 +1,4 @@
-"""The descendants of vLLM's benchmark_serving: vLLM's, SGLang's, InferenceX's and sa-bench."""
+"""Reads the forks of vLLM's benchmark_serving: vLLM's, SGLang's, InferenceX's and sa-bench."""
 
 import math
 import re
@@ -112,7 +112,7 @@ def _latencies(document: Document) -> dict[str, float | None]:
 
 
 def _each_request(document: Document) -> dict[str, list[float]]:
-    """Latencies in seconds, from which follow the percentiles that a file leaves out."""
+    """Returns each request's latencies in seconds, for the percentiles that a file omits."""
     columns = (document.get(name) or [] for name in ("ttfts", "itls", "output_lens"))
     replies = [
         (float(first), sum(map(float, gaps)), float(tokens))

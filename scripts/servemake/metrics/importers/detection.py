@@ -1,4 +1,4 @@
-"""From the bytes of any supported file to its points and scores."""
+"""Parses the bytes of any supported file into points and scores."""
 
 import hashlib
 import json
@@ -53,7 +53,7 @@ def parse(content: bytes, path: PurePath) -> ImportedFile:
 
 
 def _documents(content: bytes, path: PurePath) -> Iterator[tuple[int, Document]]:
-    """One object, a list of them or JSON Lines. Python's parser takes their bare Infinity."""
+    """Reads one object, a list or JSON Lines. Python's parser accepts their bare Infinity."""
     decoder = json.JSONDecoder()
     try:
         source = content.decode(json.detect_encoding(content)).rstrip()

@@ -1,4 +1,4 @@
-"""What all importers share: careful access to numbers, dates and names."""
+"""Reads numbers, dates and names from a result file, for all importers."""
 
 import math
 import re
@@ -17,11 +17,11 @@ STATISTICS = {"mean": "mean", "median": "p50", "std": "std", "p99.9": "p99.9"} |
 
 
 class UnknownFormat(InputError):
-    """A file that holds no point of its own. In a folder, it is passed over."""
+    """The file holds no point of its own. In a folder, it is passed over."""
 
 
 def find(document: object, *path: str | int) -> Any:
-    """The value at this path, or None."""
+    """Returns the value at this path, or None."""
     for step in path:
         if isinstance(step, int):
             document = document[step] if isinstance(document, list) and document else None

@@ -1,4 +1,4 @@
-"""Which imported points belong to one deployment, and to one workload."""
+"""Sorts imported points into deployments and workloads."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -48,7 +48,7 @@ def with_imports(
 
 
 def _with_scores(series: Series, scores: list[Score], settings: ReportSettings) -> Series:
-    """A name alone ties them only to imported points, since a recipe changes under its name."""
+    """A name ties scores only to imported points, since a recipe changes under its name."""
     if series.imported_from and series.rows:
         return gated(series, as_runs(scores), settings)
     untied = [replace(run, remark=_UNTIED) for run in as_runs(scores)]
@@ -116,7 +116,7 @@ def _is_same_work(known: Workload, known_means: tuple[float, float] | None, row:
 
 
 def _runs(found: list[tuple[str, Row]]) -> Iterator[list[Row]]:
-    """Unnamed files that hold the same point twice may be of other deployments: never average."""
+    """Splits unnamed files that hold one point twice, since they may be of two deployments."""
     collides = len({(row.workload, row.load) for _, row in found}) < len(found)
     seen: Counter[object] = Counter()
     runs: dict[tuple[str, int], list[Row]] = defaultdict(list)

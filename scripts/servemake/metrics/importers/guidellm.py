@@ -1,4 +1,4 @@
-"""GuideLLM's reports, of the older and the current layout."""
+"""Reads GuideLLM's reports, in the older and the current layout."""
 
 import math
 from pathlib import PurePath

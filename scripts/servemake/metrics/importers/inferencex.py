@@ -1,4 +1,4 @@
-"""InferenceX's aggregated files. They hold seconds and rates per GPU, and no failure count."""
+"""Reads InferenceX's aggregates. They hold seconds and rates per GPU, and no failure count."""
 
 import math
 from pathlib import PurePath

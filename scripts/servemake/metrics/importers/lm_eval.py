@@ -1,4 +1,4 @@
-"""lm-eval's results files."""
+"""Reads lm-eval's results files."""
 
 import math
 

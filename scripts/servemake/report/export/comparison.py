@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from servemake.analysis.compare import INTERPOLATED, Comparison, Match
+from servemake.analysis.compare import INTERPOLATED, Comparison, Match, what_changed
 from servemake.analysis.noise import Change
 from servemake.metrics.columns import COLUMNS, counted, figure
 from servemake.report.markdown import escaped, table
@@ -27,7 +27,7 @@ def cells(match: Match) -> tuple[str, ...]:
 
 def _shown(change: Change) -> str:
     percent = f"{change.percent:+z.1f}% ±{change.noise_percent:.1f}"
-    return f"{figure(change.before)} -> {figure(change.after)} ({percent})"
+    return f"{figure(change.before)} → {figure(change.after)} ({percent})"
 
 
 def headline(comparison: Comparison) -> str:
@@ -48,7 +48,8 @@ def as_markdown(comparisons: Sequence[Comparison]) -> str:
     ordered = sorted(comparisons, key=lambda one: not one.regressed)
     regressed, total = sum(one.regressed for one in ordered), counted(len(ordered), "recipe")
     rows = [
-        (one.after.name, _verdict(one), headline(one), _changed(one.differences)) for one in ordered
+        (one.after.name, _verdict(one), headline(one), what_changed(one.differences))
+        for one in ordered
     ]
     verdict = f"Regression in {regressed} of" if regressed else "No regression in"
     lines = [f"## {verdict} {total}"]
@@ -68,11 +69,6 @@ def _verdict(comparison: Comparison) -> str:
     if comparison.regressed:
         return "REGRESSED"
     return "better" if "better" in verdicts else "within noise" if verdicts else "not compared"
-
-
-def _changed(differences: Sequence[object]) -> str:
-    rest = len(differences) - 2
-    return "; ".join(map(str, differences[:2])) + (f"; and {rest} more" if rest > 0 else "")
 
 
 def _details(comparison: Comparison) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Points in InferenceX's aggregated format: seconds, and rates over the GPUs of each role."""
+"""Writes points in InferenceX's aggregated format: seconds, and rates over each role's GPUs."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -20,7 +20,7 @@ _STATISTICS = {"mean": "mean", "p50": "median", "std": "std"} | {
 
 
 def aggregates(study: Iterable[Series]) -> Iterator[tuple[str, dict[str, object]]]:
-    """A file name and content for each point. The format has no place for a doubt about one."""
+    """Yields a file name and content for each sound point. The format cannot show a doubt."""
     points = [
         (series, row)
         for series in study
@@ -76,7 +76,7 @@ def _shape(series: Series) -> dict[str, object]:
 
 
 def _layout(role: RoleShape | None, prefix: str) -> dict[str, object]:
-    """There, tp x pp is all the GPUs of a worker, data-parallel ranks included."""
+    """In InferenceX, tp x pp is all the GPUs of a worker, data-parallel ranks included."""
     attention = role is not None and (role.dp_attention or role.data_parallel > 1)
     layout = {
         "tp": role.gpus_per_worker // role.pipeline_parallel if role else 0,

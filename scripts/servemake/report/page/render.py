@@ -27,8 +27,10 @@ from servemake.report.page.sections import (
     points,
 )
 from servemake.report.page.sections.context import PageContext
-from servemake.report.plots.charts import timelines
+from servemake.report.plots.lengths import length_charts
 from servemake.report.plots.specs import CROWDED, PHASES, Drawing, row_id, series_id, styles_of
+from servemake.report.plots.timelines import timelines
+from servemake.report.plots.trends import trends
 
 _BARS = str.maketrans("01234567", "▁▂▃▄▅▆▇█")
 
@@ -44,6 +46,10 @@ SECTIONS = (
     PageSection("attention", "Needs attention", attention.build),
     PageSection("notes", "Notes", lambda study: study.settings.notes),
     PageSection("curves", "Charts", curves.build),
+    PageSection(
+        "lengths", "Input length", lambda study: list(length_charts(study.groups, study.styles))
+    ),
+    PageSection("trends", "Trends", lambda study: list(trends(study.series))),
     PageSection(
         "searches", "Searches", lambda study: [one for one in study.series if one.findings]
     ),

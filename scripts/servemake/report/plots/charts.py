@@ -1,30 +1,25 @@
-"""Describes a study's charts. A new chart of one model and workload is a line in GROUP_CHARTS."""
+"""Describes the charts of one model and workload. A new one is a line in GROUP_CHARTS."""
 
-import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from servemake.analysis.ranking import Group, frontier, ranking
-from servemake.formats.keys import content_key
-from servemake.metrics.columns import COLUMNS, duration, figure
+from servemake.metrics.columns import COLUMNS, figure
 from servemake.metrics.settings import LATENCY_NAMES, ReportSettings
 from servemake.metrics.tables import INTERACTIVITY, QUANTILES, Row, Series
 from servemake.report.plots.specs import (
     CROWDED,
     Axis,
-    Bar,
     Line,
     LineChart,
     Mark,
     Style,
-    Timeline,
+    file_name,
     row_id,
     series_id,
 )
-
-JOBS_PER_TIMELINE = 20
 
 
 class Canvas:
@@ -47,14 +42,7 @@ class Canvas:
 
     def lines(self, marks_of: Callable[[Series, Row], list[Mark]]) -> list[Line]:
         return [
-            Line(
-                series=series_id(series),
-                label=", ".join([series.name, *(t for t in series.tags if t != "simulated")]),
-                style=self.styles[series.name],
-                marks=marks,
-                dashed=series.stale or bool(series.disqualified),
-                faint=series.name in self.faint,
-            )
+            line_of(series, self.styles, marks, faint=series.name in self.faint)
             for series in self.group.series
             if (marks := [mark for row in series.rows for mark in marks_of(series, row)])
         ]
@@ -79,12 +67,20 @@ def _frontier(group: Group, speed: str, sign: int = 1) -> list[Row]:
     return frontier((row for _, row in group.contenders()), group.throughput, speed, sign)
 
 
-def file_name(words: str, kind: str, identity: str) -> str:
-    slug = re.sub(r"[^a-z0-9.]+", "-", words.lower().replace(",", ""))[:70].strip("-.")
-    return f"{slug}-{kind}-{content_key(identity)[:6]}"
+def line_of(
+    series: Series, styles: dict[str, Style], marks: list[Mark], faint: bool = False
+) -> Line:
+    return Line(
+        series=series_id(series),
+        label=", ".join([series.name, *(tag for tag in series.tags if tag != "simulated")]),
+        style=styles[series.name],
+        marks=marks,
+        dashed=series.stale or bool(series.disqualified),
+        faint=faint,
+    )
 
 
-def _mark(series: Series, row: Row, x: float | None, y: str, faint: bool = False) -> list[Mark]:
+def marks_at(series: Series, row: Row, x: float | None, y: str, faint: bool = False) -> list[Mark]:
     if not x or not row.values.get(y):
         return []
     hollow, margin = row.status == "unverified", row.margins.get(y, 0.0)
@@ -110,7 +106,7 @@ def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
 
     def marks(series: Series, row: Row) -> list[Mark]:
         beaten = bool(best) and id(row) not in on_frontier and row.status == "valid"
-        return _mark(series, row, row.values.get(speed, 0) * unit, y, beaten)
+        return marks_at(series, row, row.values.get(speed, 0) * unit, y, beaten)
 
     share = f"per {device}" if per_gpu else "of all GPUs"
     corner, against = ("right", "interactivity") if sign > 0 else ("left", "end-to-end latency")
@@ -143,7 +139,7 @@ def _latency(canvas: Canvas, latency: str) -> LineChart:
         caption="Lower is better." + (" Dotted lines are SLOs." if limits else ""),
         x=Axis("Requests/s offered" if by_rate else "Concurrent requests", "doubling"),
         y=Axis(canvas.axis(y), "log"),
-        lines=canvas.lines(lambda series, row: _mark(series, row, row.load[by_rate], y)),
+        lines=canvas.lines(lambda series, row: marks_at(series, row, row.load[by_rate], y)),
         columns=(y,),
         limits=[(f"SLO: p{rank} ≤ {ms:,g} ms", ms) for rank, ms in sorted(set(limits))],
     )
@@ -186,7 +182,9 @@ def against_interactivity(canvas: Canvas, column: str, kind: str, title: str) ->
         columns=(column,),
         x=Axis(canvas.axis(INTERACTIVITY)),
         y=Axis(canvas.axis(column), "log"),
-        lines=canvas.lines(lambda one, row: _mark(one, row, row.values.get(INTERACTIVITY), column)),
+        lines=canvas.lines(
+            lambda one, row: marks_at(one, row, row.values.get(INTERACTIVITY), column)
+        ),
     )
 
 
@@ -210,50 +208,3 @@ GROUP_CHARTS: list[Callable[[Canvas], LineChart]] = [
         title="GPU energy per output token",
     ),
 ]
-
-
-def timelines(study: list[Series]) -> Iterator[Timeline]:
-    families: dict[tuple[str, bool], list[tuple[str, list[Bar]]]] = defaultdict(list)
-    drawn: set[tuple[str, str]] = set()  # recipes that differ only in workload share their jobs
-    for series in study:
-        own = (*series.jobs, *filter(None, [series.failure]))
-        jobs = {job.id: job for job in own if (job.deployment_key, job.id) not in drawn}
-        drawn |= {(job.deployment_key, job.id) for job in own}
-        for number, job in enumerate(jobs.values(), 1):
-            phases = [phase for phase in job.timeline if phase.kind != "queue"]
-            bars = []
-            for phase in phases:
-                start, end = (
-                    (at - phases[0].start).total_seconds() for at in (phase.start, phase.end)
-                )
-                text = f"{series.name}: {phase.kind} {phase.label}, {duration(end - start)}"
-                text = text.replace(" ,", ",")
-                bars.append(Bar(0, start, end, phase.kind, text, series_id(series)))
-            suffix = f" #{number}" * (len(jobs) > 1) + " (failed)" * (job.state == "failed")
-            if bars:
-                families[series.model, series.setup.simulated].append((series.name + suffix, bars))
-    for (model, simulated), lanes in families.items():
-        for first in range(0, len(lanes), JOBS_PER_TIMELINE):
-            yield _timeline(model, simulated, first, lanes[first : first + JOBS_PER_TIMELINE])
-
-
-def _timeline(
-    model: str, simulated: bool, first: int, lanes: list[tuple[str, list[Bar]]]
-) -> Timeline:
-    longest = max(bar.end for _, bars in lanes for bar in bars)
-    unit, size = ("seconds", 1) if longest < 300 else ("minutes", 60)
-    subject = model + " (simulated)" * simulated
-    return Timeline(
-        name=file_name(model.rpartition("/")[2], "timeline", f"{subject} {first}"),
-        title=f"Jobs {first + 1} to {first + len(lanes)}" if len(lanes) > 1 else f"Job {first + 1}",
-        subject=subject,
-        caption="Where the time went while each job held its nodes.",
-        simulated=simulated,
-        unit=unit,
-        lanes=[label for label, _ in lanes],
-        bars=[
-            Bar(lane, bar.start / size, bar.end / size, bar.kind, bar.text, bar.series)
-            for lane, (_, bars) in enumerate(lanes)
-            for bar in bars
-        ],
-    )

@@ -128,6 +128,7 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
     sheet.scales = [
         (axis.label, axis.scale != "linear", first, last, float(low), float(high))
         for axis, first, last, (low, high) in zip((chart.x, chart.y), *corners, ranges, strict=True)
+        if not chart.x.ticks
     ]
     if len(chart.frontier) > 1:
         band: dict[str, Any] = {"linewidth": 7, "solid_capstyle": "round", "clip_on": False}
@@ -138,6 +139,10 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
         axes.axhline(level, color=INK, linestyle=":", linewidth=1, clip_on=False)
         x, y = sheet.place(axes, axes.get_xlim()[0], level)
         sheet.text(x + 4, sheet.height - y + 3, label, size=10)
+    for label, place in chart.events:
+        axes.axvline(place, color=GREY, linestyle=":", linewidth=1)
+        x, y = sheet.place(axes, place, axes.get_ylim()[0])
+        sheet.text(x + 2, sheet.height - y + 4, label, size=10, weight="bold")
     if above := [label for label, level in chart.limits if level > reach]:
         note = f"↑ {above[0]}, far above"
         sheet.text(64, sheet.footer + sheet.body - 9, note, size=10, color=GREY)
@@ -184,6 +189,10 @@ def _scale(drawn: DrawnAxis, axis: Axis, values: list[float]) -> tuple[float, fl
     """Labels an axis and returns its range. Linear axes start at zero."""
     drawn.set_label_text(axis.label)
     drawn.set_minor_locator(ticker.NullLocator())
+    if axis.ticks:
+        places = range(len(axis.ticks), 0, -math.ceil(len(axis.ticks) / 6))
+        drawn.set_ticks(places, [axis.ticks[place - 1] for place in places])
+        return 0.5, len(axis.ticks) + 0.5
     low, high = min(values), max(values)
     thousands = 1000 if high >= 10_000 and axis.scale != "doubling" else math.inf
     drawn.set_major_formatter(lambda at, _: f"{at / 1000:,g}k" if at >= thousands else f"{at:,g}")

@@ -4,25 +4,15 @@ import re
 from functools import partial
 from pathlib import Path
 
-from servemake.analysis.ranking import groups_of
 from servemake.formats.keys import content_key
 from servemake.metrics.cache import recall, source_key
 from servemake.metrics.parallel import spread
-from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import Tables
-from servemake.report.plots.charts import Canvas, timelines
-from servemake.report.plots.specs import Chart, Drawing, styles_of
+from servemake.report.plots.specs import Chart, Drawing
 from servemake.store import files
 from servemake.store.layout import Layout
 
 _OURS = re.compile(r".+-[0-9a-f]{6}\.(svg|png|json)")
 _CHARTS_PER_PROCESS = 6  # fewer do not repay the import of matplotlib
-
-
-def charts_of(tables: Tables, settings: ReportSettings) -> list[Chart]:
-    styles = styles_of(tables.series)
-    canvases = [Canvas(group, styles, settings) for group in groups_of(tables.series)]
-    return [*(chart for canvas in canvases for chart in canvas.charts()), *timelines(tables.series)]
 
 
 def bring_up_to_date(layout: Layout, charts: list[Chart]) -> dict[str, str]:

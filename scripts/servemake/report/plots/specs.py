@@ -1,5 +1,6 @@
 """Defines a chart as data. Its hash tells whether it must be drawn again."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -63,6 +64,7 @@ class Bar(Struct, frozen=True):
 class Axis(Struct, frozen=True):
     label: str
     scale: Literal["linear", "log", "doubling"] = "linear"
+    ticks: tuple[str, ...] = ()  # names for the places 1, 2, 3 and so on, in place of numbers
 
 
 class _Chart(Struct, frozen=True, kw_only=True, tag=True):
@@ -80,6 +82,7 @@ class LineChart(_Chart, frozen=True, kw_only=True):
     lines: list[Line]
     frontier: list[tuple[float, float]] = []
     limits: list[tuple[str, float]] = []
+    events: list[tuple[str, float]] = []  # labelled places on the x axis
 
 
 class Timeline(_Chart, frozen=True, kw_only=True):
@@ -100,12 +103,16 @@ class Drawing(Struct, frozen=True):
 def styles_of(study: list[Series]) -> dict[str, Style]:
     """Deals out styles within each model, so that another model changes no colour."""
     seen: dict[tuple[str, bool], int] = {}
-    styles, markers = {}, list(MARKERS)
+    styles = {}
     for series in study:
         family = series.model_key, series.setup.simulated
         index = seen[family] = seen.get(family, -1) + 1
-        styles[series.name] = Style(COLOURS[index % len(COLOURS)], markers[index % len(markers)])
+        styles[series.name] = nth_style(index)
     return styles
+
+
+def nth_style(index: int) -> Style:
+    return Style(COLOURS[index % len(COLOURS)], list(MARKERS)[index % len(MARKERS)])
 
 
 def series_id(series: Series) -> str:
@@ -114,3 +121,8 @@ def series_id(series: Series) -> str:
 
 def row_id(series: Series, row: Row) -> str:
     return f"p{content_key((series.name, row.workload, row.load, row.status))[:10]}"
+
+
+def file_name(words: str, kind: str, identity: str) -> str:
+    slug = re.sub(r"[^a-z0-9.]+", "-", words.lower().replace(",", ""))[:70].strip("-.")
+    return f"{slug}-{kind}-{content_key(identity)[:6]}"

@@ -11,6 +11,8 @@ from servemake.errors import InputError
 from servemake.metrics.tables import Series
 from servemake.report.page.sections.context import PageContext
 
+_VERSIONS_SHOWN = 4  # the trends reach further back
+
 
 class Steps(NamedTuple):
     title: str
@@ -35,7 +37,7 @@ def build(study: PageContext) -> list[Steps]:
         title = ladder.title or " → ".join(ladder.recipes)
         ladders.append(Steps(title, ladder.note, steps(found) + whole, missing))
     histories = [
-        Steps(f"History of {series.name}", "", steps(versions), [])
+        Steps(f"History of {series.name}", "", steps(versions[-_VERSIONS_SHOWN:]), [])
         for series in study.series
         if len(versions := [one for one in (*series.history, _as_measured(series)) if one.rows]) > 1
     ]
