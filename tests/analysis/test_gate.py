@@ -117,3 +117,15 @@ def test_a_steep_curve_does_not_blow_up_a_small_slowdown():
     before = series(row(100, 2, speed=100), row(196, 4, speed=98))
     after = series(row(99, 2, speed=99), row(194, 4, speed=97))
     assert [one.at_equal_interactivity for one in compare(before, after, 3).matches] == [None] * 2
+
+
+def test_waiting_that_moves_between_ttft_and_tpot_is_no_regression_unless_an_slo_is_lost():
+    def run(ttft_ms, tpot_ms, met=True):
+        one = row(100, speed=1000 / tpot_ms, ttft_p50_ms=ttft_ms, osl_mean=8)
+        return series(replace(one, slos={"chat": met}))
+
+    assert not compare(run(245, 24.5), run(137, 40), 3).regressed  # two runs of one llama-server
+    assert not compare(run(137, 40), run(245, 24.5), 3).regressed
+    assert compare(run(245, 24.5), run(137, 40, met=False), 3).regressed
+    assert compare(run(245, 24.5), run(200, 40), 3).regressed
+    assert compare(run(5, 40), run(10, 39.5), 3).regressed

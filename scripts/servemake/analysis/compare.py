@@ -28,6 +28,7 @@ class Match(NamedTuple):
     row: Row
     changes: dict[str, Change]  # by column, the most telling first
     at_equal_interactivity: float | None  # the change in throughput per GPU, in percent
+    traded: bool = False  # TTFT and TPOT made up for each other, so neither decides
 
     @property
     def throughput(self) -> Change | None:
@@ -36,8 +37,8 @@ class Match(NamedTuple):
     @property
     def deciding(self) -> tuple[str, Change]:
         """Returns the first column that moved beyond noise, or else the first of all."""
-        moved = (item for item in self.changes.items() if item[1].verdict != "within noise")
-        return next(moved, next(iter(self.changes.items())))
+        judged = list(self.changes.items())[: 1 if self.traded else None]
+        return next((item for item in judged if item[1].verdict != "within noise"), judged[0])
 
     @property
     def verdict(self) -> Verdict:
@@ -104,6 +105,8 @@ def compare(before: Series, after: Series, noise_percent: float) -> Comparison:
         " repeats narrow that.": widest > max(_WIDE_PERCENT, 2 * noise_percent),
         "Throughput is that of the whole run on both sides, as InferenceX defines it, since a side"
         " has no steady rate.": matches and not prefix,
+        "Where TTFT and TPOT made up for each other, throughput alone decides. Repeats tell such a"
+        " trade from chance.": any(match.traded for match in matches),
         "A GPU count is not known, so throughput is compared in total.": matches and not per_gpu,
         "These numbers are simulated.": before.setup.simulated and after.setup.simulated,
         "Some points are unverified: their files give no failure count.": any(
@@ -147,17 +150,36 @@ def _matches(old: list[Row], new: list[Row], column: str, noise: float) -> Itera
     floors = {column: noise, "tpot_p50_ms": noise, "ttft_p50_ms": noise * TTFT_NOISE_FACTOR}
     for row in new:
         level = _at_equal_interactivity(curve, row, column, noise)
+        earlier = by_load.get(row.load)
         changes = {
             name: change(earlier, row, name, floor)
             for name, floor in floors.items()
-            if (earlier := by_load.get(row.load)) and earlier.values.get(name)
-            if name in row.values
+            if earlier and earlier.values.get(name) and name in row.values
         }
-        if changes:
-            is_telling = level and level[1] <= _STEEPEST
-            yield Match(row, changes, level[0].percent if level and is_telling else None)
+        if earlier and changes:
+            gain = level[0].percent if level and level[1] <= _STEEPEST else None
+            yield Match(row, changes, gain, column in changes and _is_traded(earlier, row, floors))
         elif level:
             yield Match(row, {INTERPOLATED: level[0]}, level[0].percent)
+
+
+def _is_traded(before: Row, after: Row, floors: dict[str, float]) -> bool:
+    """Tells whether waiting only moved between a request's first token and its others.
+
+    A wait for another request's prefill counts as TTFT or as TPOT, by how the slots happen to
+    line up, and that differs from run to run. Repeats measure it, so they need no such allowance.
+    """
+    tokens = {"ttft_p50_ms": 1, "tpot_p50_ms": after.values.get("osl_mean", 1) - 1}
+    if min(before.repeats, after.repeats) > 1 or not all(
+        row.values.get(name) for row in (before, after) for name in tokens
+    ):
+        return False
+    if any(met and after.slos.get(slo) is False for slo, met in before.slos.items()):
+        return False
+    moved = {name: after.values[name] - before.values[name] for name in tokens}
+    both_moved = all(abs(moved[name]) > before.values[name] * floors[name] / 100 for name in tokens)
+    shifts = [moved[name] * tokens[name] for name in tokens]
+    return both_moved and abs(sum(shifts)) < max(map(abs, shifts)) / 2
 
 
 def _at_equal_interactivity(

@@ -87,6 +87,11 @@ def _row(record: dict[str, str], decimal_comma: bool) -> Row:
         **{name: record[name] or None for name in ("isl", "osl", "concurrency")},
         **{name: record[name] for name in ("status", "reason")},
         "values": known({key: number(numbers, key) for key in COLUMNS}),
+        "slos": {
+            name.removeprefix("meets "): cell.lower() == "true"
+            for name, cell in record.items()
+            if str(name).startswith("meets ") and cell
+        },
         "margins": known({key: number(numbers, f"{key}_ci95") for key in COLUMNS}),
     }
     return msgspec.convert(fields, Row, strict=False)
