@@ -26,7 +26,9 @@ FIRST_FACTORS = {"layer": 0.07, "sync": 0.005, "dispatch": 0.03, "burst": 0.07, 
 FIRST_FACTORS |= dict.fromkeys(("speed", "step", "wait", "interference", "capacity"), 1)
 FIRST_FACTORS |= {"expert_spread": 1}
 # The table has no throughput, so the gap cannot be fitted.
-GAPS = {"gap": {"platform": 0.05, "candidate": 0.01}, "gap_of_ttft": {"platform": 0.3}}
+GAPS = {"gap": {"platform": 0.05, "worker": 0.01}, "gap_of_ttft": {"platform": 0.3}}
+# Only these differ between candidates that have the same workers. Prefill and decode separate.
+OWN_PARAMETERS = ("step", "wait")
 STEADYING = 2  # the first scales count as this many observations
 
 
@@ -36,7 +38,8 @@ def first_table() -> Table:
         is_overall = name in ("speed", "step") or name.startswith("step_")
         scale = 0.03 if is_overall else 0.1
         mean = math.log(FIRST_FACTORS.get(name, 2)) if name in FACTORS else 0
-        table[name] = {"mean": mean} | dict.fromkeys(LEVELS, scale) | {"platform": 4 * scale}
+        levels = () if name == "speed" else LEVELS if name in OWN_PARAMETERS else LEVELS[:-1]
+        table[name] = {"mean": mean} | dict.fromkeys(levels, scale) | {"platform": 4 * scale}
     return table | GAPS
 
 
@@ -65,7 +68,7 @@ def fit_prior(platforms: Iterable[list[Measured]]) -> Table:
         for name, change in zip(FACTORS, np.linalg.solve(curvature, gradient), strict=True):
             table[name]["mean"] = round(table[name]["mean"] + 0.7 * change, 3)
         for (name, level), square in squares.items():
-            if name not in GAPS:
+            if name not in GAPS and level in table[name]:
                 steadied = square + STEADYING * first[name][level] ** 2
                 table[name][level] = round(
                     (steadied / (freedoms[name, level] + STEADYING)) ** 0.5, 3

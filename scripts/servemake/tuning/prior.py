@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servemake.planning.fit.gpus import find_gpu
+from servemake.planning.fit.memory import ENGINE_MEMORY
 from servemake.tuning.inputs import Candidate, Worker
 from servemake.tuning.physics import FACTORS, PREFILL_FACTORS
 from servemake.tuning.regression import Floats
@@ -90,9 +91,9 @@ def effects(candidates: Sequence[Candidate], prior: Prior) -> Iterator[Effect]:
 def doubts(candidate: Candidate) -> Floats:
     """Widens the deviations of the parameters that rest on a guess."""
     doubt = np.ones(len(PARAMETERS))
-    if not candidate.checkpoint or not find_gpu(candidate.gpu_type):
+    if not (candidate.checkpoint and find_gpu(candidate.gpu_type) and candidate.engine in ENGINE_MEMORY):
         doubt[: len(FACTORS)] = 1.5
-        doubt[[PARAMETERS.index("step"), PARAMETERS.index("wait")]] = 1
+        doubt[[PARAMETERS.index(name) for name in ("speed", "step", "wait")]] = 8, 1, 1
     doubt[PARAMETERS.index("capacity")] = 1 if candidate.most_requests else 3
     return doubt
 
