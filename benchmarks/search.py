@@ -1,12 +1,13 @@
 """The SLO search against doubling and bisecting, and against a dense grid.
 
-python -m benchmarks.search [--deployments N] [--first-seed N]
+python -m benchmarks.search [--deployments N] [--first-seed N] [--stray-share X]
 python -m benchmarks.search --url URL --isl N --osl N --tpot-p95-ms MS
 """
 
 import argparse
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -23,9 +24,11 @@ from servemake.search.observations import Observation, observe
 GRID_STEP = 1.01
 GRID_REACH = 1.15  # on each side of what bisecting found
 
+Run = Callable[..., LoadRecords]
+
 
 class Meter:
-    def __init__(self, search: Search, run: Callable[..., LoadRecords]) -> None:
+    def __init__(self, search: Search, run: Run) -> None:
         self.search, self.run, self.seconds = search, run, 0.0
 
     def take(self, point: Load, limits: Limits = ()) -> Observation:
@@ -65,17 +68,20 @@ def by_grid(meter: Meter, around: int) -> int:
     return highest
 
 
-def compare(search: Search, run: Callable[..., LoadRecords]) -> Result:
-    ours, hand, grid = (Meter(search, run) for _ in range(3))
+def compare(search: Search, run: Run, grid_run: Run) -> Result:
+    ours, hand, grid = Meter(search, run), Meter(search, run), Meter(search, grid_run)
     found = max(run_search(search, [], ours.take).found, default=0)
     bisected = by_hand(hand)
-    highest, again = by_grid(grid, bisected), by_grid(grid, bisected)
+    around = bisected if grid_run is run else by_hand(grid)
+    highest, again = by_grid(grid, around), by_grid(grid, around)
     return Result(found, bisected, again, highest, ours.seconds, hand.seconds)
 
 
-def simulated(seed: int) -> Result:
-    shape, search = deployment(seed)
-    return compare(search, partial(shape.run, random=np.random.default_rng([seed, 1])))
+def simulated(seed: int, stray_share: float = 0) -> Result:
+    """The grid is the truth, so it runs without strays."""
+    (shape, search), random = deployment(seed), np.random.default_rng([seed, 1])
+    run = partial(replace(shape, stray_share=stray_share).run, random=random)
+    return compare(search, run, partial(shape.run, random=random) if stray_share else run)
 
 
 def real(url: str, isl: int, osl: int, tpot_ms: float) -> Result:
@@ -83,10 +89,11 @@ def real(url: str, isl: int, osl: int, tpot_ms: float) -> Result:
     load = Load(isl=isl, osl=osl, concurrency=1, requests=10)
     run_load(endpoint, load, salt="warm-up")
     search = Search(load=load, limits=(("tpot", 95, tpot_ms),))
-    return compare(
-        search,
-        lambda point, limits: run_load(endpoint, point, salt=secrets.token_hex(), limits=limits),
-    )
+
+    def run(point: Load, limits: Limits) -> LoadRecords:
+        return run_load(endpoint, point, salt=secrets.token_hex(), limits=limits)
+
+    return compare(search, run, run)
 
 
 def main() -> None:
@@ -95,12 +102,13 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--url")
     parser.add_argument("--tpot-p95-ms", type=float, default=50)
+    parser.add_argument("--stray-share", type=float, default=0)
     asked = parser.parse_args()
     seeds = range(asked.first_seed, asked.first_seed + asked.deployments)
     if asked.url:
         results = [real(asked.url, asked.isl, asked.osl, asked.tpot_p95_ms)]
     else:
-        results = list(map(simulated, seeds))
+        results = [simulated(seed, asked.stray_share) for seed in seeds]
     print("search  by hand  again    grid  search s  by hand s")
     for result in results:
         print("{:6} {:8} {:6} {:7} {:9.0f} {:10.0f}".format(*result))

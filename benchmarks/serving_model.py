@@ -28,6 +28,7 @@ class Shape:
     max_batch: int
     graph_step: int  # batches are padded to multiples of it
     disaggregated: bool
+    stray_share: float = 0  # of the runs, which are then 15 to 60% slower
 
     def run(self, point: Load, random: np.random.Generator, limits: Limits = ()) -> LoadRecords:
         count, lengths = point.requests, np.random.default_rng(point.seed)
@@ -36,6 +37,8 @@ class Shape:
             for n in (self.isl, self.osl)
         )
         drift = random.lognormal(0, RUN_NOISE)
+        if self.stray_share and random.random() < self.stray_share:
+            drift *= random.uniform(1.15, 1.6)
         noise = iter(random.normal(0, STEP_NOISE, 5 * count).tolist())
         sent, first, last = [0.0] * count, [0.0] * count, [0.0] * count
         waiting, running = deque(range(point.concurrency)), []

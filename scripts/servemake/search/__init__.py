@@ -1,1 +1,1 @@
-"""Chooses which loads to measure next."""
+"""Chooses which loads of one running deployment to measure next."""

@@ -1,6 +1,7 @@
-"""What a search keeps of a point: only what any client sees of a server."""
+"""Reduces a point to what a search needs, which is only what any client sees of a server."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,16 @@ class Observation(NamedTuple):
     @property
     def worst(self) -> float:
         return max(self.ratios, default=math.inf)
+
+
+def by_level(seen: Sequence[Observation]) -> list[Observation]:
+    """Returns what counts at each concurrency, in rising order.
+
+    A missed repeat counts before all else, then the latest full-length point, then a probe.
+    """
+    told = [one for one in seen if not one.repeat or (one.throughput and not one.passes)]
+    ranked = sorted(told, key=lambda one: (one.repeat > 0, one.is_full))
+    return sorted({one.concurrency: one for one in ranked}.values())
 
 
 def as_sent(point: Load, records: LoadRecords) -> Load:

@@ -4,10 +4,11 @@ Each draw of the model is one possible world. A world is open while some point i
 measured one by more than the tolerance. A launch earns by closing worlds, and by coming nearer.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from servemake.tuning.options import Options
 from servemake.tuning.regression import Floats
 
 NEARING = 0.5  # what coming all the way nearer earns, where closing a world earns 1
@@ -17,22 +18,27 @@ MOST_CONTENDERS = 100
 
 class Worlds:
     def __init__(
-        self, options: Options, worth: Floats, limits: Floats, best: Floats, tolerance: float
+        self,
+        worth: Floats,
+        best: Floats,
+        tolerance: float,
+        within: Sequence[NDArray[np.bool_]] | None = None,
     ) -> None:
-        """`worth` is [candidate, load, draw]. `best` is the measured value under each limit."""
-        self._options, self._worth, self._limits = options, worth, np.log(limits)
-        self._tolerance = tolerance
+        """`worth` is [candidate, load, draw]. A frontier has several limits to be `within`, and
+        `best` has the measured value under each of them.
+        """
+        self._worth, self._tolerance = worth, tolerance
+        self._within = within or [worth > 0]
         self._held = np.repeat(best[:, None], worth.shape[2], axis=1)  # [limit, draw]
-        self.ceilings = np.stack(  # [candidate, limit, draw]
-            [(worth * (options.forecast.tpot_ms <= limit)).max(axis=1) for limit in self._limits],
-            axis=1,
-        )
-        self._top = np.maximum(self.ceilings.max(axis=0), self._held)
+        ceilings = [(worth * is_within).max(axis=1) for is_within in self._within]
+        self._ceilings = np.stack(ceilings, axis=1)  # [candidate, limit, draw]
+        self._top = np.maximum(self._ceilings.max(axis=0), self._held)
+        self._enough = self._top * (1 - tolerance)
 
     @property
     def open_chance(self) -> float:
-        """For a frontier, this is the mean over its limits."""
-        return float((self._progress(self._held) < 1).mean())
+        """For a frontier, this is the highest chance under any of its limits."""
+        return float((self._held < self._enough).mean(axis=1).max())
 
     @property
     def expected_gain(self) -> float:
@@ -42,37 +48,44 @@ class Worlds:
     def winning_chances(self) -> Floats:
         """For each candidate, the chance that it beats the best by more than the tolerance."""
         chances: Floats = (
-            (self.ceilings * (1 - self._tolerance) > self._held).mean(axis=2).max(axis=1)
+            (self._ceilings * (1 - self._tolerance) > self._held).mean(axis=2).max(axis=1)
         )
         return chances
+
+    def closing_chances(self, row: int) -> Floats:
+        """For each load of a candidate, the chance that measuring it closes an open world."""
+        closes = (self._by_limit(row) >= self._enough) & (self._held < self._enough)
+        return np.asarray(closes.mean(axis=(1, 2)))
 
     def assume(self, row: int, columns: list[int]) -> None:
         """Counts on a launch, so that the next one is chosen for the worlds that stay open."""
         self._held = np.maximum(self._held, self._by_limit(row)[columns].max(axis=0, initial=0))
 
     def best_launch(
-        self, startups: Floats, is_free: NDArray[np.bool_], budget: float
+        self, startups: Floats, seconds: Floats, is_free: NDArray[np.bool_], budget: float
     ) -> tuple[int, list[int]] | None:
-        """Returns a row and its columns. `startups` are in GPU-seconds, as the budget is."""
-        gains = self._gains(self.ceilings, self._held)
-        cheapest = startups + self._options.gpu_seconds.min(axis=1)
+        """Returns a row and its columns. The costs and the budget are in GPU-seconds."""
+        gains = self._gains(self._ceilings, self._held)
+        cheapest = startups + seconds.min(axis=1)
         rows = np.flatnonzero(is_free & (gains > 0) & (cheapest <= budget))
         rows = rows[np.argsort(-gains[rows] / cheapest[rows], kind="stable")][:MOST_CONTENDERS]
         best, best_rate = None, 0.0
         for row in rows.tolist():
             if gains[row] / cheapest[row] <= best_rate:
                 break
-            columns, rate = self._choose_loads(row, startups[row], budget)
+            columns, rate = self._choose_loads(row, startups[row], seconds[row], budget)
             if rate > best_rate:
                 best, best_rate = (row, columns), rate
         return best
 
-    def _choose_loads(self, row: int, cost: float, budget: float) -> tuple[list[int], float]:
+    def _choose_loads(
+        self, row: int, cost: float, seconds: Floats, budget: float
+    ) -> tuple[list[int], float]:
         """Adds loads for as long as each raises what the launch earns for each GPU-second."""
-        worth, seconds = self._by_limit(row), self._options.gpu_seconds[row]
+        worth = self._by_limit(row)
         columns: list[int] = []
         held, gain, rate = self._held, 0.0, 0.0
-        for _ in range(MOST_LOADS * len(self._limits)):
+        for _ in range(MOST_LOADS * len(self._within)):
             gains = gain + self._gains(worth, held)
             rates = gains / (cost + seconds) * (cost + seconds <= budget)
             if rates[column := int(rates.argmax())] <= rate:
@@ -83,7 +96,7 @@ class Worlds:
         return columns, rate
 
     def _by_limit(self, row: int) -> Floats:
-        is_within = self._options.forecast.tpot_ms[row, :, None] <= self._limits[:, None]
+        is_within = np.stack([each[row] for each in self._within], axis=1)
         worth: Floats = self._worth[row, :, None] * is_within
         return worth
 
@@ -94,8 +107,7 @@ class Worlds:
         return gains
 
     def _progress(self, value: Floats) -> Floats:
-        share = self._share(value)
-        return np.where(share >= 1 - self._tolerance, 1, NEARING * share)
+        return np.where(value >= self._enough, 1, NEARING * self._share(value))
 
     def _share(self, value: Floats) -> Floats:
         """Where nothing meets the SLO, nothing is left to find."""

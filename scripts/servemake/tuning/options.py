@@ -15,7 +15,7 @@ from servemake.tuning.regression import Floats
 # A candidate without listed loads is tried this many steps away from its predicted best load.
 WINDOW = np.array([0, -1, 1, -2, 2, -4, 4, -7, 7, -12, 12, -20, 20])
 FRONTIER_RATIO = 1.25  # between the TPOT limits that stand for a frontier
-MOST_FRONTIER_LIMITS = 10
+MOST_FRONTIER_LIMITS = 20
 # Past saturation, a higher load adds only waiting. This makes the lower of two equals the best.
 _LOAD_PENALTY = 0.02
 

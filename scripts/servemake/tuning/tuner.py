@@ -73,14 +73,14 @@ def next_round(
     worth = values(model, goal, options.forecast) * options.is_allowed[..., None]
     limits = tpot_limits(goal, options, worth)
     passed, settled = _judge(model, points, len(candidates))
-    best = [_best_under(limit, passed, goal) for limit in limits]
-    held = np.array([_value(point, goal) if point else 0 for point in best])
+    winners = _winners(passed, goal)
+    held = np.array([_best_value(winners, limit, goal) for limit in limits])
     predictions = predict_best(model, options, worth)
     for row, load in settled:
         worth[row, options.loads[row] == load] = 0
-    worlds = Worlds(options, worth, limits, held, goal.tolerance)
+    within = [options.forecast.tpot_ms <= math.log(limit) for limit in limits]
+    worlds = Worlds(worth, held, goal.tolerance, within)
     outlook = Outlook(worlds.open_chance, worlds.expected_gain, None)
-    winners = list(dict.fromkeys(filter(None, best)))
     chances, names = worlds.winning_chances(), {point.candidate.name for point in winners}
     ruled_out = {
         c.name: why_not(predictions.get(c.name), held[-1] * divisor(c, goal), chance, goal)
@@ -128,7 +128,9 @@ class _Scheduler:
 
     def choose(self, budget: float, risk: float, thrift: float) -> Launch | None:
         chance = self._worlds.open_chance
-        chosen = chance > risk and self._worlds.best_launch(self._startups, self._is_free, budget)
+        chosen = chance > risk and self._worlds.best_launch(
+            self._startups, self._options.gpu_seconds, self._is_free, budget
+        )
         if not chosen:
             return None
         row, columns = chosen
@@ -169,9 +171,17 @@ def _judge(
     return passed, list(counted)
 
 
-def _best_under(tpot_ms: float, passed: Sequence[Measured], goal: Goal) -> Measured | None:
-    within = [point for point in passed if goal.kind != "frontier" or point.tpot_ms <= tpot_ms]
-    return max(within, key=lambda point: _value(point, goal), default=None)
+def _winners(passed: Sequence[Measured], goal: Goal) -> list[Measured]:
+    frontier: list[Measured] = []
+    for point in sorted(passed, key=lambda point: (point.tpot_ms, -_value(point, goal))):
+        if not frontier or _value(point, goal) > _value(frontier[-1], goal):
+            frontier.append(point)
+    return frontier if goal.kind == "frontier" else frontier[-1:]
+
+
+def _best_value(winners: Sequence[Measured], tpot_ms: float, goal: Goal) -> float:
+    within = [point for point in winners if point.tpot_ms <= tpot_ms or tpot_ms == goal.tpot_ms]
+    return max((_value(point, goal) for point in within), default=0.0)
 
 
 def _value(point: Measured, goal: Goal) -> float:
