@@ -37,8 +37,8 @@ class Worlds:
 
     @property
     def open_chance(self) -> float:
-        """For a frontier, this is the highest chance under any of its limits."""
-        return float((self._held < self._enough).mean(axis=1).max())
+        """For a frontier, a world is open if it is so under any limit."""
+        return float((self._held < self._enough).any(axis=0).mean())
 
     @property
     def expected_gain(self) -> float:

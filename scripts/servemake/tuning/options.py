@@ -91,9 +91,10 @@ def tpot_limits(goal: Goal, options: Options, worth: Floats) -> Floats:
     tpot, value = options.forecast.tpot_ms[..., 0][is_useful], worth[..., 0][is_useful]
     slowest = tpot[value >= value.max() * (1 - goal.tolerance)].min()
     # The limits lie on a fixed scale, so that they stay the same from round to round.
+    fastest = np.quantile(options.forecast.tpot_ms[is_useful].min(axis=0), 0.25)
     step = math.log(FRONTIER_RATIO)
-    step *= max(math.ceil((slowest - tpot.min()) / step / MOST_FRONTIER_LIMITS), 1)
-    steps = np.arange(math.ceil(tpot.min() / step + 0.5), math.ceil(slowest / step))
+    step *= max(math.ceil((slowest - fastest) / step / MOST_FRONTIER_LIMITS), 1)
+    steps = np.arange(math.ceil(fastest / step), math.ceil(slowest / step))
     return np.append(np.exp(step * steps), goal.tpot_ms)
 
 
