@@ -101,7 +101,7 @@ def judge_spaces(seeds: range, side_by_side: int, any_load: bool) -> None:
 
 def time_rounds() -> None:
     space = Space(0)
-    copies = [replace(c, name=f"{c.name}{n}") for n in range(3) for c in space.candidates][:1000]
+    copies = [replace(c, name=f"{c.name}{n}") for n in range(4) for c in space.candidates][:1000]
     points = [space.measure(c, load) for c in copies[::20] for load in (16, 32, 64, 128)]
     for name, candidates, goal in (
         ("listed loads", copies, space.goal),

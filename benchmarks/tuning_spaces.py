@@ -49,6 +49,7 @@ class Space:
     def __init__(self, seed: int) -> None:
         self.random = random = np.random.default_rng(seed)
         self.isl, self.osl = [(1024, 1024), (8192, 1024), (4096, 256)][random.integers(3)]
+        self.percentile = 95 if seed % 2 else None  # of the TTFT that the SLO limits
         self.speeds = dict(self._speeds())
         self.candidates = list(self._candidates())
         self.truth = cache(self._truth)
@@ -56,21 +57,21 @@ class Space:
         self.goal = Goal(ttft_ms=self._between(2e3, 1e4), tpot_ms=fastest * self._between(1.8, 4))
 
     def measure(self, candidate: Candidate, load: int) -> Measured:
-        ttft, tpot = np.array(self.truth(candidate, load)) * self.random.lognormal(0, RUN_NOISE, 2)
+        slowdown = self.random.lognormal(0, RUN_NOISE)
         if self.random.random() < STRAY_SHARE:
-            ttft, tpot = np.array([ttft, tpot]) * self.random.uniform(1.2, 2.5)
-        rate = 1000 * load / (ttft + tpot * self.osl)
+            slowdown *= self.random.uniform(1.2, 2.5)
+        ttft, tpot, latency = slowdown * np.array(self.truth(candidate, load))
+        rate = 1000 * load / latency
         passes = ttft <= self.goal.ttft_ms and tpot <= self.goal.tpot_ms
         return Measured(candidate, load, ttft, tpot, rate, bool(passes))
 
     def value(self, candidate: Candidate, load: int, slack: float = 1) -> float:
-        ttft, tpot = self.truth(candidate, load)
+        ttft, tpot, latency = self.truth(candidate, load)
         passes = ttft <= self.goal.ttft_ms * slack and tpot <= self.goal.tpot_ms * slack
-        return passes * load / (ttft + tpot * self.osl) / candidate.gpus
+        return passes * load / latency / candidate.gpus
 
     def gpu_seconds(self, candidate: Candidate, loads: tuple[int, ...]) -> float:
-        latencies = [self.truth(candidate, load) for load in loads]
-        seconds = sum(ROUNDS * (ttft + tpot * self.osl) / 1000 for ttft, tpot in latencies)
+        seconds = sum(ROUNDS * self.truth(candidate, load)[2] / 1000 for load in loads)
         return candidate.gpus * (STARTUP_S + seconds)
 
     def crashing_role(self, candidate: Candidate) -> str | None:
@@ -127,10 +128,11 @@ class Space:
                 settings=tuple(kind[2] for _, _, kind in layout),
                 most_requests=round(estimate),
                 loads=LOADS,
+                ttft_percentile=self.percentile,
             )
 
-    def _truth(self, candidate: Candidate, load: int) -> tuple[float, float]:
-        """Returns the mean TTFT and TPOT of three rounds of requests, after one that settles."""
+    def _truth(self, candidate: Candidate, load: int) -> tuple[float, float, float]:
+        """Returns TTFT, TPOT and the mean latency. A few steady rounds stand for the others."""
         roles = self._roles(candidate)
         (first, prefill), (last, decode) = roles[0], roles[-1]
         stall = prefill.prefill_ms / self.osl if last.name == "agg" else 0
@@ -147,14 +149,18 @@ class Space:
             if prefilling and prefilling[0][0] <= ends:
                 steps += (prefilling[0][0] - now) / step
                 now, sent = prefilling.popleft()
+                ttfts.append(now - sent)
                 length = self.osl * lengths.pop()
-                heapq.heappush(running, (steps + length, now, sent, length))
+                heapq.heappush(running, (steps + length, now, length))
             else:
-                now, (steps, started, sent, length) = ends, heapq.heappop(running)
-                ttfts.append(started - sent)
+                now, (steps, started, length) = ends, heapq.heappop(running)
                 tpots.append((now - started) / length)
                 waiting.append(now)
-        return float(np.mean(ttfts[load:])), float(np.mean(tpots[load:]))
+        weights = np.ones(len(ttfts))
+        weights[load:] *= (ROUNDS - 1) * load / (len(ttfts) - load)
+        mean, tpot = np.average(ttfts, weights=weights), np.mean(tpots[load:])
+        tail = np.percentile(ttfts, self.percentile or 50, weights=weights, method="inverted_cdf")
+        return float(tail if self.percentile else mean), float(tpot), float(mean + tpot * self.osl)
 
 
 def _shape(name, workers: int, gpus: int, is_dp: bool) -> RoleShape:

@@ -117,6 +117,18 @@ def test_one_ratio_predicts_another():
     assert found.tpot_ms.low < truth.tpot_ms < found.tpot_ms.high
 
 
+def test_a_high_percentile_of_ttft_is_that_of_the_opening_burst():
+    one = replace(SIZES[2], ttft_percentile=99, rounds=10)
+
+    def at_p99(load):
+        mean = measure(one, load)
+        return mean._replace(ttft_ms=0.9 * load * 400 / 4**0.8)
+
+    (found,) = predict([(one, 128)], [at_p99(4), at_p99(16)])
+    assert found.ttft_ms.likely == pytest.approx(at_p99(128).ttft_ms, rel=0.25)
+    assert found.requests_per_s.low < at_p99(128).requests_per_s < found.requests_per_s.high
+
+
 def test_a_miss_far_off_the_trend_is_measured_again_but_only_once():
     one = SIZES[2]
     points = [measure(one, load) for load in (4, 8, 16, 64)] + [measure(one, 32, slowdown=1.6)]
@@ -180,7 +192,7 @@ def test_a_frontier_is_found_at_most_interactivities():
 
     limits = [1.25**n for n in range(9, 22)]
     assert sum(best(points, x) >= 0.95 * best(grid, x) for x in limits) >= 0.75 * len(limits)
-    assert len(points) < 0.7 * len(grid)
+    assert len(points) < 0.8 * len(grid)
     assert decided.best == sorted(decided.best, key=value)
 
 

@@ -41,6 +41,11 @@ class Worlds:
         return float((self._held < self._enough).any(axis=0).mean())
 
     @property
+    def open_limits(self) -> float:
+        """The expected number of limits that are open. With one limit, it is the open chance."""
+        return float((self._held < self._enough).sum(axis=0).mean())
+
+    @property
     def expected_gain(self) -> float:
         """The share of the best value that has not been found yet."""
         return float(1 - self._share(self._held).mean())

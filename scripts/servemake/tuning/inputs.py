@@ -38,6 +38,7 @@ class Candidate:
     highest: int = 8192
     startup_s: float = 300
     rounds: float = 12  # the requests that each slot sends in a point, with the warm-up
+    ttft_percentile: int | None = None  # at which its points tell TTFT; None is the mean
     gpu_price: float = 1  # for a goal of cost, in any unit
 
     @property

@@ -145,20 +145,20 @@ class Model:
             factors = dict(zip(FACTORS, np.exp(np.moveaxis(logarithms, -1, 0)), strict=True))
             return closed_loop(terms, factors, loads[..., None], sharpness)
 
-        heights = bumps(run(parameters[..., None, :count])[2][..., 0])
+        heights = bumps(run(parameters[..., None, :count])[-1][..., 0])
         centre = np.repeat(parameters[..., :count], loads.shape[1], axis=1)
         centre[..., step] += (heights * parameters[..., STEP_BUMPS]).sum(axis=2)
         centre[..., wait] += (heights * parameters[..., WAIT_BUMPS]).sum(axis=2)
         nudges = np.eye(count + 1, count, k=-1)[: count + 1 if with_slopes else 1] * _NUDGE
-        ttft, tpot, _ = run(centre[..., None, :] + nudges)
+        ttft, tpot, gap, _ = run(centre[..., None, :] + nudges)
         share = (ttft / (ttft + tpot * terms["osl"]))[..., 0]
-        logs = np.log(np.stack([ttft, tpot], axis=2))
-        gap = parameters[..., -2] + parameters[..., -1] * share
-        values = np.concatenate([logs[..., 0], gap[..., None]], axis=2)
+        logs = np.log(np.stack([ttft, tpot, gap], axis=2))
+        values = logs[..., 0].copy()
+        values[..., 2] += parameters[..., -2] + parameters[..., -1] * share
         if not with_slopes:
             return Linearized(values, np.zeros(0))
         slopes = np.zeros((*values.shape, len(PARAMETERS)))
-        slopes[..., :2, :count] = (logs[..., 1:] - logs[..., :1]) / _NUDGE
+        slopes[..., :count] = (logs[..., 1:] - logs[..., :1]) / _NUDGE
         slopes[..., STEP_BUMPS] = slopes[..., step, None] * heights[:, :, None]
         slopes[..., WAIT_BUMPS] = slopes[..., wait, None] * heights[:, :, None]
         slopes[..., 2, -2], slopes[..., 2, -1] = 1, share

@@ -52,6 +52,7 @@ class Roofline(NamedTuple):
 class Latencies(NamedTuple):
     ttft_ms: Floats
     tpot_ms: Floats
+    gap: Floats  # the throughput, over that of a closed loop with these two latencies
     batch: Floats  # the requests that each decoding worker runs
 
 
@@ -88,7 +89,10 @@ def closed_loop(
         fed = (1 - terms["is_aggregated"]) * free / (prefill_rate * decode)
         crowding = (1 + fed**sharpness + (free / capacity) ** sharpness) ** (1 / sharpness)
         batch = free / crowding
-    return Latencies(wait + (crowding - 1) * (decode + wait), decode / terms["osl"], batch)
+    mean_ttft = wait + (crowding - 1) * (decode + wait)
+    in_burst = terms["burst_place"] * factors["wait"] * prefill * load / terms["prefill_workers"]
+    ttft = np.hypot(mean_ttft, in_burst)
+    return Latencies(ttft, decode / terms["osl"], (ttft + decode) / (mean_ttft + decode), batch)
 
 
 def prefill_ms(terms: Mapping[str, Floats], factors: Mapping[str, Floats]) -> Floats:
@@ -103,7 +107,10 @@ def _terms(candidate: Candidate) -> dict[str, float]:
     first, last = candidate.roles[0], candidate.roles[-1]
     prefill, decode = (_roofline(candidate, role) for role in (first, last))
     capacity = candidate.most_requests or UNKNOWN_CAPACITY * last.workers * last.data_parallel
+    # A point opens with all its slots at once, and those requests are the slowest to start.
+    slower = (1 - (candidate.ttft_percentile or 0) / 100) * candidate.rounds
     return decode._asdict() | {
+        "burst_place": max(1 - slower, 0),
         "prefill_compute": prefill.prefill_compute,
         "prefill_exchange": prefill.prefill_exchange,
         "prefill_ranks": math.sqrt(first.data_parallel * first.pipeline_parallel),

@@ -91,10 +91,13 @@ def effects(candidates: Sequence[Candidate], prior: Prior) -> Iterator[Effect]:
 def doubts(candidate: Candidate) -> Floats:
     """Widens the deviations of the parameters that rest on a guess."""
     doubt = np.ones(len(PARAMETERS))
-    if not (candidate.checkpoint and find_gpu(candidate.gpu_type) and candidate.engine in ENGINE_MEMORY):
+    if not (
+        candidate.checkpoint and find_gpu(candidate.gpu_type) and candidate.engine in ENGINE_MEMORY
+    ):
         doubt[: len(FACTORS)] = 1.5
         doubt[[PARAMETERS.index(name) for name in ("speed", "step", "wait")]] = 8, 1, 1
     doubt[PARAMETERS.index("capacity")] = 1 if candidate.most_requests else 3
+    doubt[-2:] = 2 if candidate.ttft_percentile else 1  # the gap
     return doubt
 
 

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -87,24 +88,21 @@ def next_round(
         for c, chance in zip(candidates, chances, strict=True)
         if chance <= goal.risk and c.name not in names
     }
-    # Without any answer yet, even a small chance of one is worth a launch.
     scheduler = _Scheduler(candidates, options, worlds, running)
-    demands = (goal.risk, goal.thrift) if winners else (0, 0)
+    # Without any answer, even a small chance of one is worth a launch, though not several at once.
+    eager = goal if winners else replace(goal, risk=0, thrift=0)
     launches = list(in_flight)
     for launch in in_flight:
         scheduler.count_on(launch)
     while len(launches) < side_by_side:
         left = budget_gpu_s / COST_MARGIN - sum(launch.gpu_seconds for launch in launches)
-        # A launch beside others may turn out needless, so it must always be worth its cost.
-        if not (
-            chosen := scheduler.choose(left, *((goal.risk, goal.thrift) if launches else demands))
-        ):
+        if not (chosen := scheduler.choose(left, goal if launches else eager)):
             break
         scheduler.count_on(chosen)
         launches.append(chosen)
     stop: Stop | None = None if len(launches) > len(in_flight) else "waiting"
     if not launches:
-        outlook = outlook._replace(next_launch=scheduler.choose(math.inf, *demands))
+        outlook = outlook._replace(next_launch=scheduler.choose(math.inf, eager))
         stop = "budget" if outlook.next_launch else "answered"
     grid = scheduler.grid_gpu_seconds
     return Round(launches[len(in_flight) :], stop, winners, outlook, predictions, ruled_out, grid)
@@ -126,17 +124,16 @@ class _Scheduler:
         each = (options.gpu_seconds * options.is_allowed).sum(axis=1) / listed
         self.grid_gpu_seconds = float(startups.sum() + each @ points)
 
-    def choose(self, budget: float, risk: float, thrift: float) -> Launch | None:
-        chance = self._worlds.open_chance
-        chosen = chance > risk and self._worlds.best_launch(
-            self._startups, self._options.gpu_seconds, self._is_free, budget
-        )
-        if not chosen:
+    def choose(self, budget: float, goal: Goal) -> Launch | None:
+        if self._worlds.open_chance <= goal.risk:
+            return None
+        costs = self._startups, self._options.gpu_seconds
+        if not (chosen := self._worlds.best_launch(*costs, self._is_free, budget)):
             return None
         row, columns = chosen
         seconds = self._startups[row] + self._options.gpu_seconds[row, columns].sum()
         share = seconds / max(self.grid_gpu_seconds, SMALLEST_GRID_GPU_S)
-        if chance <= min(thrift * share, 0.5):
+        if self._worlds.open_limits <= min(goal.thrift * share, 0.5):
             return None
         loads = tuple(int(load) for load in self._options.loads[row, columns])
         return Launch(self._candidates[row], loads, float(seconds))
