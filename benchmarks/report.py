@@ -12,7 +12,7 @@ from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
 
 # deployments, models, points of each deployment
-STUDIES = ((3, 1, 4), (200, 1, 10), (200, 20, 10))
+STUDIES = ((3, 1, 4), (200, 1, 10), (200, 20, 10), (2000, 1, 10))
 STAGES = """
 import sys
 from pathlib import Path

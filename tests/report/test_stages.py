@@ -1,3 +1,5 @@
+import base64
+import gzip
 import json
 import re
 import shutil
@@ -286,3 +288,18 @@ def test_input_length_is_an_axis_where_a_deployment_has_several(build, layout):
     assert section(page, "lengths").count("At concurrency 16.") == 2
     assert section(page, "lengths").count("<use") == 4
     assert not section(build(entries[:1]), "lengths")
+
+
+def test_a_large_study_shows_its_leaders_and_holds_all_its_points(build, layout, monkeypatch):
+    monkeypatch.setattr("servemake.report.leaders.MOST_POINTS", 7)
+    monkeypatch.setattr("servemake.report.leaders.LEADING_POINTS", 4)
+    entries = [
+        entry(f"d{n}", version(layout, deployment(a=n), [2, 8], speed=n, failed={2: 9 * (n == 1)}))
+        for n in (1, 2, 3, 4)
+    ]
+    page = build(entries)
+    assert set(re.findall(r">(d\d)</a>", section(page, "points"))) == {"d3", "d4"}
+    assert "ahead of d3" in section(page, "best")
+    assert ">d1</a>" in section(page, "attention")
+    packed = base64.b64decode(re.search(r"gzip;base64,([^\"]+)", page)[1])
+    assert gzip.decompress(packed) == layout.points_csv.read_bytes()

@@ -1,6 +1,6 @@
 """Groups the points that may be ranked together, and finds their frontier and their best."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import Slo
-from servemake.metrics.tables import STEADY, THROUGHPUT, Row, Series, Workload
+from servemake.metrics.tables import INTERACTIVITY, STEADY, THROUGHPUT, Row, Series, Workload
 
 
 class Group(NamedTuple):
@@ -48,6 +48,15 @@ class Group(NamedTuple):
             if row.status == "valid" and column in row.values and not series.disqualified
         ]
         return [(series, row) for series, row in found if not series.stale] or found
+
+    def frontier(self, speed: str, sign: int = 1) -> list[Row]:
+        return frontier((row for _, row in self.contenders()), self.throughput, speed, sign)
+
+    def frontier_holders(self) -> list[str]:
+        """Names the deployments on the frontier, those that hold most of it first."""
+        owners = {id(row): series.name for series, row in self.contenders()}
+        held = Counter(owners[id(row)] for row in self.frontier(INTERACTIVITY))
+        return [name for name, _ in held.most_common()]
 
 
 def rate_prefix(rows: Iterable[Row]) -> str:

@@ -1,21 +1,22 @@
 """Renders the report's page. A new section is a module, a template and a line in SECTIONS."""
 
 import base64
+import gzip
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-import msgspec
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from servemake.analysis.ranking import groups_of
 from servemake.metrics import columns
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import Tables
+from servemake.metrics.tables import Series, Tables
 from servemake.report.export.comparison import headline
+from servemake.report.leaders import shown_in_full
 from servemake.report.markdown import escaped
 from servemake.report.page.sections import (
     accuracy,
@@ -65,16 +66,23 @@ SECTIONS = (
 def render(
     tables: Tables, settings: ReportSettings, drawings: dict[str, Drawing], csv: bytes
 ) -> str:
-    study = _study(tables, settings)
+    study = _study(tables, shown_in_full(tables.series, settings), settings)
     built = [(section, data) for section in SECTIONS if (data := section.build(study))]
+    if left_out := len(study.everything) - len(study.series):
+        csv = gzip.compress(csv, compresslevel=4, mtime=0)
     environment = _environment(study, autoescape=True)
-    environment.globals |= {"drawings": drawings, "csv_base64": base64.b64encode(csv).decode()}
+    environment.globals |= {
+        "drawings": drawings,
+        "csv_base64": base64.b64encode(csv).decode(),
+        "left_out": left_out,
+        "carded": {series.name for series in study.series},
+    }
     return environment.get_template("page.html").render(sections=built, overview=_overview(tables))
 
 
 def render_summary(tables: Tables, settings: ReportSettings) -> str:
     """Renders the first screen and the comparisons, as Markdown."""
-    study = _study(tables, settings)
+    study = _study(tables, tables.series, settings)
     return (
         _environment(study, autoescape=False)
         .get_template("summary.md")
@@ -87,9 +95,9 @@ def render_summary(tables: Tables, settings: ReportSettings) -> str:
     )
 
 
-def _study(tables: Tables, settings: ReportSettings) -> PageContext:
-    series = tables.series
-    return PageContext(series, groups_of(series), styles_of(series), settings, tables.rehearsal)
+def _study(tables: Tables, shown: list[Series], settings: ReportSettings) -> PageContext:
+    styles = styles_of(tables.series)
+    return PageContext(tables.series, shown, groups_of(shown), styles, settings, tables.rehearsal)
 
 
 def _overview(tables: Tables) -> str:
@@ -119,16 +127,16 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     # Raw HTML stays text, and an image would need the network.
     markdown = MarkdownIt("js-default").disable("image")
     environment.filters.update(
         figure=columns.figure,
         margin=columns.margin,
         bars=lambda sketch: sketch.translate(_BARS),
-        compact_json=lambda value: msgspec.json.encode(value).decode(),
         counted=columns.counted,
         markdown=lambda text: Markup(markdown.render(text)),
-        spots_json=_spots_json,
+        spots=_spots,
         plain=lambda text: escaped(text, longest=2000),
     )
     environment.globals.update(
@@ -147,6 +155,5 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
     return environment
 
 
-def _spots_json(drawing: Drawing) -> str:
-    spots = [(mark.x, mark.y, mark.series, mark.row, mark.text) for mark in drawing.spots]
-    return msgspec.json.encode(spots).decode()
+def _spots(drawing: Drawing) -> list[tuple[float, float, str, str, str]]:
+    return [(mark.x, mark.y, mark.series, mark.row, mark.text) for mark in drawing.spots]

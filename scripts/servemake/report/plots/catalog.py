@@ -3,6 +3,7 @@
 from servemake.analysis.ranking import groups_of
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Tables
+from servemake.report.leaders import shown_in_full
 from servemake.report.plots.charts import Canvas
 from servemake.report.plots.lengths import length_charts
 from servemake.report.plots.specs import Chart, styles_of
@@ -11,10 +12,11 @@ from servemake.report.plots.trends import trends
 
 
 def charts_of(tables: Tables, settings: ReportSettings) -> list[Chart]:
-    styles, groups = styles_of(tables.series), groups_of(tables.series)
+    shown = shown_in_full(tables.series, settings)
+    styles, groups = styles_of(tables.series), groups_of(shown)
     return [
         *(chart for group in groups for chart in Canvas(group, styles, settings).charts()),
         *length_charts(groups, styles),
-        *(chart for trend in trends(tables.series) for chart in trend.charts),
-        *timelines(tables.series),
+        *(chart for trend in trends(shown) for chart in trend.charts),
+        *timelines(shown),
     ]

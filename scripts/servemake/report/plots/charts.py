@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from servemake.analysis.ranking import Group, frontier, ranking
+from servemake.analysis.ranking import Group, ranking
 from servemake.metrics.columns import COLUMNS, figure
 from servemake.metrics.settings import LATENCY_NAMES, ReportSettings
 from servemake.metrics.tables import INTERACTIVITY, QUANTILES, Row, Series
@@ -58,13 +58,7 @@ class Canvas:
 def _leaders(group: Group, settings: ReportSettings) -> set[str]:
     """Names the best under each SLO, then those that hold most of the frontier."""
     winners = [series.name for slo in settings.slos for series, _ in ranking(group, slo)[:1]]
-    owners = {id(row): series.name for series, row in group.contenders()}
-    held = Counter(owners[id(row)] for row in _frontier(group, INTERACTIVITY))
-    return set(list(dict.fromkeys([*winners, *dict(held.most_common())]))[:CROWDED])
-
-
-def _frontier(group: Group, speed: str, sign: int = 1) -> list[Row]:
-    return frontier((row for _, row in group.contenders()), group.throughput, speed, sign)
+    return set(list(dict.fromkeys([*winners, *group.frontier_holders()]))[:CROWDED])
 
 
 def line_of(
@@ -91,7 +85,7 @@ def marks_at(series: Series, row: Row, x: float | None, y: str, faint: bool = Fa
 
 def _pareto(canvas: Canvas, speed: str, sign: int) -> LineChart:
     group = canvas.group
-    best = _frontier(group, speed, sign)
+    best = group.frontier(speed, sign)
     on_frontier = set(map(id, best))
     per_gpu = any(group.throughput in row.values for row in canvas.rows)
     y = group.throughput if per_gpu else f"{group.prefix}total_tok_s"

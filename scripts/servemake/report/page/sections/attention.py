@@ -19,7 +19,7 @@ class AttentionItem(NamedTuple):
 
 def build(study: PageContext) -> list[AttentionItem]:
     found = [
-        AttentionItem(kind, one, text) for one in study.series for kind, text in _problems(one)
+        AttentionItem(kind, one, text) for one in study.everything for kind, text in _problems(one)
     ]
     return sorted(found, key=lambda problem: ORDER.index(problem.kind))
 

@@ -30,7 +30,7 @@ def build(study: PageContext) -> list[Steps]:
         found, missing = [], []
         for reference in ladder.recipes:
             try:
-                found.append(find_series(study.series, reference))
+                found.append(find_series(study.everything, reference))
             except InputError as error:
                 missing.append(str(error))
         whole = steps([found[0], found[-1]]) if len(found) > 2 else []

@@ -7,7 +7,8 @@ from servemake.report.plots.specs import Style
 
 
 class PageContext(NamedTuple):
-    series: list[Series]
+    everything: list[Series]
+    series: list[Series]  # those that the page shows in full
     groups: list[Group]
     styles: dict[str, Style]
     settings: ReportSettings

@@ -37,7 +37,7 @@ document.querySelector("#points input")?.addEventListener("input", (event) => {
   document.querySelector("#points output").value = `${shown} of ${rows.length} rows`;
 });
 
-document.querySelector("#points [download]")?.addEventListener("click", ({ target: link }) => {
+document.querySelector("#points [download$=csv]")?.addEventListener("click", ({ target: link }) => {
   link.whole ??= link.href;
   if (!document.querySelector("#points [aria-sort], #points tr[hidden]")) {
     link.href = link.whole;
