@@ -1,6 +1,6 @@
 include: "rules/common.smk"
 include: "rules/launch.smk"
-include: "rules/analysis.smk"
+include: "rules/metrics.smk"
 include: "rules/report.smk"
 
 
@@ -8,18 +8,16 @@ include: "rules/report.smk"
 rule all:
     default_target: True
     input:
-        job_markers,
-        report_files,
+        inputs.report,
 
 
-# Writes the report from what is stored. It never launches anything.
+# Writes the report from what is stored. It is the only target that never launches anything.
 rule report:
     input:
-        report_files,
+        inputs.report,
 
 
 # Takes traces into results/profiles/. They never count as measurements.
 rule profile:
     input:
-        job_markers,
-        report_files,
+        inputs.report,

@@ -14,12 +14,12 @@ from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.studies import START, records
+from servemake.dispatch.records import record_recipe
 from servemake.formats.keys import point_key
 from servemake.formats.results import JobRecord, Measurement
 from servemake.store import files
 from servemake.study.selection import select
 from servemake.study.study import open_study
-from servemake.study.submission import record_recipe
 from tests.studies import StudyFolder, until
 
 SIZES = (3, 100, 1000)  # small, usual, and ten times that
@@ -49,7 +49,7 @@ def write_recipes(study, count):
 def store_points(folder):
     with chdir(folder.root):
         study = open_study()
-        for variant in select(study).variants:
+        for variant in select(study.settings, study.catalog).variants:
             key, layout = variant.deployment.key, study.layout
             record_recipe(study, variant)
             job = JobRecord(id="1", deployment_key=key, state="finished", submitted_at=START)

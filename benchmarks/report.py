@@ -17,13 +17,11 @@ STAGES = """
 import sys
 from pathlib import Path
 from servemake.metrics.settings import ReportSettings
-from servemake.report import stages
+from benchmarks.studies import build_report
 from servemake.store import files, inventory, layout
 
 results, settings = layout.Layout(Path(sys.argv[1])), ReportSettings(prices={"*": 2.0})
-stages.write_metrics(results, files.load(results.root / "all.json", inventory.Inventory), settings)
-stages.draw_plots(results, settings)
-stages.write_report(results, settings)
+build_report(results, files.load(results.root / "all.json", inventory.Inventory), settings)
 """
 
 

@@ -1,5 +1,7 @@
 """Made-up stored studies of any size, for the report's benchmark and tests."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -9,9 +11,11 @@ from servemake.formats.keys import point_key
 from servemake.formats.points import Load
 from servemake.formats.records import LoadRecords
 from servemake.formats.results import JobRecord, Measurement, Phase, Provenance
+from servemake.metrics.settings import ReportSettings
 from servemake.store import files
-from servemake.store.inventory import Entry, StoredPoint, Version
+from servemake.store.inventory import Entry, Inventory, StoredPoint, Version
 from servemake.store.layout import Layout
+from servemake.workflow.reporting import Report
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
 
@@ -120,3 +124,14 @@ def sweep(layout: Layout, deployments: int, models: int = 1, points: int = 10) -
         shown = version(layout, shape, loads, speed=1 + number * 7 % 10 / 40)
         entries.append(entry(f"disagg-h200-{shape.topology}-{number}", shown))
     return entries
+
+
+def build_report(layout: Layout, inventory: Inventory, settings: ReportSettings) -> None:
+    """Runs the bodies of the rules from the tables on, as Snakemake would."""
+    with ExitStack() as held, ThreadPoolExecutor(16) as threads:
+        report = Report(layout, settings, held)
+        report.write_tables(lambda: inventory)
+        list(
+            threads.map(report.draw_plot, [n for n in report.plots if not report.has_fresh_plot(n)])
+        )
+        report.write_page()

@@ -1,59 +1,59 @@
 rule launch_scripts:
     input:
-        recipe_files,
+        ancient(inputs.recipe_files),
     output:
-        order="{results}/jobs/{job}/order.json",
-        scripts=directory("{results}/jobs/{job}/scripts"),
+        directory("{results}/jobs/{job}/scripts"),
     log:
-        "{results}/.work/logs/{job}.log",
+        "{results}/.work/logs/launch_scripts/{job}.log",
     localrule: True
-    message:
-        "Writing the launch scripts of {wildcards.job}"
     run:
-        controller.render(wildcards.job, log[0])
+        with call.running(log[0]):
+            call.launching.write_scripts(wildcards.job)
 
 
-# Measurements and logs are no outputs: Snakemake deletes those when a job fails or is forced.
+# Submits the job and waits for it. A job that fails is a result too, so the rule succeeds.
+# Measurements and logs are no outputs, so Snakemake never deletes them.
 rule cluster_job:
     input:
-        ancient(rules.launch_scripts.output.order),
+        ancient(rules.launch_scripts.output[0]),
     output:
         touch("{results}/.work/jobs/{job}.measured"),
     log:
-        "{results}/jobs/{job}/supervisor.log",
-    conda:
-        "../envs/workflow.yaml"
+        "{results}/.work/logs/cluster_job/{job}.log",
+    localrule: True
+    threads: 0
     resources:
-        held_nodes=job_resource("held_nodes"),
-        mem_mb=job_resource("mem_mb", 0),
-        nodes=job_resource("nodes"),
-        runtime=job_resource("runtime"),
-        slurm_account=job_resource("slurm_account"),
-        slurm_partition=job_resource("slurm_partition"),
-        slurm_extra=job_resource("slurm_extra"),
-        # These make the executor leave CPUs and job steps to us.
-        cpus_per_task=-1,
-        mpi="",
-    params:
-        python=PYTHON,
-    message:
-        "Launching {wildcards.job}"
-    shell:
-        "exec {params.python:q} -m servemake.job {wildcards.results} {wildcards.job} >>{log} 2>&1"
+        own_jobs=1,
+        held_nodes=lambda wildcards: call.launching.held_nodes(wildcards.job),
+    run:
+        with call.running(log[0]):
+            call.launching.run_job(wildcards.job)
 
 
-# A job that an earlier call submitted, and that Slurm still holds.
+# Waits for a job that another call has launched.
 rule adopted_job:
     output:
         touch("{results}/.work/jobs/{job}.adopted"),
     log:
-        "{results}/.work/logs/{job}.log",
-    priority: 1
+        "{results}/.work/logs/adopted_job/{job}.log",
     localrule: True
     threads: 0
     resources:
-        held_nodes=job_resource("held_nodes"),
-    message:
-        "Waiting for {wildcards.job}, which an earlier call submitted"
+        adopted_jobs=1,
     run:
-        controller.adopt(wildcards.job, log[0])
+        with call.running(log[0]):
+            call.launching.wait_for_job(wildcards.job)
+
+
+# Decides from this round's results whether there is another, and which jobs it has.
+checkpoint round:
+    input:
+        inputs.jobs_of_round,
+    output:
+        "{results}/.work/rounds/{round}.txt",
+    log:
+        "{results}/.work/logs/round/{round}.log",
+    localrule: True
+    run:
+        with call.running(log[0]):
+            call.launching.end_round(int(wildcards.round))

@@ -1,28 +1,29 @@
-# results/plots/ is no output, so that a plot that has not changed is kept.
-rule plots:
+# New tables redraw only the plots whose own data has changed.
+rule plot:
     input:
-        rules.metrics.output.tables,
+        ancient(inputs.tables_of_plot),
     output:
-        "{results}/.work/plots.json",
+        svg="{results}/plots/{plot}.svg",
+        png="{results}/plots/{plot}.png",
+        drawing="{results}/.work/drawings/{plot}.json",
     log:
-        "{results}/.work/logs/plots.log",
+        "{results}/.work/logs/plot/{plot}.log",
     localrule: True
-    message:
-        "Drawing the plots"
+    threads: 0
     run:
-        controller.run_stage("draw", log[0])
+        with call.running(log[0]):
+            call.report.draw_plot(wildcards.plot)
 
 
 rule report_page:
     input:
-        rules.metrics.output,
-        rules.plots.output,
+        rules.tables.output,
+        inputs.plots,
     output:
         "{results}/PERF_REPORT.html",
     log:
         "{results}/.work/logs/report_page.log",
     localrule: True
-    message:
-        "Writing the report"
     run:
-        controller.run_stage("page", log[0])
+        with call.running(log[0]):
+            call.report.write_page()

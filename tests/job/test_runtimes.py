@@ -8,9 +8,9 @@ from servemake.cluster.assets.resolve import resolve_assets
 from servemake.cluster.containers.images import source_of
 from servemake.cluster.scripts.render import render_scripts
 from servemake.errors import InputError
+from servemake.formats.differences import changes
 from servemake.formats.results import Provenance
 from servemake.job.diagnosis.signatures import recognise
-from servemake.study.attempts import differences
 
 
 @pytest.fixture
@@ -70,8 +70,8 @@ def test_without_a_container_dynamo_is_not_installed(scripts):
 
 def test_digests_of_two_runtimes_do_not_make_an_image_stale():
     old = Provenance(image_digest="sqsh:1")
-    assert differences(old, Provenance(image_digest="sqsh:2"))
-    assert not differences(old, Provenance(image_digest="layers:2"))
+    assert changes(old.conditions, Provenance(image_digest="sqsh:2").conditions)
+    assert not changes(old.conditions, Provenance(image_digest="layers:2").conditions)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from servemake.cluster.slurm import directives
+from servemake.cluster.slurm import cluster, directives
 from servemake.recipes.schema.site import Site
 
 
@@ -13,6 +13,6 @@ from servemake.recipes.schema.site import Site
 def test_a_job_stays_in_one_segment_where_sbatch_can(
     make_launch, monkeypatch, version, wanted, segment
 ):
-    monkeypatch.setattr(directives, "_ask", lambda *argv: f"slurm {version}")
+    monkeypatch.setattr(cluster, "_ask", lambda *argv: f"slurm {version}")
     launch = make_launch(Site(use_segment_sbatch_directive=wanted))
     assert directives.directives(launch).get("segment") == segment

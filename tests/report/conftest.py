@@ -2,6 +2,7 @@ import csv
 
 import pytest
 
+from benchmarks.studies import build_report
 from servemake.metrics.settings import ReportSettings
 from servemake.report import stages
 from servemake.store.inventory import Inventory
@@ -18,18 +19,19 @@ def tabulate(layout):
     def run(entries, **settings):
         imports = [f"imports/{path.name}" for path in layout.imports.glob("*.json")]
         inventory = Inventory(entries=entries, imports=imports)
-        stages.write_metrics(layout, inventory, ReportSettings(**settings))
+        stages.write_tables(layout, inventory, ReportSettings(**settings))
         return list(csv.DictReader(layout.points_csv.read_text().splitlines()))
 
     return run
 
 
 @pytest.fixture
-def build(layout, tabulate):
+def build(layout):
     def run(entries, **settings):
-        tabulate(entries, **settings)
-        stages.draw_plots(layout, ReportSettings(**settings))
-        stages.write_report(layout, ReportSettings(**settings))
+        imports = [f"imports/{path.name}" for path in layout.imports.glob("*.json")]
+        build_report(
+            layout, Inventory(entries=entries, imports=imports), ReportSettings(**settings)
+        )
         return layout.report.read_text()
 
     return run

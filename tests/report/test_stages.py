@@ -205,9 +205,9 @@ def test_an_external_harness_counts_with_its_result_files(tabulate, layout, exit
 
 
 def test_work_spread_over_processes_keeps_its_order_and_its_errors(tmp_path):
-    assert spread(abs, [-1, -2, -3, -4, -5], least_each=1) == [1, 2, 3, 4, 5]
+    assert spread(abs, [-1, -2, -3, -4, -5], processes=2) == [1, 2, 3, 4, 5]
     with pytest.raises(FileNotFoundError):
-        spread(Path.read_text, [tmp_path / "a", tmp_path / "b"], least_each=1)
+        spread(Path.read_text, [tmp_path / "a", tmp_path / "b"], processes=2)
 
 
 def test_an_exit_status_comes_with_the_last_line_of_its_log():

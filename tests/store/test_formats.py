@@ -20,7 +20,9 @@ def test_a_released_format_opens(study, stored):
     assert {row["state"] for row in study.status().values()} == {"fresh"}
     assert len(then) == 3
     for old, new in zip(then, study.points(), strict=True):
-        assert {column: new[column] for column in old} == old
+        # A point that was measured once now has an interval too, from its own requests.
+        stated = {name: text for name, text in old.items() if text or not name.endswith("_ci95")}
+        assert {column: new[column] for column in stated} == stated
 
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path):

@@ -29,7 +29,8 @@ def mixed(study):
 )
 def test_every_file_is_chosen_or_named(mixed, monkeypatch, settings, chosen, errors):
     monkeypatch.chdir(mixed.root)
-    selection = select(open_study(settings))
+    study = open_study(settings)
+    selection = select(study.settings, study.catalog)
     assert [variant.name for variant in selection.variants] == chosen
     assert all(text in str(error) for text, error in zip(errors, selection.errors, strict=True))
     assert len(selection.errors) + len(selection.skipped) >= 3

@@ -5,8 +5,10 @@ import shutil
 import pytest
 import yaml
 
-from servemake.study import cache
+from servemake.store import cache
+from servemake.study.inventory import take_inventory
 from servemake.study.selection import select
+from servemake.study.staleness import assess
 from servemake.study.study import open_study
 from tests.studies import RECIPE, StudyFolder, merged
 
@@ -119,9 +121,13 @@ EDITS = {
 def stale_points(root, monkeypatch):
     monkeypatch.chdir(root)
     study = open_study()
-    variants = select(study).variants
+    variants = select(study.settings, study.catalog).variants
     assert len(variants) == 2
-    return {(v.name, point.concurrency) for v in variants for point in study.standing(v).missing}
+    return {
+        (v.name, point.concurrency)
+        for v in variants
+        for point in assess(v, study.snapshot()).missing
+    }
 
 
 @pytest.mark.parametrize("name", EDITS)
@@ -149,7 +155,7 @@ def test_a_reader_without_the_site_file_sees_current_points(measured, study, mon
     shutil.copytree(measured, study.root, dirs_exist_ok=True)
     (study.root / "config/site.yaml").unlink()
     monkeypatch.chdir(study.root)
-    assert [entry.state for entry in open_study().inventory().entries] == ["fresh", "fresh"]
+    assert [entry.state for entry in take_inventory(open_study()).entries] == ["fresh", "fresh"]
 
 
 def test_status_says_why_and_at_what_cost(measured, study):

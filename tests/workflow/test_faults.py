@@ -13,7 +13,7 @@ from tests.studies import until
 slow = pytest.mark.slow
 POINTS = [1, 2, 4]
 SLOW_SQUEUE = """#!/bin/sh
-case "$*" in *--name*) trap "" INT; [ -e slow ] && echo asked >slow && sleep 3; esac
+case "$*" in *--user*) trap "" INT; [ -e slow ] && echo asked >slow && sleep 3; esac
 exec {real} "$@"
 """
 
@@ -116,7 +116,7 @@ def test_no_point_starts_that_cannot_finish(slurm_study):
     assert not slurm_study.jobs()[-1]["timeline"]
 
 
-def test_ctrl_c_while_the_executor_asks_slurm(study):
+def test_ctrl_c_while_slurm_is_asked(study):
     squeue = study.write("bin/squeue", SLOW_SQUEUE.format(real=shutil.which("squeue")))
     squeue.chmod(0o755)
     controller = study.start_stalling(PATH=f"{squeue.parent}:{study.env['PATH']}")
@@ -134,7 +134,8 @@ def test_a_cancelled_job_lasts_until_its_supervisor_has_said_why(study):
     study.cluster.run("scancel", *study.queue())
     until(lambda: not study.queue())
     assert not supervisor.is_running()
-    assert controller.wait() == 1
+    assert controller.wait() == 0
+    assert study.status()["small"]["state"] == "stale"
     assert_recovers(study, "was cancelled", finished=1)
 
 
@@ -214,10 +215,10 @@ def test_a_truncated_stored_file(study):
 
 
 @slow
-def test_two_controllers_at_once(study):
+def test_two_calls_at_once(study):
     first = interrupted(study)
-    assert "Another Snakemake is measuring here" in study.run(status=2)
     assert study.status()["small"]["state"] == "running"
+    assert "New jobs: 0" in study.run()
     assert first.wait() == 0
     assert_complete(study, {})
 

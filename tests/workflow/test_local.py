@@ -49,7 +49,7 @@ def test_the_rule_graph_is_the_chain(study):
     graph = study.run("--rulegraph")
     names = dict(re.findall(r'(\d+)\[label = "(\w+)"', graph))
     edges = {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", graph)}
-    chain = ["launch_scripts", "cluster_job", "raw_logs", "metrics", "plots", "report_page"]
+    chain = ["launch_scripts", "cluster_job", "metrics", "tables", "plot", "report_page"]
     assert set(pairwise(chain)) <= edges
     assert "cluster_job" not in study.run("report", "--rulegraph")
 
@@ -113,7 +113,7 @@ def test_recipes_that_differ_only_in_workload_share_a_launch(study):
     study.recipe("other/small.yaml", benchmark={"isl": 32})
     study.run()
     assert len(study.jobs()) == 1
-    assert len({point["recipe"] for point in study.points()}) == 2
+    assert {point["recipe"] for point in study.points()} == {"small"}
     assert len(study.stored()) == 4
 
 

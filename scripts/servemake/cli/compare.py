@@ -32,13 +32,14 @@ def compare(
     from servemake.cli.compare_arguments import pairs_in_study, pairs_of_tables
     from servemake.metrics.collect import collect
     from servemake.report.export.comparison import as_markdown
+    from servemake.study.inventory import take_inventory
     from servemake.study.study import open_study
 
     if json and markdown:
         raise InputError("Give either --json or --markdown.")
     study = open_study()
     if (pairs := pairs_of_tables(before, after)) is None:
-        known = collect(study.layout, study.inventory(), study.settings).series
+        known = collect(study.layout, take_inventory(study), study.settings).series
         pairs = pairs_in_study(known, before, after, study.settings, study.site.cluster or "")
     noise = study.settings.noise_percent if threshold is None else threshold
     comparisons = [comparing.compare(*pair, noise) for pair in pairs]

@@ -30,11 +30,12 @@ def export(
     from servemake.report.export.inferencex import aggregates
     from servemake.report.page.render import render_summary
     from servemake.store.files import write_atomically
+    from servemake.study.inventory import take_inventory
     from servemake.study.study import open_study
 
     study = open_study()
     tables = without_hidden(
-        collect(study.layout, study.inventory(), study.settings), study.settings
+        collect(study.layout, take_inventory(study), study.settings), study.settings
     )
     if kind is Format.MARKDOWN:
         summary = render_summary(tables, study.settings)

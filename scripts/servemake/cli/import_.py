@@ -87,7 +87,9 @@ def import_(
 
 
 def _deployment_key(study: "Study", name: str) -> str | None:
-    current = (entry for entry in study.inventory().entries if not entry.outdated)
+    from servemake.study.inventory import take_inventory
+
+    current = (entry for entry in take_inventory(study).entries if not entry.outdated)
     return next((entry.shown.deployment.key for entry in current if entry.name == name), None)
 
 

@@ -50,7 +50,7 @@ def status(
 
 def _cells(row: "StatusRow") -> list[object]:
     cost = row.cost and row.cost + (", simulated" if row.simulated else "")
-    why = "; ".join(row.reasons)
+    why = "; ".join(row.reasons + row.notes)
     if row.diagnosis and len(why) > LONGEST_FAILURE_CELL:
         why = "see below"
     return [row.recipe, row.topology, row.state, f"{row.measured}/{row.points}", cost, why]

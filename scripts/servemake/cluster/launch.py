@@ -2,9 +2,7 @@
 
 from msgspec import Struct
 
-from servemake.cluster.launchers.local import Local
-from servemake.cluster.launchers.slurm import Slurm
-from servemake.cluster.launchers.ssh import Ssh
+from servemake.cluster.launchers.choice import AnyLauncher
 from servemake.planning.plan import Mount, Plan, Process
 from servemake.recipes.schema.site import Runtime, Site
 
@@ -24,9 +22,6 @@ class Assets(Struct, frozen=True, kw_only=True):
     needed_paths: tuple[str, ...] = ()  # readable on every node
 
 
-AnyLauncher = Local | Slurm | Ssh
-
-
 class Launch(Struct, frozen=True, kw_only=True):
     plan: Plan
     launcher: AnyLauncher
@@ -36,6 +31,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     clients: tuple[Process, ...] = ()  # the external harnesses
     assets: Assets = Assets()
     preparation: dict[str, str] = {}  # salloc's options, where a node prepares ahead of the queue
+    directives: dict[str, str] = {}  # sbatch's options
 
     def runtime_of(self, process: Process) -> Runtime:
         return self.runtime if process.image else "none"

@@ -1,16 +1,28 @@
 """Runs the short commands of other programs, such as squeue and ssh."""
 
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from servemake.errors import LaunchError
 
 
-def run_program(argv: Sequence[str], *, stdin: str = "", timeout_s: float = 120) -> str:
-    """The output of a short command that must succeed."""
+def run_program(
+    argv: Sequence[str],
+    *,
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    timeout_s: float = 120,
+) -> str:
+    """Returns the output of a short command that must succeed."""
     try:
         done = subprocess.run(
-            argv, input=stdin, capture_output=True, text=True, errors="replace", timeout=timeout_s
+            argv,
+            input=stdin,
+            env=env,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=timeout_s,
         )
     except FileNotFoundError:
         raise LaunchError(f"{argv[0]} is not on PATH.") from None

@@ -57,5 +57,14 @@ class Deployment(Struct, frozen=True, kw_only=True):
         return sum(role.gpus for role in self.roles)
 
     @property
+    def held_gpus(self) -> int:
+        """A job holds whole nodes, so it also pays for the GPUs that no worker uses."""
+        return self.nodes * self.gpus_per_node
+
+    @property
+    def cluster(self) -> str:
+        return self.settings.get("cluster", "")
+
+    @property
     def key(self) -> str:
         return content_key(self.settings)

@@ -21,3 +21,9 @@ def differences(
         for name in sorted(before.keys() | after.keys())
         if before.get(name) != after.get(name)
     ]
+
+
+def changes(before: Mapping[str, str], after: Mapping[str, str]) -> list[Difference]:
+    """Compares conditions: one that either side does not know has not changed."""
+    changed = (name for name, value in before.items() if after.get(name, value) != value)
+    return [Difference(name, before[name], after[name]) for name in changed]

@@ -10,18 +10,33 @@ from servemake.formats.points import Point
 from servemake.formats.records import Records, Telemetry
 from servemake.formats.version import FORMAT
 
+Conditions = dict[str, str]
+
 PhaseKind = Literal["queue", "start-up", "load", "point", "idle", "teardown"]
 
 
-class Provenance(Struct, frozen=True, kw_only=True):
-    """What the references resolved to. None is unknown."""
+class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a job really ran with. A value that is None or absent is unknown."""
 
     image_digest: str | None = None
     model_revision: str | None = None
     observed_gpu: str | None = None
     engine_versions: dict[str, str] = {}
+    simulated: bool = False  # the endpoint answered as the simulator does
+    inputs: dict[str, str] = {}  # the other conditions: files, driver, site settings
+    circumstances: dict[str, str] = {}  # such as the partition; these make nothing stale
     git_commit: str | None = None
     servemake_version: str | None = None
+
+    @property
+    def conditions(self) -> Conditions:
+        named = {"model": self.model_revision, "GPU": self.observed_gpu}
+        if self.image_digest:
+            # Each runtime has its own kind of digest for one image, and only like kinds compare.
+            kind, _, digest = self.image_digest.rpartition(":")
+            named[f"image {kind}".strip()] = digest
+        named |= {f"{engine} version": text for engine, text in self.engine_versions.items()}
+        return {name: value for name, value in named.items() if value} | self.inputs
 
 
 class Measurement(Struct, kw_only=True):
@@ -35,6 +50,7 @@ class Measurement(Struct, kw_only=True):
     records: Records
     faults: list[str] = []  # how the deployment differed from its recipe; any makes it invalid
     telemetry: Telemetry | None = None
+    provenance: Provenance | None = None  # format 1 has it only in the job's record
 
 
 class Phase(Struct, frozen=True, kw_only=True):
@@ -60,11 +76,18 @@ class JobRecord(Struct, kw_only=True):
     format: int = FORMAT
     id: str
     deployment_key: str
-    state: Literal["queued", "running", "finished", "failed"]
+    state: Literal["queued", "running", "finished", "failed", "cancelled"]
     submitted_at: datetime
     timeline: list[Phase] = []
     diagnosis: Diagnosis | None = None
     provenance: Provenance = Provenance()
+    asked: tuple[Point, ...] = ()
+    partition: str | None = None  # as requested: "" is the default one, and None is unknown
+    rerun_at: datetime | None = None  # when the rerun that it serves was first asked for
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("queued", "running")
 
 
 class RecipeRecord(Struct, frozen=True, kw_only=True):
@@ -77,3 +100,4 @@ class RecipeRecord(Struct, frozen=True, kw_only=True):
     points: tuple[Point, ...]
     recorded_at: datetime
     key_without_site: str | None = None  # lets a reader with no site file tell that it is current
+    partition: str | None = None

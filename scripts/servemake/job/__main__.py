@@ -1,4 +1,4 @@
-"""python -m servemake.job RESULTS JOB [--prepare]: what runs in a job's allocation."""
+"""A job runs this in its allocation: python -m servemake.job RESULTS JOB [--prepare]"""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What a job writes down as it goes: its points, its timeline and a line of progress."""
+"""The journal stores a job's points, its timeline and its progress as the job goes."""
 
 import os
 from collections.abc import Callable
@@ -19,6 +19,8 @@ from servemake.formats.records import (
     Telemetry,
 )
 from servemake.formats.results import Diagnosis, JobRecord, Measurement, Phase, PhaseKind
+from servemake.formats.version import FORMAT
+from servemake.job.conditions import harness_conditions, with_present_data
 from servemake.job.diagnosis.watch import Watch
 from servemake.job.processes import disk_failure
 from servemake.job.progress import say, say_evidence
@@ -40,7 +42,8 @@ class Journal:
         self._folder = layout.job(spec.id)
         self._path = layout.job_record(spec.key, spec.id)
         self.record = load(self._path, JobRecord)
-        self.record.diagnosis = None
+        self.record.diagnosis, self.record.format = None, FORMAT
+        self._is_cancelled = False
         self.private_words = {spec.launch.plan.allocation.account or "": "<account>"}
         timeline = self.record.timeline
         since = timeline[-1].end if timeline else self.record.submitted_at
@@ -75,6 +78,9 @@ class Journal:
             records.errors = [public[error] for error in records.errors]
         elif isinstance(records, NeedleRecords | EvalRecords | ProfileRecords):
             records.error = records.error and self._public(records.error)
+        if with_present_data(point) != point:
+            faults = [*faults, "its prompts or questions were edited while the job ran"]
+        seen = self.record.provenance
         return Measurement(
             deployment_key=self._spec.key,
             point=point,
@@ -83,10 +89,15 @@ class Journal:
             records=records,
             faults=[self._public(fault) for fault in faults],
             telemetry=telemetry,
+            provenance=replace(seen, inputs=seen.inputs | harness_conditions(self._spec, point)),
         )
 
     def store(self, measurement: Measurement) -> None:
         self._write(lambda: history.append(self._layout, measurement))
+
+    def cancel(self, diagnosis: Diagnosis) -> None:
+        self.say("cancelled")
+        self.record.diagnosis, self._is_cancelled = diagnosis, True
 
     def fail(self, diagnosis: Diagnosis) -> None:
         log = diagnosis.process and self._folder.process_log(diagnosis.process)
@@ -102,6 +113,8 @@ class Journal:
         self._ballast.unlink(missing_ok=True)
         self.record.timeline.append(replace(self._phase, end=now()))
         self.record.state = "failed" if self.record.diagnosis else "finished"
+        if self._is_cancelled:
+            self.record.state = "cancelled"
         save(self._path, self.record)
 
     def _public(self, text: str) -> str:

@@ -1,4 +1,4 @@
-"""A job's progress file, which the controller repeats on the terminal."""
+"""Writes a job's progress file, which the workflow repeats on the terminal."""
 
 from contextlib import suppress
 from pathlib import Path

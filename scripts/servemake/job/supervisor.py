@@ -1,4 +1,4 @@
-"""One job, from getting its nodes to giving them back."""
+"""The supervisor runs one job, from getting its nodes to giving them back."""
 
 import errno
 import os
@@ -6,15 +6,20 @@ import signal
 import threading
 import time
 import traceback
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import partial
 
-import psutil
 from msgspec.structs import replace
 
-from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.job_spec import Task, read_job_spec
 from servemake.cluster.launchers.base import HeldNodes
+from servemake.cluster.scripts.render import write_scripts
 from servemake.errors import LaunchError
+from servemake.formats.differences import changes
 from servemake.formats.results import Diagnosis
+from servemake.formats.version import FORMAT
+from servemake.job.conditions import Observer, for_present_data
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.environment import adopt_environment
 from servemake.job.journal import Journal
@@ -23,43 +28,41 @@ from servemake.job.measuring.sweep import Sweep
 from servemake.job.nodes.group import Nodes
 from servemake.job.processes import disk_failure
 from servemake.store import history
-from servemake.store.files import load
 from servemake.store.layout import Layout
-from servemake.store.locks import try_lock
 
-CONTROLLER_VARIABLE = "SERVEMAKE_CONTROLLER"
+CALL_VARIABLE = "SERVEMAKE_CALL"  # holds the id of the process that started a local supervisor
 MOST_STARTS = 3  # after a node failure or preemption, and again after a race for a port
 PORT_WAIT_S = 3
 RESUME = "The next call measures only what is missing."
 STOPPED = Diagnosis(cause="The job was cancelled.", advice=RESUME)
+CALL_ENDED = Diagnosis(cause="Snakemake was ended while the job ran.", advice=RESUME)
+OUT_OF_TIME = Diagnosis(cause="The job reached its time limit.", advice=RESUME)
 
 
 class Supervisor:
     def __init__(self, layout: Layout, job_id: str) -> None:
         self._layout = layout
         self._folder = layout.job(job_id)
-        self._spec = load(self._folder.spec, JobSpec)
-        adopt_environment(self._spec)
+        self._spec = read_job_spec(self._folder)
         self._watch = Watch()
         self._held = HeldNodes([])
-        # Without a scheduler, this is how others tell that the job lives.
-        is_scheduled = self._spec.launch.launcher.has_scheduler
-        self._lock = None if is_scheduled else try_lock(self._folder.lock)
-        self._deadline = float("inf")
+        self._deadline = self._budget_end = float("inf")
         self._journal = Journal(self._spec, layout, self._watch)
 
     def run(self) -> bool:
-        """Whether the job did all that it was asked."""
+        """Returns whether the job did all that it was asked."""
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 signal.signal(number, lambda *_: self._watch.end(STOPPED))
-        if self._lock and CONTROLLER_VARIABLE in os.environ:
-            threading.Thread(target=self._end_with_controller, daemon=True).start()
+        threading.Thread(target=self._end_when_told, daemon=True).start()
         with ExitStack() as stack:
             try:
+                # servemake may have been upgraded while the job was queued.
+                if self._spec.format < FORMAT:
+                    write_scripts(self._spec.launch, self._folder)
                 self._launch(self._get_nodes(stack))
             except Failure as failure:
-                self._journal.fail(self._with_slurms_reason(failure.diagnosis))
+                self._end(self._with_schedulers_reason(failure.diagnosis))
             except LaunchError as error:
                 self._journal.fail(Diagnosis(cause=str(error)))
             except OSError as error:
@@ -71,11 +74,20 @@ class Supervisor:
             self._journal.close()
         return not self._journal.record.diagnosis
 
+    def _end(self, diagnosis: Diagnosis) -> None:
+        if diagnosis.cause in (STOPPED.cause, CALL_ENDED.cause):
+            self._journal.cancel(diagnosis)
+        else:
+            self._journal.fail(diagnosis)
+
     def _get_nodes(self, stack: ExitStack) -> Nodes:
         launch = self._spec.launch
         holding = launch.launcher.hold_nodes(launch.plan.deployment, self._watch.pause)
         self._held = held = stack.enter_context(holding)
-        self._deadline, hosts = time.monotonic() + held.seconds_left(), held.hosts
+        adopt_environment(self._spec)
+        self._budget_end = time.monotonic() + (self._spec.measuring.limit_s or float("inf"))
+        self._deadline = min(time.monotonic() + held.seconds_left(), self._budget_end)
+        hosts = held.hosts
         self._journal.private_words |= {
             name: f"node{index}"
             for index, host in enumerate(hosts)
@@ -108,18 +120,17 @@ class Supervisor:
         spec, journal = self._spec, self._journal
         live = LiveDeployment(spec, self._layout, nodes, self._watch)
         sweep = Sweep(live, journal, self._deadline)
-        tasks = [
-            task
-            for task in spec.measuring.tasks
-            if history.last_attempt(self._layout, spec.key, task.key) <= task.last_attempt
-        ]
+        tasks = self._still_to_do(spec.measuring.tasks)
         if spec.measuring.tasks and not tasks and not spec.measuring.keep_alive_s:
             return  # it was requeued after its last point
         try:
+            observer = Observer(spec, nodes.hosts)
             live.start(journal)
+            expected = journal.record.provenance
+            journal.record.provenance = self._watch.during(lambda: observer.when_ready(expected))
             journal.begin("idle")
             journal.say("ready")
-            sweep.run(tasks)
+            sweep.run([*tasks, *self._made_stale()])
             if spec.measuring.keep_alive_s:
                 self._keep_alive(live.endpoint.url)
         except Failure as failure:
@@ -127,6 +138,22 @@ class Supervisor:
         finally:
             journal.begin("teardown")
             live.stop()
+
+    def _still_to_do(self, tasks: Iterable[Task]) -> list[Task]:
+        key = self._spec.key
+        stored = partial(history.last_attempt, self._layout, key)
+        return [for_present_data(key, t) for t in tasks if stored(t.key) <= t.last_attempt]
+
+    def _made_stale(self) -> list[Task]:
+        """Changed conditions make the current points stale, and the deployment is up now."""
+        measuring, record = self._spec.measuring, self._journal.record
+        changed = changes(measuring.fresh_conditions, record.provenance.conditions)
+        tasks = self._still_to_do(measuring.fresh_tasks) if changed else []
+        if tasks:
+            why = "; ".join(map(str, changed))
+            self._journal.say(f"measuring {len(tasks)} earlier point(s) again: {why}")
+            record.asked += tuple(task.point for task in tasks)
+        return tasks
 
     def _keep_alive(self, url: str) -> None:
         seconds = min(self._spec.measuring.keep_alive_s, self._deadline - time.monotonic() - 10)
@@ -143,20 +170,25 @@ class Supervisor:
             if failure.diagnosis != STOPPED:
                 raise
 
-    def _with_slurms_reason(self, diagnosis: Diagnosis) -> Diagnosis:
+    def _with_schedulers_reason(self, diagnosis: Diagnosis) -> Diagnosis:
         """When Slurm ends a job it ends the steps too, and they are not to blame."""
         may_requeue = "no-requeue" not in self._spec.launch.plan.allocation.directives
         if cause := self._held.why_ending(may_requeue=may_requeue):
             return Diagnosis(cause=cause, advice=RESUME, point=diagnosis.point)
         return diagnosis
 
-    def _end_with_controller(self) -> None:
-        """Without a scheduler, nobody else would ever free the machines."""
-        with suppress(psutil.NoSuchProcess):
-            controller = psutil.Process(int(os.environ[CONTROLLER_VARIABLE]))
-            while controller.is_running() and controller.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
-        self._watch.end(Diagnosis(cause="Snakemake was ended while the job ran.", advice=RESUME))
+    def _end_when_told(self) -> None:
+        """Without a scheduler, nobody else frees the machines when Snakemake has gone."""
+        call = None
+        if not self._spec.launch.launcher.has_scheduler and CALL_VARIABLE in os.environ:
+            call = int(os.environ[CALL_VARIABLE])
+        while not self._folder.cancel_request.exists():
+            if call and os.getppid() != call:
+                return self._watch.end(CALL_ENDED)
+            if time.monotonic() > self._budget_end:
+                return self._watch.end(OUT_OF_TIME)
+            time.sleep(0.2)
+        return self._watch.end(STOPPED)
 
 
 def _system_failure(error: OSError) -> Diagnosis:

@@ -1,29 +1,22 @@
 """Stored measurements and imports -> tables. Each stored file is read once, then cached."""
 
-from functools import partial
-
 import msgspec
 from msgspec.structs import replace
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.imports import ImportedFile, Setup
-from servemake.formats.keys import content_key
 from servemake.formats.results import JobRecord, Provenance
 from servemake.masking.published import mask, mask_image, printable
 from servemake.metrics.accuracy import as_runs, gated
-from servemake.metrics.cache import recall, source_key
 from servemake.metrics.importers.fields import model_name
 from servemake.metrics.importers.grouping import Workloads, with_imports
-from servemake.metrics.outcomes import read_outcome
-from servemake.metrics.parallel import spread
+from servemake.metrics.recipe_metrics import read_outcomes
 from servemake.metrics.rows import completed
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Outcome, Row, Series, Tables
 from servemake.store import files
 from servemake.store.inventory import Entry, Inventory, Version
 from servemake.store.layout import Layout
-
-_POINTS_PER_PROCESS = 200
 
 
 def collect(layout: Layout, inventory: Inventory, settings: ReportSettings) -> Tables:
@@ -43,22 +36,12 @@ def without_hidden(tables: Tables, settings: ReportSettings) -> Tables:
 
 
 def _outcomes(layout: Layout, inventory: Inventory, settings: ReportSettings) -> dict[str, Outcome]:
-    """By stored file."""
-    code = source_key("**/*.py")
-    basis = content_key((code, settings.slos, settings.max_failed_fraction))
-    keys = {}
-    for entry in inventory.entries:
-        for point in (point for one in (entry.shown, *entry.history) for point in one.points):
-            status = (layout.root / point.file).stat()
-            keys[point.file] = f"{basis} {point.file} {status.st_size} {status.st_mtime_ns}"
-    path = layout.work / "outcomes.json"
-    cached = recall(path, dict[str, Outcome]) or {}
-    if missing := [file for file, key in keys.items() if key not in cached]:
-        read = partial(read_outcome, layout.root, settings)
-        found = spread(read, missing, least_each=_POINTS_PER_PROCESS)
-        cached.update(zip(map(keys.__getitem__, missing), found, strict=True))
-        files.save(path, {key: cached[key] for key in keys.values()}, durable=False)
-    return {file: cached[key] for file, key in keys.items()}
+    """Returns the outcome of each stored file. An inventory may leave out the metrics files."""
+    recipes = inventory.metrics or {
+        entry.name: [point.file for one in (entry.shown, *entry.history) for point in one.points]
+        for entry in inventory.entries
+    }
+    return read_outcomes(layout, settings, recipes)
 
 
 class _Assembler:

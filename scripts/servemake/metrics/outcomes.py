@@ -21,11 +21,21 @@ def read_outcome(root: Path, settings: ReportSettings, file: str) -> Outcome:
     try:
         stored = files.load(root / file, Measurement)
     except files.DamagedFile:
-        reason = f"its stored file {file} is damaged"
-        return Outcome(rows=[Row(workload=Workload(), status="invalid", reason=reason)])
+        return damaged_outcome(file)
+    return outcome_of(root, settings, stored)[0]
+
+
+def damaged_outcome(file: str) -> Outcome:
+    reason = f"its stored file {file} is damaged"
+    return Outcome(rows=[Row(workload=Workload(), status="invalid", reason=reason)])
+
+
+def outcome_of(root: Path, settings: ReportSettings, stored: Measurement) -> tuple[Outcome, bool]:
+    """Also tells whether the attempt is valid."""
+    reasons = as_stored = reasons_against(stored, settings.max_failed_fraction)
     if isinstance(stored.records, CommandRecords):
         stored.records = _with_results(root, stored.records)
-    reasons = reasons_against(stored, settings.max_failed_fraction)
+        reasons = reasons_against(stored, settings.max_failed_fraction)
     outcome = kind_of(stored).outcome(reasons, settings)
     telemetry = stored.telemetry or Telemetry()
     rows = [
@@ -38,7 +48,7 @@ def read_outcome(root: Path, settings: ReportSettings, file: str) -> Outcome:
         )
         for row in outcome.rows
     ]
-    return replace(outcome, rows=rows)
+    return replace(outcome, rows=rows), not as_stored
 
 
 def _with_results(root: Path, records: CommandRecords) -> CommandRecords:

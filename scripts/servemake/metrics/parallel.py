@@ -1,44 +1,40 @@
-"""A map over child processes. Snakemake's threads rule out fork, and spawn reruns its script."""
+"""Spreads work over processes, where there is enough of it to repay their start."""
 
 import os
-import pickle
-import subprocess
-import sys
+import signal
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
+from functools import cache
+from threading import Lock
 from typing import TypeVar
-
-from servemake.errors import ServemakeError
 
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_PROCESSES = 8  # this runs on login nodes
+_ONE_AT_A_TIME = Lock()  # matplotlib must not be used by two threads
 
 
-def spread(function: Callable[[T], R], tasks: Sequence[T], *, least_each: int) -> list[R]:
-    """least_each is the number of tasks that repays the start of a process."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    count = min(cores, _MOST_PROCESSES, len(tasks) // least_each)
-    if count < 2:
-        return list(map(function, tasks))
-
-    def in_child(first: int) -> list[R]:
-        work = pickle.dumps((function, tasks[first::count]))
-        command = [sys.executable, "-m", __name__]
-        done = subprocess.run(command, input=work, stdout=subprocess.PIPE, check=True)
-        results: list[R] | Exception = pickle.loads(done.stdout)
-        if isinstance(results, Exception):
-            raise results
-        return results
-
-    with ThreadPoolExecutor(count) as pool:
-        shares = list(pool.map(in_child, range(count)))
-    return [shares[index % count][index // count] for index in range(len(tasks))]
+def processes_for(tasks: int, least_each: int) -> int:
+    """`least_each` is the number of tasks that repays the start of a process."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_PROCESSES, tasks // least_each)
 
 
-if __name__ == "__main__":
-    given, share = pickle.load(sys.stdin.buffer)
-    try:
-        pickle.dump(list(map(given, share)), sys.stdout.buffer)
-    except (ServemakeError, OSError) as error:
-        pickle.dump(error, sys.stdout.buffer)
+def spread(function: Callable[[T], R], tasks: Sequence[T], processes: int) -> list[R]:
+    """Maps a function over tasks. Calls from several threads share the processes."""
+    with _ONE_AT_A_TIME:
+        if processes < 2:
+            return list(map(function, tasks))
+        pool = _pool(processes)
+    return list(pool.map(function, tasks))
+
+
+@cache
+def _pool(processes: int) -> Executor:
+    # Snakemake's threads rule out fork, and multiprocessing's spawn would run its script again.
+    from loky import ProcessPoolExecutor
+
+    pool: Executor = ProcessPoolExecutor(
+        processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+    )
+    return pool

@@ -92,6 +92,11 @@ class ReportSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         float, doc("A point with a larger share of failed requests is invalid.", ge=0, le=1)
     ] = MAX_FAILED_FRACTION
 
+    @property
+    def for_metrics(self) -> object:
+        """The settings that a point's own metrics and verdict depend on."""
+        return self.slos, self.max_failed_fraction
+
     def __post_init__(self) -> None:
         labels = [slo.label for slo in self.slos]
         if twice := [label for label in labels if labels.count(label) > 1]:

@@ -1,4 +1,4 @@
-"""The three steps from stored measurements to the report, one for each rule."""
+"""Makes the tables and the page from stored measurements. Each function serves one rule."""
 
 import msgspec
 
@@ -8,30 +8,40 @@ from servemake.metrics.tables import Tables
 from servemake.report.export.points_csv import as_csv
 from servemake.report.page.render import render
 from servemake.report.plots.catalog import charts_of
-from servemake.report.plots.files import bring_up_to_date, read_drawing
+from servemake.report.plots.files import read_drawing, remove_other_plots
+from servemake.report.plots.specs import Chart
 from servemake.store import files
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
 
 
-def write_metrics(layout: Layout, inventory: Inventory, settings: ReportSettings) -> None:
+def write_tables(layout: Layout, inventory: Inventory, settings: ReportSettings) -> list[Chart]:
+    """Writes the tables, and returns the charts that they call for."""
     tables = without_hidden(collect(layout, inventory, settings), settings)
-    files.save(layout.work / "tables.json", tables, durable=False)
+    files.save(layout.tables, tables, durable=False)
     files.write_atomically(layout.points_csv, as_csv(tables.series, settings), durable=False)
+    files.write_atomically(layout.history_csv, _history_csv(inventory), durable=False)
+    return charts_of(tables, settings)
 
 
-def draw_plots(layout: Layout, settings: ReportSettings) -> None:
-    layout.plots.mkdir(parents=True, exist_ok=True)
-    keys = bring_up_to_date(layout, charts_of(_tables(layout), settings))
-    files.save(layout.work / "plots.json", keys, durable=False)
+def read_charts(layout: Layout, settings: ReportSettings) -> list[Chart]:
+    return charts_of(read_tables(layout), settings)
 
 
-def write_report(layout: Layout, settings: ReportSettings) -> None:
-    names = files.load(layout.work / "plots.json", dict[str, str])
-    drawings = {name: read_drawing(layout, name) for name in names}
-    page = render(_tables(layout), settings, drawings, layout.points_csv.read_bytes())
+def read_tables(layout: Layout) -> Tables:
+    return msgspec.json.decode(layout.tables.read_bytes(), type=Tables)
+
+
+def write_report(layout: Layout, settings: ReportSettings, plots: list[str]) -> None:
+    drawings = {name: read_drawing(layout, name) for name in plots}
+    page = render(read_tables(layout), settings, drawings, layout.points_csv.read_bytes())
     files.write_atomically(layout.report, page.encode(), durable=False)
+    remove_other_plots(layout, plots)
 
 
-def _tables(layout: Layout) -> Tables:
-    return msgspec.json.decode((layout.work / "tables.json").read_bytes(), type=Tables)
+def _history_csv(inventory: Inventory) -> bytes:
+    import pandas as pd
+
+    columns = ["recipe", "job", "at", "file", "failure", "is_current"]
+    rows = [[getattr(attempt, name) for name in columns] for attempt in inventory.attempts]
+    return pd.DataFrame(rows, columns=columns).to_csv(index=False).encode()

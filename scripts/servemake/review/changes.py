@@ -18,8 +18,10 @@ from servemake.recipes.loading import find_recipe_files, split_selector
 from servemake.recipes.schema.site import Site
 from servemake.review.base import Base
 from servemake.study.additions import Additions
-from servemake.study.agenda import Cost, Item, cost_of
 from servemake.study.catalog import EVERYTHING, Catalog, Variant
+from servemake.study.cost import Cost, cost_of
+from servemake.study.snapshot import Snapshot
+from servemake.study.staleness import assess
 from servemake.study.study import Study
 
 
@@ -38,6 +40,7 @@ class Review:
     def __init__(self, study: Study, site: Site, specs: list[str], base: Base) -> None:
         self._study, additions = study, Additions.of(study.settings, profile=False)
         self._catalog = Catalog(study.layout.work, site, rehearse=False, additions=additions)
+        self._snapshot = study.snapshot()
         self.changes: list[DeploymentChange] = []
         self.removed: list[str] = []
         self.unchanged = 0
@@ -72,9 +75,8 @@ class Review:
         if old and not edits:
             self.unchanged += 1
             return
-        staleness = self._study.staleness(variant)
-        stale = [*staleness.missing, *staleness.hopeless]
-        item = Item(staleness=staleness, wanted=stale, launches=True, live=[], reasons=[])
+        staleness = assess(variant, self._snapshot)
+        stale = [*staleness.missing, *staleness.would_fail]
         self.changes.append(
             DeploymentChange(
                 variant=variant,
@@ -82,8 +84,8 @@ class Review:
                 differences=edits,
                 stale=stale,
                 reusable=[point for point, tries in staleness.counted.items() if tries[-1].valid],
-                cost=cost_of(self._study, [item]) if stale else None,
-                accuracy=_accuracy(self._study, variant),
+                cost=cost_of(variant, stale, self._snapshot) if stale else None,
+                accuracy=_accuracy(self._study, self._snapshot, variant),
             )
         )
 
@@ -100,11 +102,11 @@ def _edits(old: Variant, new: Variant) -> Iterator[tuple[str, str, str]]:
         yield "points", "; ".join(map(label, gone)), "; ".join(map(label, added))
 
 
-def _accuracy(study: Study, variant: Variant) -> str:
+def _accuracy(study: Study, snapshot: Snapshot, variant: Variant) -> str:
     """Sums up the accuracy checks that any recipe has run on this deployment."""
-    records = study.ledger.histories[variant.deployment.key].recipes
+    records = snapshot.histories[variant.deployment.key].recipes
     points = (p for record in records for p in record.points if isinstance(p, Needle | Eval))
-    staleness = study.staleness(replace(variant, points=tuple(dict.fromkeys(points))))
+    staleness = assess(replace(variant, points=tuple(dict.fromkeys(points))), snapshot)
     files = [attempts[-1].file for attempts in staleness.counted.values()]
     outcomes = [read_outcome(study.layout.root, study.settings, file) for file in files]
     runs = [grade for outcome in outcomes for grade in outcome.grades]

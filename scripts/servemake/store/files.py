@@ -37,6 +37,11 @@ def write_atomically(path: Path, content: bytes, *, durable: bool = True) -> Non
         partial.unlink(missing_ok=True)
 
 
+def ignore_in_git(folder: Path) -> None:
+    if not (folder / ".gitignore").exists():
+        write_atomically(folder / ".gitignore", b"*\n", durable=False)
+
+
 def save(path: Path, value: object, *, durable: bool = True) -> None:
     content = msgspec.json.encode(value)
     if path.suffix == ".gz":

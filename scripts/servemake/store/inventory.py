@@ -1,12 +1,13 @@
-"""What a study has to show: the input of metrics, plots and report."""
+"""Lists what a study has to show. The tables, plots and report are made from it."""
 
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.points import Point
-from servemake.formats.results import JobRecord
+from servemake.formats.results import Conditions, Diagnosis, JobRecord
 
 
 class StoredPoint(Struct, frozen=True, kw_only=True):
@@ -15,27 +16,57 @@ class StoredPoint(Struct, frozen=True, kw_only=True):
     attempts: int
 
 
+class Crash(Struct, frozen=True, kw_only=True):
+    """A point has no numbers, because its latest attempt ended the job."""
+
+    point: Point
+    diagnosis: Diagnosis
+    at: datetime
+
+
 class Version(Struct, frozen=True, kw_only=True):
-    """One deployment that a recipe has described, with what was measured on it."""
+    """One run of a recipe: a deployment under one set of conditions, with its points."""
 
     deployment: Deployment
     asked: tuple[Point, ...]
     points: list[StoredPoint]
     jobs: list[JobRecord]  # oldest first
+    conditions: Conditions = {}
+    crashes: list[Crash] = []
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    name: str  # unique in the study
+    """One recipe on one cluster."""
+
+    name: str  # recipes share it only if they are one deployment, or one recipe on two clusters
     selector: str
     state: Literal["fresh", "stale", "incomplete", "failed"]
     reasons: list[str]  # why it is not fresh, such as "decode max-num-seqs 256 -> 512"
     outdated: bool  # the points shown describe an earlier version of the recipe
     shown: Version
-    history: list[Version]  # other measured versions, oldest first
+    history: list[Version]  # the other measured versions, oldest first
     failure: JobRecord | None = None
+    cluster: str = ""
+
+
+class PastAttempt(Struct, frozen=True, kw_only=True):
+    """One try at one point. It has either a file or a failure."""
+
+    recipe: str
+    deployment_key: str
+    job: str
+    at: datetime
+    conditions: Conditions  # with the circumstances, such as the partition
+    file: str | None = None
+    point: Point | None = None  # of a failure; None if the job was asked for no point
+    failure: str | None = None
+    is_current: bool = False
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
     entries: list[Entry]
     imports: list[str] = []  # files relative to results/
     rehearsal: bool = False
+    attempts: list[PastAttempt] = []  # every one that was ever made, oldest first
+    deployments: dict[str, Deployment] = {}  # those of the attempts, by key
+    metrics: dict[str, list[str]] = {}  # the attempts' files, by the name of their metrics file

@@ -1,7 +1,17 @@
-"""Where things lie in results/."""
+"""Names the files and folders of results/."""
 
+import secrets
 from dataclasses import dataclass
 from pathlib import Path
+
+
+def unique(name: str) -> str:
+    return f"{name}_{secrets.token_hex(4)}"
+
+
+def job_name(job_id: str) -> str:
+    """Drops the part of a job's id that only tells clones apart."""
+    return job_id.partition("_")[0]
 
 
 @dataclass(frozen=True)
@@ -12,7 +22,16 @@ class JobFolder:
 
     @property
     def spec(self) -> Path:
+        return self.root / "job.json"
+
+    @property
+    def format_1_spec(self) -> Path:
         return self.root / "order.json"
+
+    @property
+    def output(self) -> Path:
+        """Holds what the supervisor and Slurm print."""
+        return self.root / "supervisor.log"
 
     @property
     def scripts(self) -> Path:
@@ -33,6 +52,10 @@ class JobFolder:
     @property
     def stop_request(self) -> Path:
         return self.root / "stop"
+
+    @property
+    def cancel_request(self) -> Path:
+        return self.root / "cancel"
 
     def process_log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
@@ -55,6 +78,14 @@ class Layout:
         return self.root / "plots"
 
     @property
+    def history_csv(self) -> Path:
+        return self.root / "history.csv"
+
+    @property
+    def metrics(self) -> Path:
+        return self.root / "metrics"
+
+    @property
     def imports(self) -> Path:
         return self.root / "imports"
 
@@ -68,7 +99,7 @@ class Layout:
 
     @property
     def open_jobs(self) -> Path:
-        """An empty file for each job that has not been seen to end."""
+        """Holds a claim for each job that has not been seen to end."""
         return self.jobs / ".open"
 
     @property
@@ -76,22 +107,35 @@ class Layout:
         return self.jobs / ".recipe-paths"
 
     @property
-    def reruns(self) -> Path:
-        return self.jobs / ".reruns.json"
-
-    @property
     def work(self) -> Path:
         """What can be rebuilt from the rest, and may be deleted."""
         return self.root / ".work"
 
+    @property
+    def tables(self) -> Path:
+        return self.work / "tables.json"
+
+    def metrics_file(self, recipe: str) -> Path:
+        return self.metrics / f"{recipe}.json"
+
+    def plot_files(self, name: str) -> tuple[Path, Path, Path]:
+        """Returns a plot's SVG, its PNG, and the file from which the report takes it."""
+        drawing = self.work / "drawings" / f"{name}.json"
+        return self.plots / f"{name}.svg", self.plots / f"{name}.png", drawing
+
+    def call_lock(self, call_id: str) -> Path:
+        """A call of the workflow holds this lock for as long as it runs."""
+        return self.jobs / ".calls" / call_id
+
     def job(self, job_id: str) -> JobFolder:
-        return JobFolder(self.jobs / job_id)
+        return JobFolder(self.jobs / job_name(job_id))
 
     def job_record(self, deployment_key: str, job_id: str) -> Path:
         return self.measurements / deployment_key / f"job-{job_id}.json"
 
     def recipe_record(self, deployment_key: str, record_key: str) -> Path:
-        return self.measurements / deployment_key / f"recipe-{record_key}.json"
+        return self.measurements / deployment_key / f"recipe-{unique(record_key)}.json"
 
     def attempt(self, deployment_key: str, point_key: str, number: int) -> Path:
-        return self.measurements / deployment_key / f"{point_key}-{number}.json.gz"
+        """Returns a new name each time, so that two clones never write the same file."""
+        return self.measurements / deployment_key / f"{point_key}-{unique(str(number))}.json.gz"

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 
 def try_lock(path: Path, *, shared: bool = False) -> BinaryIO | None:
-    """The open file that holds the lock, or None if another holds it."""
+    """Returns the open file that holds the lock, or None if another process holds it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     file = path.open("a+b")
     try:
@@ -17,9 +17,20 @@ def try_lock(path: Path, *, shared: bool = False) -> BinaryIO | None:
     return file
 
 
+def wait_for_lock(path: Path) -> BinaryIO:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = path.open("a+b")
+    fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
 def is_locked(path: Path) -> bool:
-    if not path.exists():
+    """Tells without creating or changing the file."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
         return False
-    if file := try_lock(path, shared=True):
-        file.close()
-    return file is None
+    except BlockingIOError:
+        return True
+    return False

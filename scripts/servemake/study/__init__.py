@@ -1,1 +1,1 @@
-"""A folder of recipes, settings and results: what is stale in it, and what to do about that."""
+"""A study is a folder of recipes, settings and results. This package tells what is stale in it."""

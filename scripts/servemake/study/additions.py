@@ -1,4 +1,4 @@
-"""What the config adds to recipes that stay as they are: accuracy, search, repeats, profiling."""
+"""Adds the config's accuracy checks, search, repeats and profiling to each recipe."""
 
 from collections.abc import Iterator
 from dataclasses import replace as replace_recipe

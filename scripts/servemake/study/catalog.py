@@ -1,7 +1,8 @@
-"""Recipe files to variants: as much of their plans as tells what is stale."""
+"""The catalog reads recipe files, and keeps enough of each plan to tell what is stale."""
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from servemake.client.accuracy.evals import with_data
 from servemake.cluster import rehearsal
 from servemake.cluster.assets.site_folders import find_setup_script
+from servemake.cluster.conditions.references import References, references_of
 from servemake.errors import InputError, Skipped
 from servemake.formats.deployment import Deployment
 from servemake.formats.keys import content_key
@@ -26,8 +28,8 @@ from servemake.recipes.loading import (
 from servemake.recipes.paths import file_digest
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.site import Site
+from servemake.store.cache import Cache
 from servemake.study.additions import Additions
-from servemake.study.cache import Cache
 
 EVERYTHING = MasterFilters()
 NO_ADDITIONS = Additions()
@@ -38,9 +40,8 @@ class Variant(Struct, frozen=True, kw_only=True):
     name: str
     deployment: Deployment
     points: tuple[Point, ...]
-    model_path: str
-    image: str | None
-    setup_script: str | None
+    references: References
+    partition: str
     time_limit_minutes: int
 
     @property
@@ -49,7 +50,7 @@ class Variant(Struct, frozen=True, kw_only=True):
 
 
 class Unplannable(InputError):
-    """A recipe that can be read, so that `only` can tell whether it matters."""
+    """The recipe can be read but not planned. Its name lets `only` tell whether it matters."""
 
     def __init__(self, error: InputError, name: str) -> None:
         super().__init__(error.cause, error.path, error.line)
@@ -76,6 +77,7 @@ class Catalog:
         self._recipes: dict[tuple[str, MasterFilters], Recipe] = {}
         self._plans: dict[tuple[str, MasterFilters], Plan] = {}
         self._digest = cache(file_digest)
+        self._bare: Catalog | None = None
 
     def variants(self, spec: str, filters: MasterFilters) -> Iterator[Variant | InputError]:
         selector, in_folder = split_selector(spec)[1], is_folder_spec(spec)
@@ -115,12 +117,21 @@ class Catalog:
                         self._recipes[_selector(recipe), filters] = recipe
                 if (variant.selector, filters) in self._recipes:
                     break
+        if (variant.selector, filters) not in self._recipes:
+            raise InputError("was edited during this call, and cannot be read.", variant.selector)
         return self._recipes[variant.selector, filters]
 
     def plan(self, recipe: Recipe, filters: MasterFilters) -> Plan:
         planned = self._plans.get((_selector(recipe), filters)) or self._adapted(recipe)
         pinned = self._pinned(_summary(recipe, planned))
         return replace(planned, deployment=pinned.deployment)
+
+    def key_without_site(self, variant: Variant, filters: MasterFilters) -> str | None:
+        """Returns the key that the recipe has on no site, by which all clusters know it."""
+        self._bare = self._bare or Catalog(Path(os.devnull), Site(), rehearse=self._rehearse)
+        with suppress(InputError):
+            return self._bare.plan(self._bare.recipe(variant, filters), filters).deployment.key
+        return None
 
     def save(self) -> None:
         self._cache.save()
@@ -142,7 +153,8 @@ class Catalog:
     def _pinned(self, variant: Variant) -> Variant:
         """A recipe only names its setup script, but the content is part of what it measures."""
         deployment = variant.deployment
-        if script := variant.setup_script and find_setup_script(self._site, variant.setup_script):
+        name = variant.references.setup_script
+        if script := name and find_setup_script(self._site, name):
             content = {"setup script content": str(self._digest(script))[:12]}
             deployment = replace(deployment, settings=deployment.settings | content)
         data = self._additions.gsm8k_data
@@ -156,9 +168,8 @@ def _summary(recipe: Recipe, planned: Plan) -> Variant:
         name=recipe.name,
         deployment=planned.deployment,
         points=planned.points,
-        model_path=planned.model_path,
-        image=next((p.image for p in planned.processes if p.kind == "worker"), None),
-        setup_script=planned.setup_script,
+        references=references_of(planned),
+        partition=planned.allocation.partition or "",
         time_limit_minutes=planned.allocation.time_limit_minutes,
     )
 
@@ -168,7 +179,7 @@ def _spec(path: Path, selector: str | None) -> str:
 
 
 def _selector(recipe: Recipe) -> str:
-    """It is stored with results, which may be moved and published."""
+    """The selector is stored with results, which may be moved and published."""
     selector, home = recipe.selector, f"{Path.home()}/"
     return f"~/{selector.removeprefix(home)}" if selector.startswith(home) else selector
 

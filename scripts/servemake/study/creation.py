@@ -1,4 +1,4 @@
-"""A new study that uses the installed rules."""
+"""Creates a study that uses the installed rules."""
 
 import os
 import re
@@ -49,7 +49,7 @@ SITE_HINTS = """
 
 
 def create_study(folder: Path, site_file: Path | None) -> list[Path]:
-    """The files that were written. None that exists is touched."""
+    """Returns the files that it wrote. It touches none that exists."""
     files = {"Snakefile": SNAKEFILE, ".gitignore": GITIGNORE}
     for path in (path for pattern in COPIED for path in sorted(WORKFLOW.glob(pattern))):
         files[str(path.relative_to(WORKFLOW))] = path.read_text()
@@ -67,7 +67,7 @@ def create_study(folder: Path, site_file: Path | None) -> list[Path]:
 
 
 def nearby_site_file(folder: Path) -> Path | None:
-    """Where srt-slurm would look for it."""
+    """Finds a site file where srt-slurm would look for it."""
     named = [Path(os.environ.get("SRTSLURM_CONFIG", "")).expanduser()]
     around = [place / "srtslurm.yaml" for place in (folder, Path(), Path(".."), Path("../.."))]
     return next(filter(Path.is_file, named + around), None)

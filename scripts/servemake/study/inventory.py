@@ -1,150 +1,182 @@
-"""Every recipe that was ever launched in the study, as it stands today."""
+"""Takes the inventory: every recipe that was ever launched in the study, as it stands today."""
 
-from collections import Counter
-from collections.abc import Mapping
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from msgspec.structs import replace
 
-from servemake.formats.deployment import Deployment
-from servemake.formats.keys import point_key
-from servemake.formats.points import Point
 from servemake.formats.results import RecipeRecord
 from servemake.recipes.loading import split_selector
-from servemake.store.inventory import Entry, Inventory, StoredPoint, Version
-from servemake.study.attempts import Attempt
-from servemake.study.catalog import EVERYTHING, Variant, suffixed
-from servemake.study.staleness import Staleness, searched_loads
+from servemake.store.inventory import Entry, Inventory, Version
+from servemake.study.catalog import EVERYTHING, Catalog, Variant, suffixed
+from servemake.study.past_attempts import past_attempts
+from servemake.study.snapshot import Snapshot
+from servemake.study.staleness import RecipeState, assess
 from servemake.study.study import Study
+from servemake.study.versions import past_versions, version_of
 
 
-def launched_variants(study: Study) -> dict[str, Variant]:
-    """Today's version of each recipe that was launched here and can still be read."""
+def launched_variants(catalog: Catalog, snapshot: Snapshot) -> dict[str, Variant]:
+    """Returns today's version of each recipe that was launched and can still be read."""
 
     @cache
     def variants_in(path: str, selector: str | None) -> dict[str, Variant]:
-        found = study.catalog.of_file(Path(path).expanduser(), selector, EVERYTHING)
+        found = catalog.of_file(Path(path).expanduser(), selector, EVERYTHING)
         return {variant.selector: variant for variant in found if isinstance(variant, Variant)}
 
-    variants = {}
-    for selector, records in sorted(study.records.items()):
+    variants: dict[str, Variant] = {}
+    for selector in sorted(snapshot.records):
         path, name = split_selector(selector)
-        if variant := variants_in(path, None).get(selector) or variants_in(path, name).get(
-            selector
-        ):
-            variants[selector] = _as_launched(study, variant, records)
+        variant = variants_in(path, None).get(selector) or variants_in(path, name).get(selector)
+        variants |= {selector: variant} if variant else {}
     return variants
 
 
-def take_inventory(study: Study) -> Inventory:
-    present = {selector: _present(study, v) for selector, v in launched_variants(study).items()}
-    lost = filter(study.measured_versions, study.records.keys() - present.keys())
-    gone = {selector: _gone(study, selector) for selector in lost}
+def metrics_names(snapshot: Snapshot, variants: Iterable[Variant] = ()) -> dict[str, str]:
+    """Names the file in results/metrics/ of each launched or given recipe, by selector."""
+    names = {selector: records[-1].name for selector, records in snapshot.records.items()}
+    names |= {variant.selector: variant.name for variant in variants}
+    names = {s: re.sub(r"[^A-Za-z0-9.+_-]+|^\.", "-", name)[:150] for s, name in names.items()}
+    uses = Counter(name.lower() for name in names.values())
+    return {s: suffixed(name, s) if uses[name.lower()] > 1 else name for s, name in names.items()}
+
+
+def stored_files(snapshot: Snapshot, selector: str, key: str | None = None) -> list[str]:
+    """Lists every attempt on the deployments that a recipe has described."""
+    keys = {key, *(record.deployment.key for record in snapshot.records.get(selector, ()))}
+    return [file for one in sorted(filter(None, keys)) for file in snapshot.histories[one].files]
+
+
+def take_inventory(study: Study, snapshot: Snapshot | None = None) -> Inventory:
+    snapshot = snapshot or study.snapshot()
+    variants = launched_variants(study.catalog, snapshot)
+    present, gone = [], []
+    for selector, records in sorted(snapshot.records.items()):
+        if variant := variants.get(selector):
+            present += [(selector, entry) for entry in _on_each_cluster(study, snapshot, variant)]
+            continue
+        for cluster in sorted({record.deployment.cluster for record in records}):
+            gone += [(selector, entry) for entry in _gone(snapshot, selector, cluster)]
     # A recipe that was renamed or moved is shown once, under its new name.
-    shown = {point.key for entry in present.values() for point in entry.shown.points}
-    gone = {s: e for s, e in gone.items() if any(p.key not in shown for p in e.shown.points)}
-    entries = {s: e for s, e in sorted((present | gone).items()) if e.shown.points or e.failure}
-    uses = Counter(entry.name for entry in entries.values())
-    layout = study.layout
+    shown = {point.key for _, entry in present for point in entry.shown.points}
+    gone = [(s, e) for s, e in gone if any(point.key not in shown for point in e.shown.points)]
+    listed = [(s, e) for s, e in (*present, *gone) if e.shown.points or e.failure]
+    entries = _with_distinct_names(sorted(listed, key=lambda pair: pair[0]))
+    layout, names = study.layout, metrics_names(snapshot, variants.values())
+    attempts, deployments = past_attempts(snapshot, entries)
+    keys = {selector: variant.deployment.key for selector, variant in variants.items()}
     return Inventory(
-        entries=[
-            replace(entry, name=suffixed(entry.name, selector)) if uses[entry.name] > 1 else entry
-            for selector, entry in entries.items()
-        ],
+        entries=entries,
         imports=[str(p.relative_to(layout.root)) for p in sorted(layout.imports.glob("*.json"))],
         rehearsal=study.settings.rehearse,
+        attempts=attempts,
+        deployments=deployments,
+        metrics={name: stored_files(snapshot, s, keys.get(s)) for s, name in names.items()},
     )
 
 
-def _as_launched(study: Study, variant: Variant, records: list[RecipeRecord]) -> Variant:
-    """Without the site file, what the site adds to a deployment cannot be compared."""
-    if study.site_file is None:
-        for record in reversed(records):
-            if record.key_without_site == variant.deployment.key:
-                return replace(variant, deployment=record.deployment)
-    return variant
+def as_on_cluster(study: Study, variant: Variant, records: list[RecipeRecord]) -> Variant | None:
+    """Returns the recipe with what another site added to it, unless it has been edited since."""
+    bare = variant.deployment.key
+    if study.site_file:
+        bare = study.catalog.key_without_site(variant, EVERYTHING) or ""
+    for record in reversed(records):
+        if bare == (record.key_without_site or record.deployment.key):
+            # That site's files, such as its copy of a dataset, cannot be seen from here.
+            is_other = record.deployment.cluster != variant.deployment.cluster
+            points = record.points if is_other and study.site_file else variant.points
+            return replace(variant, deployment=record.deployment, points=points)
+    return None
 
 
-def _present(study: Study, variant: Variant) -> Entry:
-    staleness = study.staleness(variant)
-    versions = study.measured_versions(variant.selector)
-    outdated = bool(versions and not staleness.shown)
+def _on_each_cluster(study: Study, snapshot: Snapshot, variant: Variant) -> Iterator[Entry]:
+    selector, here = variant.selector, variant.deployment.cluster
+    for cluster in sorted({here, *(r.deployment.cluster for r in snapshot.records[selector])}):
+        records = snapshot.records_on(selector, cluster)
+        if cluster == here and (study.site_file or not records):
+            yield _entry(assess(variant, snapshot), snapshot, records)
+        elif there := as_on_cluster(study, variant, records):
+            is_here = there.deployment.key == variant.deployment.key
+            yield _entry(assess(there, snapshot, is_here=is_here), snapshot, records)
+        elif cluster == here:
+            yield _entry(assess(variant, snapshot), snapshot, records)
+        else:
+            yield from _gone(snapshot, selector, cluster, variant.name, "the recipe has changed")
+
+
+def _entry(state: RecipeState, snapshot: Snapshot, records: list[RecipeRecord]) -> Entry:
+    variant = state.variant
+    shown = version_of(snapshot, variant.deployment, variant.points, state.curve, records)
+    is_first_run = len(records) == len(snapshot.histories[state.key].jobs) == 1 and shown.points
+    is_only_version = is_first_run and records[0].deployment.key == state.key
+    past = [] if is_only_version else past_versions(snapshot, variant.selector, records)
+    outdated = bool(past and not shown.points)
     if outdated:
-        shown = _recorded(study, versions[-1])
-    else:
-        shown = _version(study, variant.deployment, variant.points, staleness.shown)
-    reasons = staleness.reasons
-    if outdated and not reasons:
-        reasons = ["the recipe has changed"]
+        shown = replace(past.pop(), crashes=shown.crashes)
     return Entry(
         name=variant.name,
         selector=_public(variant.selector),
-        state=_state(staleness, outdated),
-        reasons=reasons,
+        cluster=variant.deployment.cluster,
+        state=_state(state, outdated),
+        reasons=state.reasons or ["the recipe has changed"] * (outdated and not state.failure),
         outdated=outdated,
         shown=shown,
-        history=_history(study, versions, shown),
-        failure=staleness.failure,
+        history=_others(past, shown),
+        failure=state.failure,
     )
 
 
-def _gone(study: Study, selector: str) -> Entry:
-    versions = study.measured_versions(selector)
-    shown = _recorded(study, versions[-1])
-    return Entry(
-        name=versions[-1].name,
-        selector=_public(selector),
-        state="stale",
-        reasons=["the recipe is gone, or can no longer be read"],
-        outdated=True,
-        shown=shown,
-        history=_history(study, versions, shown),
-    )
+def _gone(
+    snapshot: Snapshot,
+    selector: str,
+    cluster: str,
+    name: str | None = None,
+    reason: str = "the recipe is gone, or can no longer be read",
+) -> Iterator[Entry]:
+    records = snapshot.records_on(selector, cluster)
+    if past := past_versions(snapshot, selector, records):
+        yield Entry(
+            name=name or records[-1].name,
+            selector=_public(selector),
+            cluster=cluster,
+            state="stale",
+            reasons=[reason],
+            outdated=True,
+            shown=past[-1],
+            history=_others(past, past[-1]),
+        )
 
 
-def _state(
-    staleness: Staleness, outdated: bool
-) -> Literal["fresh", "stale", "incomplete", "failed"]:
-    if staleness.failure:
+def _state(state: RecipeState, outdated: bool) -> Literal["fresh", "stale", "incomplete", "failed"]:
+    if state.failure:
         return "failed"
-    return "stale" if outdated else "fresh" if staleness.is_fresh else "incomplete"
+    return "stale" if outdated else "fresh" if state.is_fresh else "incomplete"
 
 
-def _history(study: Study, versions: list[RecipeRecord], shown: Version) -> list[Version]:
-    others = {record.deployment.key: record for record in versions}
-    shown_key = shown.deployment.key
-    return [_recorded(study, record) for key, record in others.items() if key != shown_key]
+def _others(versions: list[Version], shown: Version) -> list[Version]:
+    """Leaves out the version that is shown, and any that only repeats the one before it."""
+    others, seen = [], [{point.file for point in shown.points}]
+    for version in reversed(versions):
+        files = {point.file for point in version.points}
+        is_same_run = version.deployment.key == shown.deployment.key and files & seen[0]
+        if not is_same_run and files not in seen:
+            others.append(version)
+        seen.append(files)
+    return others[::-1]
 
 
-def _recorded(study: Study, record: RecipeRecord) -> Version:
-    key = record.deployment.key
-    jobs = study.ledger.histories[key].jobs
-    attempts = {
-        point: [a for a in study.ledger.attempts(key, point_key(key, point)) if a.job]
-        for point in (*searched_loads(record.points, jobs), *record.points)
-    }
-    return _version(study, record.deployment, record.points, attempts)
-
-
-def _version(
-    study: Study,
-    deployment: Deployment,
-    asked: tuple[Point, ...],
-    attempts: Mapping[Point, list[Attempt]],
-) -> Version:
-    key = deployment.key
-    return Version(
-        deployment=deployment,
-        asked=asked,
-        points=[
-            StoredPoint(key=point_key(key, point), file=tried[-1].file, attempts=len(tried))
-            for point, tried in attempts.items()
-            if tried
-        ],
-        jobs=study.ledger.histories[key].jobs,
-    )
+def _with_distinct_names(entries: list[tuple[str, Entry]]) -> list[Entry]:
+    """Recipes that differ only in their workload are one deployment, and keep their one name."""
+    deployments = defaultdict(set)
+    for _, entry in entries:
+        partitions = tuple(job.partition for job in entry.shown.jobs[-1:])
+        deployments[entry.name, entry.cluster].add((entry.shown.deployment.key, partitions))
+    clashing = {name for (name, _), found in deployments.items() if len(found) > 1}
+    return [replace(e, name=suffixed(e.name, s)) if e.name in clashing else e for s, e in entries]
 
 
 def _public(selector: str) -> str:

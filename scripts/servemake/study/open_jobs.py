@@ -1,112 +1,75 @@
-"""Jobs that were rendered and have not been seen to end."""
+"""Tells the state of each job that has been claimed and has not been seen to end."""
 
-import re
 import shutil
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from servemake.cluster.job_spec import JobSpec
-from servemake.cluster.slurm.directives import QueuedJob, queued_jobs
+from servemake.cluster.slurm.commands import SlurmBusy
+from servemake.cluster.slurm.queue import QueuedJob, queued_jobs
 from servemake.errors import InputError
-from servemake.formats.results import Diagnosis, JobRecord
-from servemake.job.supervisor import RESUME
-from servemake.masking.logs import publishable
-from servemake.store.files import load, save
+from servemake.formats.results import JobRecord
+from servemake.store.claims import Claim, read_claims
+from servemake.store.files import load
 from servemake.store.layout import Layout
 from servemake.store.locks import is_locked
-
-LONGEST_ENDING_S = 60
 
 
 @dataclass(frozen=True)
 class OpenJob:
-    spec: JobSpec
-    queued: QueuedJob | None
-    supervised: bool
+    claim: Claim
+    is_live: bool
+    state: str = "running"
+    queued: QueuedJob | None = None
+    stranded: QueuedJob | None = None  # it waits in Slurm for a study that has been moved
+    is_certain: bool = True  # false if Slurm did not answer
 
     @property
-    def is_live(self) -> bool:
-        return bool(self.queued) or self.supervised
-
-    @property
-    def state(self) -> str:
-        return "queued" if self.queued and self.queued.state == "PENDING" else "running"
+    def slurm_id(self) -> str | None:
+        return self.queued.slurm_id if self.queued else self.claim.slurm_id
 
 
-def open_jobs(layout: Layout) -> list[OpenJob]:
-    specs = list(_open_orders(layout))
-    uses_slurm = any(spec.launch.launcher.has_scheduler for spec in specs) and shutil.which(
-        "squeue"
-    )
-    queue = queued_jobs(Path.cwd()) if uses_slurm else {}
-    return [
-        OpenJob(
-            spec,
-            queue.get(_output_folder(layout, spec)),
-            is_locked(layout.job(spec.id).lock),
-        )
-        for spec in specs
+def open_jobs(layout: Layout, timeout_s: float = 15) -> list[OpenJob]:
+    claims = read_claims(layout)
+    is_needed = any(claim.has_scheduler and claim.is_submitted for claim in claims)
+    queue = read_queue(timeout_s) if is_needed else []
+    return [open_job(layout, claim, queue) for claim in claims]
+
+
+def read_queue(timeout_s: float) -> list[QueuedJob] | None:
+    """Returns None if Slurm does not answer, or if this machine cannot ask it."""
+    with suppress(SlurmBusy):
+        return queued_jobs(timeout_s) if shutil.which("squeue") else None
+    return None
+
+
+def open_job(layout: Layout, claim: Claim, queue: list[QueuedJob] | None) -> OpenJob:
+    is_tended = bool(claim.call_id) and is_locked(layout.call_lock(claim.call_id))
+    if not claim.is_submitted:
+        return OpenJob(claim, is_tended, "waiting")
+    if not claim.has_scheduler:
+        is_running = is_locked(layout.job(claim.job).lock)
+        return OpenJob(claim, is_running or is_tended)
+    if queue is None:
+        record = record_of(layout, claim)
+        state = "running" if record and record.timeline else "queued"
+        return OpenJob(claim, not record or record.state != "finished", state, is_certain=False)
+    named = [job for job in queue if job.is_named(claim.job)]
+    for job in named:
+        if job.study.exists() and job.study.samefile(Path.cwd()):
+            return OpenJob(claim, True, "queued" if job.state == "PENDING" else "running", job)
+    own = [
+        job for job in named if claim.slurm_id in (None, job.slurm_id) and not job.study.exists()
     ]
+    if own and own[0].state != "PENDING":
+        return OpenJob(claim, True, "running", own[0])
+    # While its call lives, a job that Slurm does not list yet is still being submitted.
+    return OpenJob(claim, is_tended and not own, "waiting", stranded=own[0] if own else None)
 
 
-def _output_folder(layout: Layout, spec: JobSpec) -> str:
-    """The executor names the folder of a job's output after the rule's wildcards."""
-    return f"{layout.root}_{spec.id}".replace("/", "_")
-
-
-def _last_words(layout: Layout, spec: JobSpec) -> list[str]:
-    logs = [*Path(".snakemake/slurm_logs").glob(f"*/{_output_folder(layout, spec)}/*.log")]
-    logs += layout.job(spec.id).root.glob("supervisor.log")
-    lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]
-    errors = [line[:500] for line in lines if re.search("error|not found", line, re.IGNORECASE)]
-    return [publishable(re.sub(r" ON \S+", "", line), {}) for line in errors[-5:]]
-
-
-def _open_orders(layout: Layout) -> Iterator[JobSpec]:
-    for marker in sorted(layout.open_jobs.glob("*")):
-        with suppress(FileNotFoundError, InputError):
-            yield load(layout.job(marker.name).spec, JobSpec)
-
-
-def settle_ended(layout: Layout) -> list[OpenJob]:
-    """Closes the jobs that have ended, and gives the others."""
-    jobs = _wait_for_endings(layout)
-    for job in jobs:
-        if not job.is_live:
-            _settle(layout, job.spec)
-    return [job for job in jobs if job.is_live]
-
-
-def record_of(layout: Layout, spec: JobSpec) -> JobRecord:
-    path = layout.job_record(spec.key, spec.id)
-    any(path.parent.iterdir())  # makes NFS notice that another node has replaced the file
-    return load(path, JobRecord)
-
-
-def _wait_for_endings(layout: Layout) -> list[OpenJob]:
-    """Gives a job that was cancelled, or that has lost its controller, time to leave."""
-    deadline = time.monotonic() + LONGEST_ENDING_S
-    while True:
-        jobs = open_jobs(layout)
-        ending = any(j.queued.state == "COMPLETING" if j.queued else j.supervised for j in jobs)
-        if not ending or time.monotonic() > deadline:
-            return jobs
-        time.sleep(0.5)
-
-
-def _settle(layout: Layout, spec: JobSpec) -> None:
-    """Closes the record of a job that has ended, if the job could not."""
+def record_of(layout: Layout, claim: Claim) -> JobRecord | None:
+    path = layout.job_record(claim.deployment_key, claim.job_id)
     with suppress(FileNotFoundError, InputError):
-        record = record_of(layout, spec)
-        if record.state in ("queued", "running"):
-            cause = "The job was cancelled or refused before it started."
-            if record.state == "running":
-                cause = "The job ended without a word: it was killed, or its first node failed."
-            lines = _last_words(layout, spec)
-            record.state = "failed"
-            record.diagnosis = Diagnosis(cause=cause, log_lines=lines, advice=RESUME)
-            save(layout.job_record(spec.key, spec.id), record)
-    (layout.open_jobs / spec.id).unlink(missing_ok=True)
+        any(path.parent.iterdir())  # makes NFS notice that another node has replaced the file
+        return load(path, JobRecord)
+    return None

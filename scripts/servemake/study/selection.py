@@ -1,4 +1,4 @@
-"""The recipes that recipes=, only= and rerun= choose."""
+"""Selects the recipes that recipes=, only= and rerun= name."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from servemake.errors import InputError, Skipped, nearest
-from servemake.study.catalog import Unplannable, Variant
-from servemake.study.study import Study
+from servemake.study.catalog import Catalog, Unplannable, Variant
+from servemake.study.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,12 @@ class Selection:
     skipped: list[InputError]  # of files that `only` may not have meant
 
 
-def select(study: Study) -> Selection:
+def select(settings: Settings, catalog: Catalog) -> Selection:
     """A recipe that cannot be read or planned does not keep the others from being chosen."""
-    settings = study.settings
     specs = [
         s for spec in settings.recipes for s in ([spec] if Path(spec).exists() else _split([spec]))
     ]
-    found = [item for spec in specs for item in study.catalog.variants(spec, settings.filters)]
+    found = [item for spec in specs for item in catalog.variants(spec, settings.filters)]
     variants = list({v.selector: v for v in found if isinstance(v, Variant)}.values())
     faults = [item for item in found if isinstance(item, InputError)]
     skipped: list[InputError] = [fault for fault in faults if isinstance(fault, Skipped)]

@@ -1,4 +1,4 @@
-"""config/config.yaml, with --config laid over it."""
+"""Reads config/config.yaml, with --config laid over it."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,6 +8,7 @@ import msgspec
 
 from servemake.checks.settings import CheckSettings
 from servemake.cluster.job_spec import Timeouts
+from servemake.metrics.settings import ReportSettings
 from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.schema.site import doc
 from servemake.recipes.yaml.structs import convert_struct, read_struct
@@ -37,6 +38,10 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
         CheckSettings()
     )
     patience: Annotated[Timeouts, doc("When a job is taken to have hung.")] = Timeouts()
+
+    @property
+    def for_report(self) -> ReportSettings:
+        return ReportSettings(**{n: getattr(self, n) for n in ReportSettings.__struct_fields__})
 
 
 def read_settings(overrides: Mapping[str, Any], file: Path = CONFIG_FILE) -> Settings:

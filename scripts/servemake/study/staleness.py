@@ -1,34 +1,49 @@
-"""Which of a recipe's points are missing, and why."""
+"""Works out which of a recipe's points are measured, and why the others are not."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 
-from servemake.formats.keys import point_key
-from servemake.formats.labels import label
+from servemake.formats.differences import changes, differences
 from servemake.formats.points import Load, Point, Search
-from servemake.formats.results import Diagnosis, JobRecord, Provenance, RecipeRecord
-from servemake.store.durations import durations_of
-from servemake.study.attempts import Attempt, AttemptIndex, differences, latest_known
+from servemake.formats.records import LoadRecords
+from servemake.formats.results import JobRecord, Measurement
+from servemake.store.attempts import Attempt
+from servemake.store.files import load
 from servemake.study.catalog import Variant
+from servemake.study.curve import Curve
+from servemake.study.open_jobs import OpenJob
+from servemake.study.snapshot import Snapshot
 
 MOST_ATTEMPTS = 2
 MOST_REASONS = 8
 
 
 @dataclass
-class Staleness:
+class RecipeState:
     variant: Variant
+    curve: Curve
     counted: dict[Point, list[Attempt]] = field(default_factory=dict)  # measured points only
     searched: dict[Load, list[Attempt]] = field(default_factory=dict)  # what its searches cover
-    fatal: list[Load] = field(default_factory=list)
     missing: list[Point] = field(default_factory=list)
-    hopeless: list[Point] = field(default_factory=list)  # would fail as they did before
+    would_fail: list[Point] = field(default_factory=list)  # as they did before
     reasons: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # of changes that make nothing stale
     failure: JobRecord | None = None
+
+    # The agenda fills in what a call would do about it.
+    wanted: list[Point] = field(default_factory=list)
+    launches: bool = False
+    rerun_at: datetime | None = None
+    live: list[OpenJob] = field(default_factory=list)
+
+    @property
+    def key(self) -> str:
+        return self.variant.deployment.key
 
     @property
     def is_fresh(self) -> bool:
-        return not self.missing and not self.hopeless
+        return not self.missing and not self.would_fail
 
     @property
     def has_valid_point(self) -> bool:
@@ -38,84 +53,74 @@ class Staleness:
     def shown(self) -> dict[Point, list[Attempt]]:
         return dict([*self.searched.items(), *self.counted.items()])
 
+    @property
+    def word(self) -> str:
+        if self.live:
+            return self.live[0].state
+        if self.failure:
+            return "failed"
+        return "stale" if self.launches else "fresh"
+
     def head_start(self, search: Search) -> tuple[tuple[Load, ...], int | None]:
-        """The points that it may reuse, and the least concurrency that is known to crash."""
-        if search in self.counted or search not in self.missing:  # a rerun
+        """Returns the points that a search may reuse, and the least concurrency that crashes."""
+        if self.rerun_at:
             return (), None
         stored = (p for p, tried in self.searched.items() if not needs_retry(tried))
-        sizes = (search.load.isl, search.load.osl)
-        fatal = [p.concurrency for p in self.fatal if p.isl <= sizes[0] and p.osl <= sizes[1]]
+        crashed = (job.diagnosis.point for job in self.curve.lasting_failures if job.diagnosis)
+        isl, osl = search.load.isl, search.load.osl
+        fatal = [
+            p.concurrency for p in crashed if isinstance(p, Load) and p.isl <= isl and p.osl <= osl
+        ]
         return tuple(filter(search.covers, stored)), min(fatal, default=None)
 
 
-def assess(
-    variant: Variant, now: Provenance, earlier: RecipeRecord | None, ledger: AttemptIndex
-) -> Staleness:
-    """`earlier` is the latest version of the recipe that has measurements."""
+def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> RecipeState:
+    """The login node cannot see what another cluster has, so there `is_here` is false."""
     key = variant.deployment.key
-    jobs = ledger.histories[key].jobs
-    now = latest_known([*(job.provenance for job in jobs), now])
-    changes = {job.id: found for job in jobs if (found := differences(job.provenance, now))}
-    jobs = [job for job in jobs if job.id not in changes]
-    crashes = _lasting_failures(jobs)
-    staleness = Staleness(variant, fatal=[c.point for c in crashes if isinstance(c.point, Load)])
-    for load in searched_loads(variant.points, jobs):
-        attempts = ledger.attempts(key, point_key(key, load))
-        if counted := [a for a in attempts if a.job and a.job not in changes]:
-            staleness.searched[load] = counted
+    jobs = snapshot.jobs_of(variant.selector, key, variant.partition if is_here else None)
+    seen = snapshot.login.since(variant, jobs if is_here else [])
+    harness = snapshot.login.harness(variant) if is_here and jobs else {}
+    state = RecipeState(variant, curve := Curve(snapshot, key, jobs, seen.conditions, harness))
+    state.searched = curve.searched(p for p in variant.points if isinstance(p, Search))
     for point in dict.fromkeys(variant.points):
-        attempts = ledger.attempts(key, point_key(key, point))
-        if counted := [a for a in attempts if a.job and a.job not in changes]:
-            staleness.counted[point] = counted
+        if counted := curve.attempts(point):
+            state.counted[point] = counted
         if counted and not needs_retry(counted):
             continue
-        if isinstance(point, Search) and not counted and _is_answered(point, staleness, ledger):
+        if isinstance(point, Search) and not counted and _is_answered(point, state, snapshot):
             continue
-        if any(_dooms(crash, point) for crash in crashes):
-            staleness.hopeless.append(point)
-            continue
-        staleness.missing.append(point)
-        staleness.reasons += _reasons(point, attempts, changes)
-    staleness.searched = _since_reruns(staleness, jobs)
-    if (
-        jobs
-        and jobs[-1].state == "failed"
-        and not (staleness.is_fresh and staleness.has_valid_point)
-    ):
-        staleness.failure = jobs[-1]
-    elif staleness.hopeless:
-        staleness.failure = next(job for job in reversed(jobs) if job.diagnosis in crashes)
-    if staleness.missing and not staleness.shown and not changes:
-        staleness.reasons = list(_edits(variant, earlier)) or staleness.reasons
-    staleness.reasons = _briefly(staleness.reasons)
-    return staleness
+        if curve.would_fail(point):
+            state.would_fail.append(point)
+        else:
+            state.missing.append(point)
+            state.reasons += curve.why_missing(point)
+
+    last = curve.jobs[-1] if curve.jobs else None
+    if last and last.state == "failed" and not (state.is_fresh and state.has_valid_point):
+        state.failure = last
+    elif state.would_fail:
+        state.failure = curve.lasting_failures[-1]
+    if state.missing and not any(snapshot.attempts(key, point) for point in variant.points if jobs):
+        state.reasons = list(_edits(variant, snapshot)) or state.reasons
+    if last and last.state == "cancelled" and state.missing:
+        state.reasons.insert(0, "its job was cancelled")
+    state.reasons = _briefly(state.reasons)
+    if last:
+        moved = changes(last.provenance.circumstances, seen.circumstances)
+        state.notes = [f"{change}, which makes nothing stale" for change in moved]
+    return state
 
 
-def searched_loads(points: Iterable[Point], jobs: list[JobRecord]) -> list[Load]:
-    """The full-length points that have run and that a search covers, whoever asked for them."""
-    searches = [point for point in points if isinstance(point, Search)]
-    ran = dict.fromkeys(point for point, _ in durations_of(jobs if searches else []))
-    return [p for p in ran if isinstance(p, Load) and any(one.covers(p) for one in searches)]
+def needs_retry(attempts: list[Attempt]) -> bool:
+    last = attempts[-MOST_ATTEMPTS:]
+    return not last[-1].valid and sum(not attempt.valid for attempt in last) < MOST_ATTEMPTS
 
 
-def _since_reruns(staleness: Staleness, jobs: list[JobRecord]) -> dict[Load, list[Attempt]]:
-    """A search that has run again need not repeat its earlier points, yet it replaces them."""
-    numbers: dict[str | None, int] = {job.id: number for number, job in enumerate(jobs)}
-    searches = (point for point in staleness.variant.points if isinstance(point, Search))
-    runs = {search: staleness.counted.get(search, []) for search in searches}
-    first_job = {s: numbers.get(ran[-1].job, 0) if len(ran) > 1 else 0 for s, ran in runs.items()}
-    return {
-        load: tried
-        for load, tried in staleness.searched.items()
-        if any(s.covers(load) and numbers.get(tried[-1].job, 0) >= n for s, n in first_job.items())
-    }
-
-
-def _is_answered(search: Search, staleness: Staleness, ledger: AttemptIndex) -> bool:
-    """Whether stored points leave it nothing to measure, as after a small change of an SLO."""
+def _is_answered(search: Search, state: RecipeState, snapshot: Snapshot) -> bool:
+    """Tells whether stored points leave nothing to measure, as after a small change of an SLO."""
     stored = {
         point: attempts[-1]
-        for point, attempts in staleness.searched.items()
+        for point, attempts in state.searched.items()
         if search.covers(point) and attempts[-1].valid
         if search.lowest <= point.concurrency <= search.highest
     }
@@ -124,50 +129,29 @@ def _is_answered(search: Search, staleness: Staleness, ledger: AttemptIndex) -> 
     from servemake.search.concurrency import is_answered
     from servemake.search.observations import observe
 
-    seen = [observe(search, point, ledger.records(attempt)) for point, attempt in stored.items()]
-    return is_answered(search, seen)
+    def records(attempt: Attempt) -> LoadRecords | None:
+        found = load(snapshot.layout.root / attempt.file, Measurement).records
+        return found if isinstance(found, LoadRecords) else None
+
+    return is_answered(search, [observe(search, p, records(one)) for p, one in stored.items()])
 
 
-def needs_retry(attempts: list[Attempt]) -> bool:
-    last = attempts[-MOST_ATTEMPTS:]
-    return not last[-1].valid and sum(not attempt.valid for attempt in last) < MOST_ATTEMPTS
-
-
-def _lasting_failures(jobs: list[JobRecord]) -> list[Diagnosis]:
-    """Those that are known to recur, and that no later job has got past."""
-    lasting: list[Diagnosis] = []
-    for job in jobs:
-        passed = [phase.point for phase in job.timeline if phase.point]
-        lasting = [crash for crash in lasting if not any(_dooms(crash, p) for p in passed)]
-        if job.diagnosis and job.diagnosis.outlook == "recurs":
-            lasting.append(job.diagnosis)
-    return lasting
-
-
-def _dooms(crash: Diagnosis, point: Point) -> bool:
-    fatal = crash.point
-    if isinstance(fatal, Load) and isinstance(point, Load):
-        sizes = ("isl", "osl", "concurrency")
-        return all(getattr(point, size) >= getattr(fatal, size) for size in sizes)
-    return fatal is None or fatal == point
-
-
-def _reasons(point: Point, attempts: list[Attempt], changes: dict[str, list[str]]) -> list[str]:
-    if not attempts:
-        return [f"{label(point)} has not been measured"]
-    if (last := attempts[-1]).job is None:
-        return [f"{last.file} is damaged"]
-    return changes.get(last.job) or [f"{label(point)} was invalid once"]
-
-
-def _edits(variant: Variant, earlier: RecipeRecord | None) -> Iterator[str]:
-    if earlier is None:
-        yield "never measured"
+def _edits(variant: Variant, snapshot: Snapshot) -> Iterator[str]:
+    """Says how the recipe differs from its last measured version."""
+    measured = list(filter(snapshot.is_measured, snapshot.records.get(variant.selector, ())))
+    here = [r for r in measured if r.deployment.cluster == variant.deployment.cluster]
+    if not here:
+        clusters = sorted(
+            {record.deployment.cluster or "one without a name" for record in measured}
+        )
+        yield (
+            f"measured only on another cluster: {', '.join(clusters)}"
+            if clusters
+            else "never measured"
+        )
         return
-    old, new = earlier.deployment.settings, variant.deployment.settings
-    for name in sorted(old.keys() | new.keys()):
-        if old.get(name) != new.get(name):
-            yield f"{name} {old.get(name, '(unset)')} -> {new.get(name, '(unset)')}"
+    earlier = here[-1]
+    yield from map(str, differences(earlier.deployment.settings, variant.deployment.settings))
     if earlier.points and type(was := earlier.points[0]) is type(now := variant.points[0]):
         sized_by_concurrency = {"concurrency", "requests", "warmup", "seed"}
         for name in now.__struct_fields__:

@@ -1,4 +1,4 @@
-"""One row for each recipe variant: where it stands, and what measuring it would cost."""
+"""Makes the rows of `servemake status`: where each recipe stands, and what it would cost."""
 
 from collections import Counter
 
@@ -6,11 +6,13 @@ from msgspec import Struct
 
 from servemake.errors import InputError
 from servemake.formats.results import Diagnosis
-from servemake.study.agenda import Item, cost_of, make_agenda
+from servemake.study.agenda import make_agenda
+from servemake.study.cost import cost_of
 from servemake.study.inventory import launched_variants
 from servemake.study.open_jobs import open_jobs
-from servemake.study.reruns import Reruns
-from servemake.study.selection import Selection, select
+from servemake.study.selection import select
+from servemake.study.snapshot import Snapshot
+from servemake.study.staleness import RecipeState
 from servemake.study.study import Study
 
 
@@ -20,6 +22,7 @@ class StatusRow(Struct, frozen=True, kw_only=True):
     topology: str
     state: str
     reasons: list[str]
+    notes: list[str]
     points: int
     measured: int
     missing: int
@@ -34,37 +37,39 @@ class StatusRow(Struct, frozen=True, kw_only=True):
 
 
 def survey(study: Study, *, with_measured: bool) -> tuple[list[StatusRow], list[InputError]]:
-    selection = select(study)
+    selection, snapshot = select(study.settings, study.catalog), study.snapshot()
     variants = {variant.selector: variant for variant in selection.variants}
     if with_measured:
-        variants |= launched_variants(study)
-    shown = Selection(list(variants.values()), set(), [], [])
-    agenda = make_agenda(study, shown, Reruns(study), open_jobs(study.layout))
-    uses = Counter(variant.name for variant in shown.variants)
-    rows = [_row(study, item, uses[item.staleness.variant.name] > 1) for item in agenda]
+        variants |= launched_variants(study.catalog, snapshot)
+    agenda = make_agenda(variants.values(), snapshot, open_jobs(study.layout, timeout_s=5))
+    uses = Counter(variant.name for variant in variants.values())
+    rows = [_row(state, snapshot, uses[state.variant.name] > 1) for state in agenda]
     return rows, selection.errors
 
 
-def _row(study: Study, item: Item, shares_name: bool) -> StatusRow:
-    variant = item.staleness.variant
-    cost = cost_of(study, [item]) if item.launches else None
-    failure = item.staleness.failure if item.state == "failed" else None
-    logs = study.layout.job(failure.id).logs if failure else None
+def _row(state: RecipeState, snapshot: Snapshot, shares_name: bool) -> StatusRow:
+    variant = state.variant
+    cost = cost_of(variant, state.wanted, snapshot) if state.launches else None
+    failure = state.failure if state.word == "failed" else None
+    logs = snapshot.layout.job(failure.id).logs if failure else None
+    is_unsure = any(not job.is_certain for job in state.live)
     return StatusRow(
         recipe=variant.suffixed_name if shares_name else variant.name,
         path=variant.selector,
         topology=variant.deployment.topology,
-        state=item.state,
-        reasons=item.reasons,
+        state=state.word,
+        reasons=state.reasons,
+        notes=state.notes + ["Slurm does not answer, so this is the last known state"] * is_unsure,
         points=len(variant.points),
-        measured=len(item.staleness.counted),
-        missing=len(item.staleness.missing),
+        measured=len(state.counted),
+        missing=len(state.missing),
         nodes=variant.deployment.nodes,
         gpus=variant.deployment.gpus,
         gpu_hours=cost.gpu_hours if cost else None,
         cost=str(cost) if cost else None,
-        slurm_job=next((job.queued.slurm_id for job in item.live if job.queued), None),
-        simulated=variant.deployment.simulated,
+        slurm_job=next((job.slurm_id for job in state.live), None),
+        simulated=variant.deployment.simulated
+        or any(j.provenance.simulated for j in state.curve.jobs[-1:]),
         diagnosis=failure.diagnosis if failure else None,
         logs=str(logs) if logs and logs.exists() else None,
     )

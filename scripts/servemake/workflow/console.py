@@ -1,93 +1,175 @@
-"""What the workflow tells its user, beside Snakemake's own log."""
+"""Tells the user what a call will do, how its jobs get on, and how they ended."""
 
 import threading
-from collections.abc import Iterable
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
-from servemake.cluster.job_spec import JobSpec
+from servemake.dispatch.new_jobs import NewJob
+from servemake.dispatch.records import NOT_SUBMITTED
+from servemake.dispatch.rounds import Round
+from servemake.errors import InputError
 from servemake.formats.labels import label
+from servemake.formats.points import Needle, Point
 from servemake.messages import print_message
-from servemake.study.agenda import Item, cost_of, hours_text
-from servemake.study.launches import NewJob
-from servemake.study.study import Study
-from servemake.study.submission import NOT_SUBMITTED
+from servemake.study.cost import hours_text
+from servemake.study.staleness import RecipeState
+
+MOST_IN_FULL = 12  # with more jobs than this, each gets one line and equal messages are grouped
+MOST_LINES = 60
 
 
-def agenda_lines(study: Study, agenda: list[Item], launches: list[NewJob]) -> Iterable[str]:
-    total = 0.0
-    for launch in launches:
-        deployment = launch.spec.launch.plan.deployment
-        names = ", ".join(item.staleness.variant.name for item in launch.items)
-        cost = cost_of(study, launch.items)
-        total += 0 if launch.refusal else cost.gpu_hours
-        size = f"{deployment.nodes} node{'s' * (deployment.nodes > 1)}, {deployment.gpus} GPU"
-        size += "s" * (deployment.gpus > 1)
-        simulated = ", simulated" if deployment.simulated else ""
-        verb = "cannot run" if launch.refusal else "measure"
-        yield f"{verb} {names} ({deployment.topology}): {size}, {cost}{simulated}"
-        if launch.refusal:
-            yield f"  {launch.recipes[0].path}: {launch.refusal}"
-        reasons = dict.fromkeys(reason for item in launch.items for reason in item.reasons)
-        yield f"  why: {'; '.join(r for r in reasons if not r.startswith(NOT_SUBMITTED))}"
-        yield from (f"  note: {note}" for note in launch.notes)
-        if launch.spec.measuring.tasks:
-            yield f"  points: {'; '.join(label(t.point) for t in launch.spec.measuring.tasks)}"
-    for item in agenda:
-        name = item.staleness.variant.name
-        for job in item.live:
-            yield f"{name} is {job.state}" + (
-                f" as Slurm job {job.queued.slurm_id}" if job.queued else ""
-            )
-        if item.state == "failed" and not item.launches:
-            yield f"{name} is not tried again: {'; '.join(item.reasons)}"
-    fresh = sum(item.state == "fresh" for item in agenda)
-    jobs = sum(not launch.refusal for launch in launches)
-    is_free = jobs and not any(_holds_gpus(one.spec) for one in launches if not one.refusal)
-    yield f"{fresh} of {len(agenda)} recipes are fresh. New jobs: {jobs}, {hours_text(total)}" + (
-        ", none of them on a real GPU." if is_free else "."
+def print_agenda(planned: Round) -> None:
+    print("\n".join(_agenda_lines(planned)), flush=True)
+
+
+def _agenda_lines(planned: Round) -> Iterator[str]:
+    jobs = list(planned.jobs.values())
+    if len(jobs) + len(planned.refused) <= MOST_IN_FULL:
+        for job in (*jobs, *planned.refused):
+            yield from _in_full(job)
+    else:
+        yield from _shortened([f"{_heading(job)}; {_why(job)}" for job in jobs], "jobs")
+        yield from grouped("note", [(job.spec.name, note) for job in jobs for note in job.notes])
+        yield from grouped("cannot run", [(j.spec.name, str(j.refusal)) for j in planned.refused])
+    for state in planned.agenda:
+        name = state.variant.name
+        for live in state.live:
+            slurm_id = live.slurm_id
+            yield f"{name} is {live.state}" + (f" as Slurm job {slurm_id}" if slurm_id else "")
+        if state.word == "failed" and not state.launches:
+            yield f"{name} is not tried again: {'; '.join(state.reasons)}"
+    yield from grouped("note", [(s.variant.name, note) for s in planned.agenda for note in s.notes])
+    fresh = sum(state.word == "fresh" for state in planned.agenda)
+    total = hours_text(sum(job.cost.gpu_hours for job in jobs))
+    yield (
+        f"{fresh} of {len(planned.agenda)} recipes are fresh. New jobs: {len(jobs)}, {total}"
+        + ", none of them on a real GPU" * (bool(jobs) and not any(map(_holds_gpus, jobs)))
+        + "."
+        + f" {len(planned.refused)} cannot run." * bool(planned.refused)
     )
 
 
-def _holds_gpus(spec: JobSpec) -> bool:
+def grouped(kind: str, messages: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Gives one line for each distinct message, with the recipes that it is about."""
+    names = defaultdict(list)
+    for name, text in messages:
+        names[text].append(name)
+    lines = [
+        f"{kind} ({about[0]}{f' and {len(about) - 1} more' * (len(about) > 1)}): {text}"
+        for text, about in sorted(names.items(), key=lambda pair: -len(pair[1]))
+    ]
+    return _shortened(lines, "such messages")
+
+
+def _shortened(lines: list[str], what: str) -> Iterator[str]:
+    yield from lines[:MOST_LINES]
+    if len(lines) > MOST_LINES:
+        yield f"... and {len(lines) - MOST_LINES} more {what}. Narrow the selection with only=."
+
+
+def _in_full(job: NewJob) -> Iterator[str]:
+    yield _heading(job)
+    if job.refusal:
+        yield f"  {job.recipes[0].path}: {job.refusal}"
+    yield f"  {_why(job)}"
+    yield from (f"  note: {note}" for note in job.notes)
+    if tasks := job.spec.measuring.tasks:
+        yield f"  points: {_points([task.point for task in tasks])}"
+
+
+def _heading(job: NewJob) -> str:
+    deployment = job.spec.launch.plan.deployment
+    names = ", ".join(dict.fromkeys(state.variant.name for state in job.states))
+    size = f"{deployment.nodes} node{'s' * (deployment.nodes > 1)}, {deployment.gpus} GPU"
+    size += "s" * (deployment.gpus > 1)
+    simulated = ", simulated" if deployment.simulated else ""
+    verb = "cannot run" if job.refusal else "measure"
+    return f"{verb} {names} ({deployment.topology}): {size}, {job.cost}{simulated}"
+
+
+def _why(job: NewJob) -> str:
+    reasons = dict.fromkeys(reason for state in job.states for reason in state.reasons)
+    return f"why: {'; '.join(r for r in reasons if not r.startswith(NOT_SUBMITTED))}"
+
+
+def _points(points: Sequence[Point]) -> str:
+    cells = sum(isinstance(point, Needle) for point in points)
+    labels = [label(point) for point in points if not isinstance(point, Needle)]
+    return "; ".join(labels + [f"{cells} needle cell{'s' * (cells > 1)}"] * bool(cells))
+
+
+def _holds_gpus(job: NewJob) -> bool:
     """Under Slurm, a rehearsal makes the recipe's real request."""
-    is_real = spec.launch.launcher.has_scheduler or not spec.launch.plan.deployment.simulated
-    return bool(spec.launch.plan.gpu_vendor) and is_real
+    launch = job.spec.launch
+    is_real = launch.launcher.has_scheduler or not launch.plan.deployment.simulated
+    return bool(launch.plan.gpu_vendor) and is_real
 
 
-def outcome_lines(study: Study, agenda: list[Item]) -> Iterable[str]:
-    for item in agenda:
-        staleness = study.staleness(item.staleness.variant)
-        name, failure = staleness.variant.name, staleness.failure and staleness.failure.diagnosis
+def error_lines(kind: str, errors: Sequence[InputError]) -> Iterator[str]:
+    if len(distinct := dict.fromkeys(map(str, errors))) <= MOST_IN_FULL:
+        return (f"{kind}: {text}" for text in distinct)
+    return grouped(
+        kind, [(f"{e.path}:{e.line}" if e.line else str(e.path), e.cause) for e in errors]
+    )
+
+
+def refusal_lines(jobs: Sequence[NewJob]) -> Iterator[str]:
+    if len(jobs) <= MOST_IN_FULL:
+        return (f"{job.spec.name} was not submitted: {job.refusal}" for job in jobs)
+    return grouped("not submitted", [(job.spec.name, str(job.refusal)) for job in jobs])
+
+
+def outcome_lines(agenda: list[RecipeState]) -> Iterator[str]:
+    for state in agenda:
+        name, failure = state.variant.name, state.failure and state.failure.diagnosis
         if failure and not failure.cause.startswith(NOT_SUBMITTED):
             yield f"{name} failed: {failure.cause}"
-        if invalid := [p for p, attempts in staleness.counted.items() if not attempts[-1].valid]:
-            yield f"{name} has invalid points: {'; '.join(map(label, invalid))}"
+        elif state.missing and state.curve.jobs and state.curve.jobs[-1].state == "cancelled":
+            yield f"{name} was cancelled. The next call measures only what is missing."
+        if invalid := [p for p, attempts in state.counted.items() if not attempts[-1].valid]:
+            yield f"{name} has invalid points: {_points(invalid)}"
 
 
 class Relay:
     """Repeats the jobs' progress files here: a Slurm job's own output reaches no terminal."""
 
-    def __init__(self, files: dict[Path, str]) -> None:
-        self._names = files
-        self._offsets = {path: path.stat().st_size if path.exists() else 0 for path in files}
-        self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+    def __init__(self) -> None:
+        self._files: dict[
+            Path, tuple[str, int]
+        ] = {}  # each has a name, and is read up to an offset
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
 
-    def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join()
+    @contextmanager
+    def following(self, path: Path, name: str) -> Iterator[None]:
+        with self._lock:
+            self._files[path] = name, path.stat().st_size if path.exists() else 0
+            if not self._thread:
+                self._thread = threading.Thread(target=self._run, daemon=True)
+                self._thread.start()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._repeat(path)
+                del self._files[path]
 
     def _run(self) -> None:
-        while not self._stopped.wait(0.5 + len(self._names) / 100):
-            self._repeat()
-        self._repeat()
+        while True:
+            time.sleep(0.3 + len(self._files) / 100)
+            with self._lock:
+                for path in self._files:
+                    self._repeat(path)
 
-    def _repeat(self) -> None:
-        for path in filter(Path.exists, self._names):
+    def _repeat(self, path: Path) -> None:
+        name, offset = self._files[path]
+        if path.exists():
             with path.open("rb") as file:
-                file.seek(self._offsets[path])
+                file.seek(offset)
                 lines = [line for line in file if line.endswith(b"\n")]
-            self._offsets[path] += sum(map(len, lines))
+            self._files[path] = name, offset + sum(map(len, lines))
             for line in lines:
-                print_message(f"[{self._names[path]}] {line.decode(errors='replace').rstrip()}")
+                print_message(f"[{name}] {line.decode(errors='replace').rstrip()}")

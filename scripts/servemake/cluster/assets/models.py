@@ -2,22 +2,20 @@
 
 import hashlib
 import os
-import shutil
-from contextlib import suppress
 from pathlib import Path
 
 from servemake.cluster.assets.disks import Disk
 from servemake.cluster.assets.site_folders import expand
+from servemake.cluster.conditions.files import Files
 from servemake.cluster.containers.images import (
     CACHE_FOLDER,
     imported_file,
     is_file_image,
-    recorded_digest,
     registry_name,
 )
-from servemake.cluster.programs import run_program
+from servemake.cluster.launchers.base import Launcher
 from servemake.cluster.scripts.shell import NODE_SCRIPTS
-from servemake.errors import InputError, LaunchError
+from servemake.errors import InputError
 from servemake.recipes.schema.site import Runtime, Site
 
 SAMPLE_BYTES = 1 << 18
@@ -53,7 +51,7 @@ def _snapshot(cache: Path, snapshots: list[str], revision: str | None, disk: Dis
 
 
 def model_revision(model: Path) -> str | None:
-    """A snapshot's commit, or a fingerprint that a copy of the folder shares."""
+    """Returns a snapshot's commit, or a fingerprint that a copy of the folder shares."""
     if model.parent.name == "snapshots":
         return model.name
     files = sorted(model.iterdir()) if model.is_dir() else [model]
@@ -63,18 +61,24 @@ def model_revision(model: Path) -> str | None:
     return _fingerprint(sampled, str(sizes)) if sampled else None
 
 
-def image_digest(image: str, runtime: Runtime, site: Site, *, runs_here: bool) -> str | None:
-    """What precedes the colon tells how it was taken. Only digests of one kind compare."""
+def image_digest(
+    image: str, runtime: Runtime, site: Site, launcher: Launcher, files: Files
+) -> str | None:
+    """The word before the colon tells how the digest was taken. Only like kinds compare."""
     if "@sha256:" in image:
         return image.rpartition("@")[2]
-    if is_file_image(image):
+    if is_file_image(image) and launcher.shares_files:
         return _fingerprint([expand(image)])
+    if is_file_image(image):
+        return f"sampled:{files.digests([files.disk.locate(image)])[0]}"
     if file := imported_file(image, runtime, site):
-        return recorded_digest(expand(site.cache_folder or CACHE_FOLDER) / file)
-    if runs_here and runtime in ("docker", "podman") and shutil.which(runtime):
-        with suppress(LaunchError):
-            script = ["bash", str(NODE_SCRIPTS / "image.sh"), runtime, registry_name(image)]
-            return run_program(script, timeout_s=10).split()[-1]
+        path = files.disk.locate(site.cache_folder or CACHE_FOLDER) / file
+        note = Path(f"{path}.digest")  # node/image.sh writes it when it imports the file
+        is_noted = files.disk.exists(path) and files.disk.exists(note)
+        return files.disk.read(note).strip() or None if is_noted else None
+    if runtime in ("docker", "podman") and not launcher.has_scheduler and files.which(runtime):
+        script = (NODE_SCRIPTS / "image.sh").read_text()
+        return files.run(["bash", "-c", script, "image", runtime, registry_name(image)]).split()[-1]
     return None
 
 

@@ -1,11 +1,14 @@
 """Runs a job in a Slurm allocation. Each of its processes is a job step."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import ClassVar
 
-from servemake.cluster.launchers.base import HeldNodes, Launcher, Pause
+from servemake.cluster.launchers.base import HeldNodes, Launcher, Pause, Submission
 from servemake.cluster.scripts.shell import options
+from servemake.cluster.slurm.commands import ask_slurm
 from servemake.cluster.slurm.own_job import OwnJob
 from servemake.formats.deployment import Deployment
 from servemake.planning import symbols
@@ -16,6 +19,14 @@ from servemake.recipes.schema.site import Runtime
 class Slurm(Launcher, frozen=True, kw_only=True, tag="slurm"):
     default_runtime: ClassVar[Runtime] = "pyxis"
     has_scheduler: ClassVar[bool] = True
+
+    def submit(self, submission: Submission) -> str:
+        place = {"chdir": str(Path.cwd()), "output": str(submission.folder.output)}
+        words = options({"job-name": submission.name} | submission.directives | place)
+        # A shell that stayed would die at Slurm's SIGTERM, before the supervisor has said why.
+        script = f"#!/bin/sh\nexec {shlex.join(submission.command)}\n"
+        answer = ask_slurm("sbatch", "--parsable", *words, stdin=script, env=submission.env)
+        return answer.split()[-1].partition(";")[0]
 
     def hold_nodes(self, deployment: Deployment, pause: Pause) -> AbstractContextManager[HeldNodes]:
         return nullcontext(OwnJob())

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import ClassVar
 
 from servemake.cluster.assets.disks import Disk, RemoteDisk
+from servemake.cluster.conditions.files import Files, RemoteFiles
 from servemake.cluster.launchers.base import HeldNodes, Launcher, Pause
 from servemake.cluster.launchers.leases import lease
 from servemake.errors import InputError
@@ -13,6 +14,7 @@ from servemake.formats.deployment import Deployment
 from servemake.planning import symbols
 from servemake.planning.plan import Process
 from servemake.recipes.schema.site import Runtime
+from servemake.store.cache import Cache
 
 # Batch mode never asks, so an unknown host key is refused. The user's own options come first
 # and therefore win.
@@ -27,6 +29,9 @@ class Ssh(Launcher, frozen=True, kw_only=True, tag="ssh"):
 
     def disk(self) -> Disk:
         return RemoteDisk(self.hosts, self.on_host)
+
+    def files(self, hosts: Sequence[str], known: Cache[str] | None = None) -> list[Files]:
+        return [RemoteFiles(host, self.on_host) for host in hosts]
 
     def check_size(self, deployment: Deployment, *, uses_gpus: bool) -> None:
         if deployment.nodes > (count := len(set(self.hosts))):

@@ -2,12 +2,15 @@
 
 import os
 import re
+import time
 from contextlib import suppress
 from enum import Enum
 
 from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.programs import run_program
+from servemake.cluster.slurm.commands import ask_slurm, patiently
 from servemake.errors import LaunchError
+from servemake.messages import print_message
 
 
 class Ending(Enum):
@@ -32,12 +35,18 @@ class OwnJob(HeldNodes):
 
     def __init__(self) -> None:
         self.id = os.environ["SLURM_JOB_ID"]
-        self.facts = self._show()
-        hosts = run_program(["scontrol", "show", "hostnames", self.facts["NodeList"]]).split()
-        super().__init__(hosts, self.id)
+        self._restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
+        self._end = os.environ.get("SLURM_JOB_END_TIME")
+        nodes = os.environ.get("SLURM_JOB_NODELIST")
+        nodes = nodes or patiently(self._show, print_message)["NodeList"]
+        super().__init__(run_program(["scontrol", "show", "hostnames", nodes]).split(), self.id)
 
     def seconds_left(self) -> float:
-        return seconds(run_program(["squeue", "-h", "-j", self.id, "-o", "%L"]).strip())
+        """An outage of slurmctld does not end a job, which then trusts its own time limit."""
+        with suppress(LaunchError):
+            left = ask_slurm("squeue", "--all", "-h", "-j", self.id, "-o", "%L", timeout_s=10)
+            return seconds(left.strip())
+        return float(self._end) - time.time() if self._end else float("inf")
 
     def why_ending(self, *, may_requeue: bool) -> str | None:
         ending = None
@@ -55,11 +64,11 @@ class OwnJob(HeldNodes):
             return Ending.TIMEOUT
         if facts["JobState"] == "RUNNING":
             return None
-        requeued = facts.get("Restarts") != self.facts.get("Restarts")
+        requeued = facts.get("Restarts", "0") != self._restarts
         return Ending.__members__.get(
             facts["JobState"], Ending.REQUEUED if requeued else Ending.CANCELLED
         )
 
     def _show(self) -> dict[str, str]:
-        text = run_program(["scontrol", "show", "job", self.id])
+        text = ask_slurm("scontrol", "--all", "show", "job", self.id, timeout_s=10)
         return dict(reversed(re.findall(r"(?<!\S)(\w+)=(\S*)", text)))

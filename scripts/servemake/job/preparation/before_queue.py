@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict
 from pathlib import Path
 
-from servemake.cluster.job_spec import JobSpec
+from servemake.cluster.job_spec import JobSpec, read_job_spec
 from servemake.cluster.scripts.preparation_steps import has_gpu
 from servemake.cluster.scripts.shell import options
 from servemake.cluster.slurm.own_job import OwnJob
@@ -57,7 +57,7 @@ def _allocate(spec: JobSpec, layout: Layout, python: str) -> None:
 
 
 def prepare_in_allocation(folder: JobFolder) -> bool:
-    spec, watch = load(folder.spec, JobSpec), Watch()
+    spec, watch = read_job_spec(folder), Watch()
     adopt_environment(spec)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: watch.end(Diagnosis(cause="It was cancelled.")))

@@ -51,8 +51,8 @@ def deployment_settings(context: PlanContext) -> Settings:
         settings |= _prefixed(name, _role(context, name))
     settings |= _prefixed("frontend", _frontend(context))
     settings |= _prefixed("env", spec.environment)
-    settings |= _prefixed("sbatch", _slurm(spec.sbatch_directives))
-    settings |= _prefixed("srun", _slurm(spec.srun_options))
+    settings |= _prefixed("sbatch", without_bookkeeping(spec.sbatch_directives))
+    settings |= _prefixed("srun", without_bookkeeping(spec.srun_options))
     mounted = [text.split(":", 1) for text in spec.extra_mount] + [*spec.container_mounts.items()]
     settings |= {f"mount {target}": public_reference(host) for host, target in mounted}
     for service in spec.services:
@@ -110,7 +110,11 @@ def _role(context: PlanContext, name: RoleName) -> dict[str, Any]:
         settings |= dict(_flattened("", role.args))
     else:
         settings |= _flags(without(role.args, engine.replaced_flags(context, ranks[0])))
-    return settings | _prefixed("env", role.env) | _prefixed("srun", _slurm(role.srun_options))
+    return (
+        settings
+        | _prefixed("env", role.env)
+        | _prefixed("srun", without_bookkeeping(role.srun_options))
+    )
 
 
 def _frontend(context: PlanContext) -> dict[str, Any]:
@@ -157,7 +161,7 @@ def _image(context: PlanContext, name: str | None) -> str:
     return public_reference(context.image(name) or context.spec.model.container)
 
 
-def _slurm(options: Mapping[str, str]) -> dict[str, str]:
+def without_bookkeeping(options: Mapping[str, str]) -> dict[str, str]:
     return {k: v for k, v in slurm_options(options).items() if not _BOOKKEEPING.fullmatch(k)}
 
 

@@ -95,7 +95,6 @@ Chart = LineChart | Timeline
 
 
 class Drawing(Struct, frozen=True):
-    key: str
     svg: str  # for the page, which has its own heading and legend
     spots: list[Mark]  # where the pointer finds each mark
 

@@ -1,5 +1,6 @@
-"""What is slow to work out and safe to forget."""
+"""Keeps values that are slow to work out, in a file that may be deleted."""
 
+import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -16,13 +17,16 @@ T = TypeVar("T")
 
 @cache
 def code_stamp() -> str:
-    """Changes when servemake is upgraded or edited."""
-    files = sorted(Path(servemake.__file__).parent.rglob("*.*"))
-    return content_key([file.stat().st_mtime_ns for file in files if file.suffix != ".pyc"])
+    """Returns a key that changes when servemake is upgraded or edited."""
+    stamps = []
+    for folder, folders, names in os.walk(Path(servemake.__file__).parent):
+        folders[:] = set(folders) - {"__pycache__"}
+        stamps += [os.stat(f"{folder}/{name}").st_mtime_ns for name in names]  # noqa: PTH116
+    return content_key(sorted(stamps))
 
 
 class Cache(Generic[T]):
-    """Holds until the code or the premises change."""
+    """Its values hold until the code or the premises change."""
 
     def __init__(self, folder: Path, name: str, kind: type[T], premises: object) -> None:
         self._folder, self._name = folder, name
@@ -44,6 +48,8 @@ class Cache(Generic[T]):
         if self._changed:
             with suppress(OSError):
                 for outdated in self._folder.glob(f"{self._name}-*.msgpack"):
-                    outdated.unlink()
-                write_atomically(self._path, msgspec.msgpack.encode(self._values), durable=False)
+                    outdated.unlink(missing_ok=True)
+                write_atomically(
+                    self._path, msgspec.msgpack.encode(dict(self._values)), durable=False
+                )
             self._changed = False

@@ -1,6 +1,8 @@
 """Refuses a job that is known to fail, before it is queued."""
 
-from collections.abc import Iterable
+import platform
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -10,13 +12,16 @@ from servemake.cluster.assets.resolve import resolve_assets
 from servemake.cluster.assets.site_folders import expand
 from servemake.cluster.containers.runtimes import enter_container
 from servemake.cluster.launch import Launch
-from servemake.cluster.slurm import directives
+from servemake.cluster.slurm import cluster, directives
+from servemake.cluster.slurm.commands import SlurmBusy
+from servemake.dispatch.new_jobs import NewJob
 from servemake.errors import InputError, LaunchError, ServemakeError
 from servemake.formats.points import Eval, Load, Point, unwrapped
-from servemake.study.launches import NewJob
+
+Retry = Callable[[Callable[[], Launch]], Launch]
 
 
-def check_before_queue(job: NewJob) -> None:
+def check_before_queue(job: NewJob, when_slurm_is_busy: Retry) -> None:
     """Resolves the job's assets, or sets its refusal. It changes no file."""
     if job.refusal:
         return
@@ -24,34 +29,55 @@ def check_before_queue(job: NewJob) -> None:
     try:
         _check_size(launch)
         _check_workload(task.point for task in job.spec.measuring.tasks)
-        job.disk = launch.launcher.disk()
-        launch = replace(launch, assets=resolve_assets(launch, job.disk))
-        if launch.launcher.has_scheduler:
-            launch = replace(launch, preparation=directives.preparation_options(launch))
+        launch = replace(launch, assets=resolve_assets(launch, launch.launcher.disk()))
         for process in launch.plan.processes:
             enter_container(launch, process)  # refuses what its runtime cannot mount
         if launch.launcher.has_scheduler:
-            launch = _ask_slurm(launch, job.notes)
-            job.sbatch_arguments = directives.executor_arguments(launch)
-        job.spec = replace(job.spec, launch=launch)
+            launch = when_slurm_is_busy(partial(_ask_slurm, launch, job.notes))
+    except SlurmBusy as error:
+        job.notes.append(f"Slurm did not answer, so it has not checked this job: {error}")
     except ServemakeError as error:
         job.refusal = str(error).strip()
+    job.spec = replace(job.spec, launch=launch)
 
 
 def _ask_slurm(launch: Launch, notes: list[str]) -> Launch:
-    reserved = sorted(directives.RESERVED_DIRECTIVES & launch.plan.allocation.directives.keys())
-    notes += [f"sbatch's --{name} has no effect: the executor sets it" for name in reserved]
+    if reserved := sorted(
+        directives.RESERVED_DIRECTIVES & launch.plan.allocation.directives.keys()
+    ):
+        notes.append(f"sbatch's --{reserved[0]} has no effect: the job's folder holds its output")
+    launch = replace(launch, preparation=directives.preparation_options(launch))
     try:
-        directives.test_submission(launch)
+        directives.test_submission(directives.directives(launch))
     except LaunchError as refusal:
-        if not launch.plan.deployment.simulated:
+        if not launch.plan.deployment.simulated or isinstance(refusal, SlurmBusy):
             raise
         launch = directives.without_hardware(launch)
-        directives.test_submission(launch)
+        directives.test_submission(directives.directives(launch))
         notes.append(
             f"Slurm would refuse the real job, so the simulator asks for plain nodes: {refusal}"
         )
-    return launch
+    _check_architecture(launch)
+    return replace(launch, directives=directives.directives(launch))
+
+
+def _check_architecture(launch: Launch) -> None:
+    theirs = cluster.partition(launch.plan.allocation.partition).architectures
+    if (
+        cluster.foreign_architecture(launch.plan.allocation.partition)
+        and not launch.site.compute_python
+    ):
+        raise InputError(
+            f"The compute nodes are {', '.join(sorted(theirs))} and this one is "
+            f"{platform.machine()}, so its Python does not run there. Install servemake on a "
+            "compute node, and name that Python as compute_python in the site file."
+        )
+    name = launch.preparation.get("partition")
+    if name and theirs and (own := cluster.partition(name).architectures) and not own & theirs:
+        raise InputError(
+            f"The nodes of {name} are {', '.join(sorted(own))}, so they would import an image that "
+            "the job's nodes cannot run. Set another preparation_partition in the site file."
+        )
 
 
 def _check_size(launch: Launch) -> None:

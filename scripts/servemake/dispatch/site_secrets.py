@@ -1,4 +1,4 @@
-"""Takes a site file's credentials out of an order, which is written to disk."""
+"""Takes a site file's credentials out of a job spec, which is written to disk."""
 
 from msgspec.structs import replace
 
@@ -9,7 +9,7 @@ from servemake.recipes.secrets import take_secrets
 
 
 def without_site_secrets(spec: JobSpec, secrets: dict[str, str]) -> JobSpec:
-    """Adds them to `secrets`, which reach the job through the environment."""
+    """Adds the credentials to `secrets`, which reach the job through the environment."""
     site, preamble = spec.launch.site, spec.launch.site.default_bash_preamble
     options, masked = list(site.runtime_options), [preamble]
     take_secrets([options, masked], secrets)

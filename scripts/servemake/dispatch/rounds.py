@@ -1,0 +1,138 @@
+"""A call measures in rounds. Each round's jobs follow from what the earlier rounds have found."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from threading import Event
+
+from msgspec.structs import replace
+
+from servemake.cluster.launch import Launch
+from servemake.cluster.launchers.choice import AnyLauncher
+from servemake.cluster.slurm.commands import SlurmBusy, patiently
+from servemake.dispatch.new_jobs import NewJob, plan_jobs
+from servemake.dispatch.preflight import Retry, check_before_queue
+from servemake.dispatch.records import close_job, record_recipe, record_refusal
+from servemake.formats.results import Diagnosis, JobRecord
+from servemake.job.supervisor import CALL_ENDED
+from servemake.store.files import load
+from servemake.study.agenda import make_agenda
+from servemake.study.catalog import Variant
+from servemake.study.open_jobs import OpenJob, open_jobs, record_of
+from servemake.study.selection import Selection
+from servemake.study.snapshot import Snapshot
+from servemake.study.staleness import RecipeState
+from servemake.study.study import Study
+
+
+@dataclass
+class Round:
+    agenda: list[RecipeState]
+    jobs: dict[str, NewJob]  # by name
+    refused: list[NewJob]
+    adopted: dict[str, OpenJob]  # the jobs of other calls that measure a selected recipe
+    ended: list[OpenJob]  # jobs that nobody has closed
+    unrecorded: list[Variant]  # recipes that have points, though they were never launched
+
+    @property
+    def has_work(self) -> bool:
+        return any((self.jobs, self.refused, self.adopted, self.ended, self.unrecorded))
+
+
+@dataclass
+class Rounds:
+    study: Study
+    selection: Selection
+    launcher: AnyLauncher
+    retry: Retry | None  # how the preflight meets an outage of Slurm; None skips the preflight
+    directives: dict[str, str] = field(default_factory=dict)  # from Snakemake's options
+    so_far: list[Round] = field(default_factory=list)
+    _tried: set[str] = field(default_factory=set)  # a call launches a point only once
+    _given_up: set[str] = field(default_factory=set)  # deployments whose job did not finish
+
+    def plan_next(self, snapshot: Snapshot, jobs: list[OpenJob]) -> Round:
+        """Decides the next round, and changes nothing."""
+        selection = self.selection
+        began = {s.variant.selector: s.rerun_at for one in self.so_far[:1] for s in one.agenda}
+        rerun = {selector: began.get(selector) for selector in selection.rerun}
+        agenda = make_agenda(selection.variants, snapshot, jobs, rerun)
+        for state in agenda if self.so_far else ():
+            untried = (
+                p for p in state.wanted if snapshot.point_key(state.key, p) not in self._tried
+            )
+            state.wanted = [] if state.key in self._given_up else list(untried)
+            state.launches = bool(state.wanted)
+        claims = [job.claim for job in jobs if job.is_live or job.claim.is_submitted]
+        planned = plan_jobs(self.study, snapshot, agenda, self.launcher, claims)
+        for job in planned if self.retry else ():
+            _add_directives(job, self.directives)
+            check_before_queue(job, self.retry or once)
+        self.so_far.append(
+            Round(
+                agenda=agenda,
+                jobs={job.name: job for job in planned if not job.refusal},
+                refused=[job for job in planned if job.refusal],
+                adopted={job.claim.job: job for state in agenda for job in state.live},
+                ended=[job for job in jobs if not job.is_live],
+                unrecorded=[s.variant for s in agenda if _is_unrecorded(s, snapshot)],
+            )
+        )
+        return self.so_far[-1]
+
+    def close(self, ended: Round) -> None:
+        """Stores what a round leaves to record, once its jobs have ended."""
+        study, layout = self.study, self.study.layout
+        for job in open_jobs(layout):
+            if not job.is_live:
+                close_job(layout, job)
+        for refused in ended.refused:
+            record_refusal(study, refused, Diagnosis(cause=str(refused.refusal)))
+            self._given_up.add(refused.spec.key)
+        for variant in ended.unrecorded:
+            record_recipe(study, variant)
+        for new in (job for job in ended.jobs.values() if not job.is_overtaken):
+            self._tried |= {task.key for task in new.spec.measuring.tasks}
+            record = layout.job_record(new.spec.key, new.spec.id)
+            if not record.exists() or load(record, JobRecord).state != "finished":
+                self._given_up.add(new.spec.key)
+        for job in ended.adopted.values():
+            found = record_of(layout, job.claim)
+            # A job that died with its call, or was already ending, leaves its points to this call.
+            was_ending = job.queued and job.queued.state == "COMPLETING"
+            is_lost = not found or (found.diagnosis and found.diagnosis.cause == CALL_ENDED.cause)
+            if not (was_ending or is_lost or not job.is_certain):
+                self._tried |= set(job.claim.point_keys)
+
+
+def patient_retry(say: Callable[[str], None], interrupted: Event) -> Retry:
+    def pause(seconds: float) -> None:
+        if interrupted.wait(seconds):
+            raise SlurmBusy("the call was interrupted")
+
+    return partial(patiently, say=say, pause=pause)
+
+
+def once(step: Callable[[], Launch]) -> Launch:
+    return step()
+
+
+def _add_directives(job: NewJob, directives: dict[str, str]) -> None:
+    if directives:
+        plan = job.spec.launch.plan
+        allocation = replace(plan.allocation, directives=directives | plan.allocation.directives)
+        launch = replace(job.spec.launch, plan=replace(plan, allocation=allocation))
+        job.spec = replace(job.spec, launch=launch)
+
+
+def _is_unrecorded(state: RecipeState, snapshot: Snapshot) -> bool:
+    """A renamed recipe, or one whose twin was measured, has points without a record of its own."""
+    variant = state.variant
+    return (
+        bool(state.counted)
+        and not state.launches
+        and not any(
+            (record.deployment.key, record.points) == (state.key, variant.points)
+            and record.partition in (None, variant.partition)
+            for record in snapshot.records.get(variant.selector, ())
+        )
+    )

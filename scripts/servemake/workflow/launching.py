@@ -1,0 +1,110 @@
+"""Serves the rules that launch: scripts, jobs, and the checkpoint that ends each round."""
+
+from pathlib import Path
+
+from servemake.cluster.job_spec import read_job_spec
+from servemake.cluster.scripts.render import write_scripts
+from servemake.dispatch.new_jobs import NewJob
+from servemake.dispatch.rounds import Round, Rounds
+from servemake.dispatch.submission import Submitter
+from servemake.errors import InputError
+from servemake.store.files import write_atomically
+from servemake.study.open_jobs import OpenJob, open_jobs
+from servemake.workflow.console import Relay, print_agenda
+
+SIMULATED_NODES_AT_ONCE = 8
+
+
+class Launching:
+    def __init__(self, rounds: Rounds, submitter: Submitter) -> None:
+        self.rounds, self.submitter = rounds, submitter
+        self._study, self._layout = rounds.study, rounds.study.layout
+        self.relay = Relay()
+        self.jobs: dict[str, NewJob] = {}
+        self.adopted: dict[str, OpenJob] = {}
+        self._markers: dict[str, list[Path]] = {}  # of the first round, by recipe selector
+
+    @property
+    def node_limit(self) -> int:
+        launcher, site = self.rounds.launcher, self._study.site
+        if launcher.is_local:
+            return SIMULATED_NODES_AT_ONCE
+        return min(site.max_nodes or 10**6, 10**6 if launcher.has_scheduler else len(site.hosts))
+
+    def add(self, planned: Round) -> None:
+        self.jobs |= planned.jobs
+        self.adopted |= planned.adopted
+        for name, job in planned.jobs.items():
+            for state in job.states:
+                self._markers.setdefault(state.variant.selector, []).append(self.marker(name))
+        for state in planned.agenda:
+            waits = [self.adoption_marker(job.claim.job) for job in state.live]
+            self._markers.setdefault(state.variant.selector, []).extend(waits)
+
+    def marker(self, job: str) -> Path:
+        return self._layout.work / "jobs" / f"{job}.measured"
+
+    def adoption_marker(self, job: str) -> Path:
+        return self._layout.work / "jobs" / f"{job}.adopted"
+
+    def round_file(self, number: int) -> Path:
+        return self._layout.work / "rounds" / f"{number}.txt"
+
+    def markers_of_recipe(self, selector: str) -> list[Path]:
+        return self._markers.get(selector, [])
+
+    def markers_of_round(self, number: int) -> list[Path]:
+        planned = self.rounds.so_far[number - 1]
+        return [*map(self.marker, planned.jobs), *map(self.adoption_marker, planned.adopted)]
+
+    def recipe_files(self, job: str) -> list[Path]:
+        if job in self.jobs:
+            files = {file for recipe in self.jobs[job].recipes for file in recipe.source_files}
+            return sorted(filter(Path.exists, files))
+        folder = self._layout.job(job)
+        if not (folder.spec.exists() or folder.format_1_spec.exists()):
+            refused = {one.name: one for one in self.rounds.so_far[0].refused}
+            why = (
+                refused[job].refusal if job in refused else "`snakemake --summary` lists the jobs."
+            )
+            raise InputError(f"There is no job {job} to write scripts for. {why}")
+        return []
+
+    def held_nodes(self, job: str) -> int:
+        if job not in self.jobs:
+            return 0
+        launch = self.jobs[job].spec.launch
+        deployment = launch.plan.deployment
+        is_alone = launch.launcher.is_local and not deployment.simulated
+        return self.node_limit if is_alone else min(deployment.nodes, self.node_limit)
+
+    def write_scripts(self, job: str) -> None:
+        """An earlier job's scripts are written again from its job spec."""
+        if job in self.jobs:
+            self.submitter.write_scripts(self.jobs[job])
+        else:
+            folder = self._layout.job(job)
+            write_scripts(read_job_spec(folder).launch, folder)
+
+    def run_job(self, job: str) -> None:
+        if (new := self.jobs.get(job)) and not new.is_overtaken:
+            with self.relay.following(self._layout.job(job).progress, new.spec.name):
+                self.submitter.run(new)
+
+    def wait_for_job(self, job: str) -> None:
+        claim = self.adopted[job].claim
+        with self.relay.following(self._layout.job(job).progress, claim.recipe):
+            self.submitter.waiter.wait(claim)
+
+    def end_round(self, number: int) -> None:
+        """Closes a round, and plans the next one from what has been measured."""
+        ended = self.rounds.so_far[number - 1]
+        self.rounds.close(ended)
+        if (ended.jobs or ended.adopted) and not self.submitter.interrupted.is_set():
+            jobs = open_jobs(self._layout)
+            planned = self.rounds.plan_next(self._study.snapshot(), jobs)
+            self.add(planned)
+            if planned.jobs or planned.refused:
+                print_agenda(planned)
+        names = "".join(f"{name}\n" for name in (*ended.jobs, *ended.adopted))
+        write_atomically(self.round_file(number), names.encode(), durable=False)
