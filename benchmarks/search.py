@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.serving_model import deployment
-from servemake.cli.load_sweep import discover
+from servemake.cli.endpoint_session import discover
 from servemake.client.load.run import run_load
 from servemake.formats.points import Limits, Load, Search
 from servemake.formats.records import LoadRecords

@@ -65,7 +65,7 @@ class Shape:
             steps, last[index] = max(steps, due), now
             if limits:
                 lateness.count(sent[index], first[index], now, outputs[index])
-            if following < count and not (limits and lateness.is_hopeless):
+            if following < count and not (limits and lateness.is_out_of_reach):
                 sent[following] = now
                 waiting.append(following)
                 following += 1

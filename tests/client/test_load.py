@@ -16,9 +16,11 @@ from servemake.client.endpoint import Endpoint
 from servemake.client.http.single_request import ask
 from servemake.client.load.run import run_load
 from servemake.client.load.slo_cutoff import SloCutoff
+from servemake.client.observer import Observer
+from servemake.client.run_point import RunOptions
 from servemake.formats.points import Load
-from servemake.formats.records import GIVEN_UP, stall_in
-from servemake.job.measuring.client_process import ClientProcess, MeasureRequest
+from servemake.formats.records import GIVEN_UP
+from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
 from servemake.metrics.summary import summarize
 from servemake.metrics.verdict import judge
 
@@ -106,7 +108,7 @@ def test_a_server_without_tokens_ends_the_point(server, warmup):
     load = point(warmup=warmup)
     records = measure(server, load, stall_timeout_s=0.3)
     assert "the server stalled" in judge(load, records)[-1]
-    assert stall_in(records)
+    assert records.stall
     assert len(server.measured) == 3
 
 
@@ -122,11 +124,11 @@ def test_a_point_is_given_up_once_it_cannot_meet_its_limits(server, processes):
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=200), st.sampled_from([50, 90, 95, 99]))
-def test_a_point_is_hopeless_exactly_when_no_other_latencies_could_save_it(seconds, rank):
+def test_a_point_is_given_up_exactly_when_no_other_latencies_could_save_it(seconds, rank):
     lateness = SloCutoff((("tpot", rank, 15_500),), len(seconds))
     for tpot in seconds:
         lateness.count(0, 1, 1 + 2 * tpot, 3)
-    assert lateness.is_hopeless == (np.percentile(seconds, rank, method="lower") > 15.5)
+    assert lateness.is_out_of_reach == (np.percentile(seconds, rank, method="lower") > 15.5)
 
 
 def test_waiting_behind_requests_that_progress_is_no_stall(server):
@@ -146,13 +148,14 @@ def test_the_workflows_client_waits_between_warm_up_and_measurement(server):
         ClientProcess([sys.executable, "-m", "servemake.job.measuring.client_process"], os.environ),
         [],
     )
-    take = MeasureRequest(Endpoint(url=server.url, model="fake"), point(warmup=3), "", 60, 1)
+    observer = Observer(warmed_up=lambda: seen.append(len(server.measured)))
     with closing(client):
-        client.ask(take, lambda *_: None, lambda: seen.append(len(server.measured)))
+        client.ask(PrepareRequest(Endpoint(url=server.url, model="fake"), []), observer)
+        client.ask(MeasureRequest(point(warmup=3), RunOptions()), observer)
     assert (seen, len(server.measured)) == ([3], 9)
 
 
-def test_a_hopeless_point_is_given_up(server):
+def test_a_point_whose_requests_fail_is_given_up(server):
     server.refusal = 503, {}
     load = point(requests=1000, warmup=3)
     records = measure(server, load, give_up_above=0.001)

@@ -64,14 +64,22 @@ def test_a_wrong_tokenizer_makes_the_point_invalid(server, real_model):
     assert "prompt lengths were off" in str(judge(point(), measure(server, real_model)))
 
 
-def test_the_models_own_encoder_replaces_a_missing_template(server, real_model, tmp_path):
+def test_the_models_own_encoder_runs_only_where_remote_code_is_trusted(
+    server, real_model, tmp_path
+):
     shutil.copy(real_model / "tokenizer.json", tmp_path)
     (tmp_path / "encoding").mkdir()
     (tmp_path / "encoding/encoding_v4.py").write_text(
         "def encode_messages(messages, thinking_mode):\n"
         "    return '<user>' + messages[0]['content'] + '<bot>'\n"
     )
-    assert measure(server, tmp_path, chat_template=True).template == "model encoder"
+    assert measure(server, tmp_path, chat_template=True).template == "chat endpoint"
+    assert not any("<user>" in text for text in texts(server))
+    server.requests.clear()
+    trusting = Endpoint(
+        url=server.url, model="fake", tokenizer=str(tmp_path), trusts_remote_code=True
+    )
+    assert run_load(trusting, point(chat_template=True), salt="").template == "model encoder"
     assert all(text.startswith("<user>") for text in texts(server))
 
 

@@ -3,9 +3,7 @@ import pytest
 from servemake.formats.points import Load
 from servemake.job.diagnosis.signatures import recognise
 from servemake.job.diagnosis.watch import Event, Failure, Watch
-from servemake.job.measuring import worker_checks
 from servemake.masking.logs import publishable
-from servemake.planning.plan import Listener, Worker
 from servemake.store.durations import expected_seconds
 
 
@@ -15,8 +13,7 @@ def diagnose(*happenings):
         if isinstance(what, int):
             watch.report(Event(process, list, exit_status=what), fatal=True)
         else:
-            signature, fatal = recognise(what)
-            watch.report(Event(process, [what].copy, signature), fatal=fatal)
+            watch.report(Event(process, [what].copy, recognise(what)), fatal=False)
     with pytest.raises(Failure) as failure:
         watch.pause()
     return failure.value.diagnosis
@@ -61,29 +58,6 @@ def test_stored_text_holds_nothing_private(monkeypatch):
 def test_stored_text_holds_no_folder_and_keeps_what_only_looks_like_an_address():
     line = "0.00.017.587 E cannot open '/lustre/team/models/m.gguf'"
     assert publishable(line, {}) == "0.00.017.587 E cannot open '…/m.gguf'"
-
-
-METRICS = (Listener(node_index=0, port=1),)
-WORKERS = [Worker(role=role, index=i, metrics=METRICS) for i, role in enumerate(["prefill"] * 2)]
-WORKERS.append(Worker(role="decode", index=0, metrics=METRICS))
-BUSY = {"work": 5}
-
-
-@pytest.mark.parametrize(
-    ("concurrency", "after", "faults"),
-    [
-        (8, [BUSY, BUSY, BUSY], []),
-        (8, [BUSY, {}, BUSY], ["prefill worker 1 sat idle"]),
-        (7, [BUSY, {}, BUSY], []),
-        (8, [{}, {}, None], []),
-        (8, [BUSY, BUSY, BUSY | {"prompt_tokens_by_source": 9}], ["no KV was transferred"]),
-        (8, [BUSY, BUSY, BUSY | {"prompt_tokens_by_source": 9, "transferred_tokens": 8}], []),
-    ],
-)
-def test_the_engines_counters_must_show_the_planned_work(concurrency, after, faults):
-    found = list(worker_checks.faults(WORKERS, concurrency, [{}, {}, {}], after))
-    assert len(found) == len(faults)
-    assert all(told in fault for told, fault in zip(faults, found, strict=True))
 
 
 def test_a_points_duration_follows_the_trend_of_the_earlier_ones():

@@ -87,8 +87,8 @@ def test_digests_of_two_runtimes_do_not_make_an_image_stale():
         ("ERROR main.parse_args: Unknown arguments specified: ['--x']", True),
     ],
 )
-def test_only_a_real_failure_ends_a_job(line, is_fatal):
-    assert (recognise(line) or (None, False))[1] == is_fatal
+def test_only_a_real_failure_makes_a_process_a_suspect(line, is_fatal):
+    assert getattr(recognise(line), "fatal", False) == is_fatal
 
 
 @pytest.mark.parametrize(("runtime", "has_ranks"), [("pyxis", True), ("docker", False)])

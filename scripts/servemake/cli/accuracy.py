@@ -1,4 +1,4 @@
-"""`servemake needle` and `servemake gsm8k`: the accuracy of any endpoint."""
+"""`servemake needle` and `servemake gsm8k` measure the accuracy of any endpoint."""
 
 import re
 from pathlib import Path
@@ -33,9 +33,11 @@ def needle(
 
     Example: servemake needle http://localhost:8000 --lengths 1K,32K
     """
-    from servemake.cli.load_sweep import discover
-    from servemake.client.accuracy.needle import run_needle
+    from servemake.cli.endpoint_session import discover
     from servemake.client.http.target import Target
+    from servemake.client.observer import Observer
+    from servemake.client.run_point import Client, RunOptions
+    from servemake.formats.records import NeedleRecords
     from servemake.metrics.verdict import needle_faults
     from servemake.planning.benchmark.accuracy import needle_points
     from servemake.recipes.schema.goals import NeedleGrid
@@ -47,9 +49,11 @@ def needle(
     }
     grid = convert_struct({**asked, "pause_s": pause, "chat": chat}, NeedleGrid, "needle")
     endpoint, simulated = discover(url, model, tokenizer)
+    client, options = Client(endpoint), RunOptions(stall_timeout_s=timeout)
     rows, results = [], []
     for point in needle_points(grid, Target(url).context_length(endpoint.model)):
-        records = run_needle(endpoint, point, timeout)
+        records = client.run_point(point, options, Observer())
+        assert isinstance(records, NeedleRecords)
         reason = "; ".join(needle_faults(point, records))
         results.append(result := "failed" if reason else "found" if records.found else "missed")
         rows.append([point.length, point.depth, result, reason or repr(records.answer[:50])])
@@ -99,13 +103,14 @@ def gsm8k(
 
     Example: servemake gsm8k http://localhost:8000 --limit 100
     """
-    import subprocess
     from contextlib import closing
 
-    from servemake.cli.load_sweep import discover, progress_line
-    from servemake.client.accuracy.evals import Evaluator, check_files, with_data
+    from servemake.cli.endpoint_session import discover, measure
+    from servemake.client.accuracy.evals import check_files, with_data
     from servemake.client.accuracy.lm_eval_environment import in_cache, lm_eval_python
     from servemake.client.http.target import Target
+    from servemake.client.run_point import Client, RunOptions
+    from servemake.formats.records import EvalRecords
     from servemake.metrics import accuracy
     from servemake.metrics.settings import ReportSettings
     from servemake.planning.benchmark.accuracy import eval_point
@@ -115,9 +120,9 @@ def gsm8k(
     asked = EvalTask(limit=limit, shots=shots, max_tokens=max_tokens, concurrency=concurrency)
     point = eval_point(task, asked, Target(url).context_length(endpoint.model))
     check_files(point := with_data(point, str(data) if data else None))
-    evaluator = Evaluator(lm_eval_python(in_cache()), point, subprocess.DEVNULL, offline=False)
-    with closing(evaluator), progress_line(task) as progress:
-        records = evaluator.run(endpoint, point, progress)
+    with closing(Client(endpoint, lm_eval=lm_eval_python(in_cache()))) as client:
+        records = measure(client, point, task, RunOptions())
+    assert isinstance(records, EvalRecords)
     if records.error:
         print_message(f"There is no score: {records.error}")
         raise typer.Exit(1)

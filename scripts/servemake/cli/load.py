@@ -1,4 +1,4 @@
-"""`servemake load`: measures any OpenAI-compatible endpoint."""
+"""`servemake load` measures any OpenAI-compatible endpoint."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -36,6 +36,9 @@ def load(
     chat: Annotated[bool, Option("--chat", help="Use the chat endpoint.")] = False,
     chat_template: Annotated[
         bool, Option("--chat-template", help="Apply the template of --tokenizer in the client.")
+    ] = False,
+    trust_remote_code: Annotated[
+        bool, Option("--trust-remote-code", help="Let --chat-template run the model's Python file.")
     ] = False,
     model: Annotated[str | None, Option(help="Default: the first that the server lists.")] = None,
     tokenizer: Annotated[
@@ -86,7 +89,11 @@ def load(
 
     # Starting numpy's thread pool costs more CPU than a short point does.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    from msgspec.structs import replace
+
     from servemake.cli import load_sweep
+    from servemake.cli.endpoint_session import discover
+    from servemake.client.load.limits import check_point
     from servemake.client.prompts.datasets import PromptRow, TraceRow, read_rows
     from servemake.client.telemetry.power import PowerLog, power_command
     from servemake.formats.points import Load
@@ -130,6 +137,10 @@ def load(
         )
         for count in counts
     ]
+    for point in points:
+        check_point(point)
+    endpoint, simulated = discover(url, model, tokenizer)
+    endpoint = replace(endpoint, trusts_remote_code=trust_remote_code)
     sweep = load_sweep.LoadSweep(
         max_failed_fraction,
         stall_timeout,
@@ -140,7 +151,7 @@ def load(
         metrics_url=metrics if not metrics or "://" in metrics else f"http://{metrics}",
         power=PowerLog(power_command(power)) if power else None,
     )
-    if not sweep.run(url, model, tokenizer, points):
+    if not sweep.run(endpoint, points, simulated=simulated):
         raise typer.Exit(1)
 
 

@@ -1,22 +1,16 @@
 """Runs the points of `servemake load` and prints them."""
 
 import resource
-import secrets
-import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from msgspec.structs import asdict
 
+from servemake.cli.endpoint_session import measure_load
 from servemake.cli.output import print_json, print_table
 from servemake.client.endpoint import Endpoint
-from servemake.client.http.target import Target
-from servemake.client.load.limits import check_point
-from servemake.client.load.run import prepare, run_load
-from servemake.client.prompts.tokenizer import resolve_tokenizer
+from servemake.client.run_point import Client, RunOptions
 from servemake.client.telemetry.power import FEWEST_SAMPLES, LONGEST_GAP_S, PowerLog
 from servemake.client.telemetry.sampling import sampled
 from servemake.errors import EndpointError, InputError
@@ -25,10 +19,7 @@ from servemake.messages import print_message
 from servemake.metrics.importers.fields import known
 from servemake.metrics.summary import summarize
 from servemake.metrics.telemetry import Readings, point_telemetry, telemetry_values
-from servemake.metrics.verdict import judge
 
-_SIMULATOR = "servemake-simulator"
-_LOG_EVERY_S = 10
 _MAX_OPEN_SLOTS = 16384
 _TABLE = {
     "concurrency": "conc.",
@@ -43,7 +34,7 @@ _TABLE = {
 
 
 def open_slots(requests: int | None) -> int:
-    """The cap on requests in flight in an open loop for which the user set none."""
+    """Returns the cap on requests in flight for an open loop, if the user set none."""
     _, files = resource.getrlimit(resource.RLIMIT_NOFILE)
     room = _MAX_OPEN_SLOTS if files == resource.RLIM_INFINITY else files - 128
     return max(1, min(requests or 1, room, _MAX_OPEN_SLOTS))
@@ -60,21 +51,17 @@ class LoadSweep:
     metrics_url: str | None = None
     power: PowerLog | None = None
 
-    def run(self, url: str, model: str | None, tokenizer: str | None, points: list[Load]) -> bool:
-        """Whether every point is valid."""
-        for point in points:
-            check_point(point)
-        endpoint, simulated = discover(url, model, tokenizer)
-        prepare(endpoint, points, processes=self.processes)
+    def run(self, endpoint: Endpoint, points: list[Load], *, simulated: bool) -> bool:
+        """Returns whether every point is valid."""
+        client = Client(endpoint, processes=self.processes)
+        client.prepare(points)
         self._check_telemetry()
         rows = []
         try:
             for point in points:
-                rows.append(row := self._measure(endpoint, point, simulated))
+                rows.append(row := self._measure(client, point, simulated))
                 if self.as_json:
                     print_json(row)
-                if not row["valid"]:
-                    print_message(f"{self._label(point)} is invalid: {row['reason']}")
         finally:
             if rows and not self.as_json:
                 if simulated:
@@ -101,25 +88,19 @@ class LoadSweep:
 
         return [read_engine([self.metrics_url])]
 
-    def _measure(self, endpoint: Endpoint, point: Load, simulated: bool) -> dict[str, object]:
+    def _measure(self, client: Client, point: Load, simulated: bool) -> dict[str, object]:
         label = self._label(point)
 
         def count_from_here() -> None:
             readings[:] = [self._read_engine()]
 
-        with progress_line(label) as progress, sampled(self._read_engine) as readings:
+        options = RunOptions(stall_timeout_s=self.stall_timeout_s)
+        with sampled(self._read_engine) as readings:
             count_from_here()
-            records = run_load(
-                endpoint,
-                point,
-                salt=secrets.token_hex(),
-                progress=progress,
-                warmed_up=count_from_here,
-                stall_timeout_s=self.stall_timeout_s,
-                processes=self.processes,
+            _, records, reason = measure_load(
+                client, point, label, options, count_from_here, self.max_failed_fraction
             )
         metrics = summarize(point, records)
-        reasons = judge(point, records, max_failed_fraction=self.max_failed_fraction)
         total = metrics.total_tok_s
         power = [(self.power, self.power.gpus)] if self.power else []
         telemetry = point_telemetry(records, ["agg"], [*readings, self._read_engine()], power)
@@ -131,10 +112,10 @@ class LoadSweep:
         return {
             "recipe": None,
             "topology": None,
-            "model": endpoint.model,
+            "model": client.endpoint.model,
             "gpus": self.gpus,
-            "valid": not reasons,
-            "reason": "; ".join(reasons) or None,
+            "valid": not reason,
+            "reason": reason,
             "simulated": simulated,
             **asdict(metrics),
             "concurrency": None if self.uncapped else point.concurrency,
@@ -148,24 +129,6 @@ class LoadSweep:
         }
 
 
-def discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpoint, bool]:
-    """The endpoint, and whether it is the simulator."""
-    target = Target(url)
-    served = target.models()
-    if model is None and not served:
-        raise EndpointError(f"{target.name} lists no model. Check the URL, or give --model.")
-    name = model or served[0].id
-    simulated = any(each.owned_by == _SIMULATOR for each in served)
-    if tokenizer:
-        folder = resolve_tokenizer(tokenizer, named=True)
-        if folder is None:
-            raise InputError(f"There is no tokenizer at {tokenizer}, here or on the model hub.")
-    else:
-        root = next((each.root for each in served if each.id == name and not model), None)
-        folder = None if simulated else resolve_tokenizer(root or name)
-    return Endpoint(url=url, model=name, tokenizer=folder), simulated
-
-
 def _cells(row: dict[str, object]) -> list[object]:
     verdict = "valid" if row["valid"] else "INVALID"
     return [*(rounded(row[column]) for column in _TABLE), verdict]
@@ -175,24 +138,3 @@ def rounded(value: object) -> object:
     if not isinstance(value, float):
         return value
     return f"{value:,.0f}" if value >= 1000 else f"{value:.2f}"
-
-
-@contextmanager
-def progress_line(label: str) -> Iterator[Callable[[int, int], None]]:
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import Progress
-
-        with Progress(console=Console(stderr=True), auto_refresh=False, transient=True) as bar:
-            task = bar.add_task(label, total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total, refresh=True)
-        return
-    next_line = time.monotonic() + _LOG_EVERY_S
-
-    def log(done: int, total: int) -> None:
-        nonlocal next_line
-        if time.monotonic() > next_line or (done == total and next_line < float("inf")):
-            next_line = float("inf") if done == total else time.monotonic() + _LOG_EVERY_S
-            print_message(f"{label}: {done} of {total} requests done")
-
-    yield log

@@ -1,4 +1,4 @@
-"""`servemake search`: the highest concurrency within an SLO, or the frontier, of any endpoint."""
+"""`servemake search` finds an endpoint's highest concurrency within an SLO, or its frontier."""
 
 from typing import Annotated
 
@@ -36,21 +36,19 @@ def search(
 
     Example: servemake search http://localhost:8000 --isl 1024 --osl 128 --slo tpot_p95_ms=20
     """
-    import secrets
-
     from msgspec.structs import asdict
 
-    from servemake.cli.load_sweep import discover, progress_line, rounded
-    from servemake.client.load.run import prepare, run_load
+    from servemake.cli.endpoint_session import discover, measure_load
+    from servemake.cli.load_sweep import rounded
+    from servemake.client.run_point import Client, RunOptions
     from servemake.formats.labels import goal
     from servemake.formats.points import Limits, Load, Search
     from servemake.metrics.settings import MAX_FAILED_FRACTION, Slo
     from servemake.metrics.summary import summarize
-    from servemake.metrics.verdict import judge
     from servemake.recipes.schema.goals import SearchGoal
     from servemake.recipes.yaml.structs import convert_struct
     from servemake.search.concurrency import run_search
-    from servemake.search.observations import Observation, as_sent, observe
+    from servemake.search.observations import Observation, observe
 
     if not all("=" in term for term in slo.split(",")):
         raise InputError(f"--slo takes limits such as tpot_p95_ms=50, not {slo!r}.")
@@ -75,30 +73,21 @@ def search(
         fixed_warmup=1,
     )
     endpoint, simulated = discover(url, model, tokenizer)
-    prepare(endpoint, [load])
+    client = Client(endpoint)
+    client.prepare([load])
     rows: dict[int, dict[str, object]] = {}
 
     def take(point: Load, limits: Limits) -> Observation:
         name = f"{'' if asked.covers(point) else 'probe at '}concurrency {point.concurrency}"
-        with progress_line(name) as progress:
-            records = run_load(
-                endpoint,
-                point,
-                salt=secrets.token_hex(),
-                progress=progress,
-                stall_timeout_s=stall_timeout,
-                give_up_above=MAX_FAILED_FRACTION,
-                limits=limits,
-            )
-        sent = as_sent(point, records)
-        reason = "; ".join(judge(sent, records))
+        options = RunOptions(
+            stall_timeout_s=stall_timeout, give_up_above=MAX_FAILED_FRACTION, limits=limits
+        )
+        sent, records, reason = measure_load(client, point, name, options)
         seen = observe(asked, point, None if reason else records)
-        if reason:
-            print_message(f"{name} is invalid: {reason}")
         if asked.covers(sent):
             rows[point.concurrency] = {
                 **{"model": endpoint.model, "simulated": simulated},
-                **{"valid": not reason, "reason": reason or None},
+                **{"valid": not reason, "reason": reason},
                 "meets_slo": None if frontier or reason else seen.passes,
                 **asdict(summarize(point, records)),
             }

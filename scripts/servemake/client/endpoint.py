@@ -1,3 +1,5 @@
+"""Describes the server that the client measures."""
+
 from msgspec import Struct
 
 
@@ -7,3 +9,4 @@ class Endpoint(Struct, frozen=True, kw_only=True):
     url: str
     model: str
     tokenizer: str | None = None  # a local folder or file; None calibrates on the server's usage
+    trusts_remote_code: bool = False  # whether the client may run Python files of the model

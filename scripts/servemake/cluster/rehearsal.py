@@ -1,5 +1,8 @@
 """The same plan, with the simulator standing in for engines and containers."""
 
+from collections.abc import Callable
+from typing import Any
+
 from msgspec.structs import replace
 
 from servemake.formats.keys import content_key
@@ -29,28 +32,38 @@ def shorten(plan: Plan) -> Plan:
     """Points that become alike are rehearsed once."""
     shapes: dict[Point, Point] = {}
     for point in plan.points:
-        short = _shorten(point)
-        shapes.setdefault(replace(short, seed=0) if isinstance(short, Load) else short, short)
+        short = _SHORTENERS[type(point)](point)
+        alike = replace(short, seed=0) if short is short.sent_load else short
+        shapes.setdefault(alike, short)
     return replace(plan, points=tuple(shapes.values()), client=None)
 
 
-def _shorten(point: Point) -> Point:
-    # The seed keeps a rehearsal stale after the same edits that make a measurement stale.
-    seed = int(content_key(point), 16) % 2**31
-    if isinstance(point, Command):
-        return Load(isl=MOST_ISL, osl=MOST_OSL, concurrency=4, requests=8, seed=seed)
-    if isinstance(point, Needle):
-        return replace(point, pause_s=0)
-    if isinstance(point, Eval):
-        return replace(point, rehearsed=True, repeat=0)
-    if isinstance(point, Search):
-        load = replace(_short_load(point.load, int(content_key(point.load), 16) % 2**31), warmup=0)
-        bounds = {"lowest": 1, "highest": min(point.highest, MOST_SEARCHED)}
-        return replace(point, load=load, min_requests=0, fixed_warmup=0, **bounds)
-    if isinstance(point, Profile):
-        window_s = point.ends_after_s and 1
-        return replace(point, load=_short_load(point.load, seed), ends_after_s=window_s)
-    return _short_load(point, seed) if isinstance(point, Load) else point
+def _seed(point: Point) -> int:
+    """The seed makes a rehearsal stale after the same edits that make a measurement stale."""
+    return int(content_key(point), 16) % 2**31
+
+
+def _short_search(point: Search) -> Search:
+    load = replace(_short_load(point.load, _seed(point.load)), warmup=0)
+    bounds = {"lowest": 1, "highest": min(point.highest, MOST_SEARCHED)}
+    return replace(point, load=load, min_requests=0, fixed_warmup=0, **bounds)
+
+
+def _short_profile(point: Profile) -> Profile:
+    load = _short_load(point.load, _seed(point))
+    return replace(point, load=load, ends_after_s=point.ends_after_s and 1)
+
+
+_SHORTENERS: dict[type, Callable[[Any], Point]] = {
+    Load: lambda point: _short_load(point, _seed(point)),
+    Command: lambda point: Load(
+        isl=MOST_ISL, osl=MOST_OSL, concurrency=4, requests=8, seed=_seed(point)
+    ),
+    Needle: lambda point: replace(point, pause_s=0),
+    Eval: lambda point: replace(point, rehearsed=True, repeat=0),
+    Search: _short_search,
+    Profile: _short_profile,
+}
 
 
 def _short_load(point: Load, seed: int) -> Load:
@@ -90,4 +103,5 @@ def _stand_in(process: Process, plan: Plan, site: Site) -> Process:
         argv=(PYTHON, "-m", "servemake.simulator", *process.argv),
         env=env | identity,
         preamble="",
+        fallbacks=(),
     )

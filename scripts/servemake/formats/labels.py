@@ -1,4 +1,4 @@
-"""A point in a few words."""
+"""Names each kind of point in a few words, for messages and reports."""
 
 from pathlib import PurePosixPath
 

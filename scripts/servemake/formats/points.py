@@ -1,4 +1,4 @@
-"""What can be measured on a running deployment.
+"""The kinds of point that can be measured on a running deployment.
 
 Keys leave out fields at their default, so a new field keeps stored points fresh. Changing a
 default, or how a point is measured, needs a new METHOD_VERSION.
@@ -15,7 +15,15 @@ Limits = tuple[tuple[str, int, float], ...]  # latency, percentile, milliseconds
 
 
 class _Point(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
-    pass
+    @property
+    def sent_load(self) -> "Load | None":
+        """The load that our own client sends for this point, if it sends any."""
+        return None
+
+    @property
+    def uses_chat(self) -> bool:
+        """Whether the point's requests always go to the chat endpoint."""
+        return bool(self.sent_load and (self.sent_load.chat_endpoint or self.sent_load.turns > 1))
 
 
 class Load(_Point, frozen=True, kw_only=True, tag="load"):
@@ -45,9 +53,20 @@ class Load(_Point, frozen=True, kw_only=True, tag="load"):
     trace_speed: float | None = None  # None ignores the trace's timestamps
     repeat_prompts: bool = False  # the same prompts in warm-up and in every point
 
+    @property
+    def sent_load(self) -> "Load":
+        return self
+
+    @property
+    def shares_prefixes(self) -> bool:
+        """Whether its prompts may begin alike for long enough to matter to a router."""
+        is_mostly_template = (self.chat_template or self.uses_chat) and self.isl < 256
+        is_shared = self.prefix_tokens or self.turns > 1 or self.repeat_prompts
+        return bool(is_shared or is_mostly_template or self.dataset or self.trace)
+
 
 class Command(_Point, frozen=True, kw_only=True, tag="command"):
-    """An external harness: the plan's client process. Its result files are kept."""
+    """One run of an external harness, which is the plan's client process."""
 
     benchmark_type: str
     settings: dict[str, str]
@@ -57,12 +76,16 @@ class Command(_Point, frozen=True, kw_only=True, tag="command"):
 
 
 class Needle(_Point, frozen=True, kw_only=True, tag="needle"):
-    """One cell of the grid."""
+    """One cell of the needle-in-a-haystack grid."""
 
     length: int  # of the prompt, in tokens
     depth: int  # percent
     chat: bool = False
     pause_s: float = 0
+
+    @property
+    def uses_chat(self) -> bool:
+        return self.chat
 
     @property
     def answer_tokens(self) -> int:
@@ -85,9 +108,13 @@ class Eval(_Point, frozen=True, kw_only=True, tag="eval"):
     data_digest: str | None = None  # of that, or of the task's file
     rehearsed: bool = False  # one chat request stands in for lm-eval
 
+    @property
+    def uses_chat(self) -> bool:
+        return True
+
 
 class Search(_Point, frozen=True, kw_only=True, tag="search"):
-    """Chooses concurrencies as it goes. Its full-length points are stored as any Load is."""
+    """A search chooses concurrencies as it goes. Its full-length points are stored as Loads."""
 
     load: Load  # at a concurrency of 1; `requests` and `warmup` count per slot
     goal: Literal["slo", "frontier"] = "slo"
@@ -98,6 +125,10 @@ class Search(_Point, frozen=True, kw_only=True, tag="search"):
     min_requests: int = 0
     fixed_warmup: int | None = None
     repeats: int = 1  # of what it finds
+
+    @property
+    def sent_load(self) -> Load:
+        return self.load
 
     def at(self, concurrency: int, repeat: int = 0) -> Load:
         warmup = concurrency * self.load.warmup if self.fixed_warmup is None else self.fixed_warmup
@@ -114,7 +145,7 @@ class Search(_Point, frozen=True, kw_only=True, tag="search"):
 
 
 class Profile(_Point, frozen=True, kw_only=True, tag="profile"):
-    """Load under a profiler. It leaves traces, and no numbers."""
+    """A profile sends load under a profiler. It leaves traces, and no numbers."""
 
     load: Load
     profiler: str
@@ -122,10 +153,9 @@ class Profile(_Point, frozen=True, kw_only=True, tag="profile"):
     workers: tuple[tuple[str, int, int, int], ...] = ()
     ends_after_s: int | None = None  # a time window's end, counted from the workers' start
 
+    @property
+    def sent_load(self) -> Load:
+        return self.load
+
 
 Point = Load | Command | Needle | Eval | Search | Profile
-
-
-def unwrapped(point: Point) -> Point:
-    """The load of a search or a profile; any other point as it is."""
-    return point.load if isinstance(point, Search | Profile) else point

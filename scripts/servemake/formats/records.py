@@ -1,5 +1,6 @@
-"""The raw outcome of each kind of point."""
+"""Records hold the raw outcome of a point. Each kind of point has its own."""
 
+from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
@@ -13,11 +14,44 @@ STALL = "no token on any stream"
 
 
 class _Records(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
-    pass
+    @property
+    def failures(self) -> list[str]:
+        """The error of each request or command that failed."""
+        return []
+
+    @property
+    def was_cut_short(self) -> bool:
+        return False
+
+    @property
+    def stall(self) -> str | None:
+        """The message that says so, if the server stopped sending tokens."""
+        return None
+
+    @property
+    def result(self) -> str:
+        """A few words for the job's progress line."""
+        return "done"
+
+    def mask_errors(self, mask: Callable[[str], str]) -> None:
+        """Replaces each error text by what `mask` makes of it, before the records are stored."""
+
+
+class _OneTry(_Records, kw_only=True):
+    """The records of a point that fails or succeeds as a whole."""
+
+    error: str | None = None
+
+    @property
+    def failures(self) -> list[str]:
+        return [self.error] if self.error else []
+
+    def mask_errors(self, mask: Callable[[str], str]) -> None:
+        self.error = self.error and mask(self.error)
 
 
 class ClientHealth(Struct, frozen=True, kw_only=True):
-    """What the load client saw of itself."""
+    """The load client measures itself, so that its own lag can void a point."""
 
     processes: int
     cpu_s: float
@@ -29,7 +63,7 @@ class ClientHealth(Struct, frozen=True, kw_only=True):
 
 
 class LoadRecords(_Records, kw_only=True, tag="load"):
-    """One entry in each list for each measured request. Times are seconds from the start."""
+    """Each list has one entry for each measured request. Times are seconds from the start."""
 
     sent_s: list[float]
     first_token_s: list[float | None]
@@ -47,12 +81,26 @@ class LoadRecords(_Records, kw_only=True, tag="load"):
     started_unix_s: float | None = None
     event_gaps_us: dict[int, int] = {}  # gap -> count, on a sample of the streams
 
+    @property
+    def failures(self) -> list[str]:
+        stopped = None if self.stopped == GIVEN_UP else self.stopped
+        return list(filter(None, self.errors)) or list(filter(None, [stopped]))
 
-def stall_in(records: LoadRecords) -> str | None:
-    """The words for it, if the server stopped sending tokens."""
-    return next(
-        (text for text in (records.stopped, *records.errors) if STALL in (text or "")), None
-    )
+    @property
+    def was_cut_short(self) -> bool:
+        return bool(self.stopped)
+
+    @property
+    def stall(self) -> str | None:
+        return next((text for text in (self.stopped, *self.errors) if STALL in (text or "")), None)
+
+    @property
+    def result(self) -> str:
+        return f"stopped, as {self.stopped}" if self.stopped else "done"
+
+    def mask_errors(self, mask: Callable[[str], str]) -> None:
+        masked = {error: error and mask(error) for error in set(self.errors)}
+        self.errors = [masked[error] for error in self.errors]
 
 
 class CommandRecords(_Records, kw_only=True, tag="command"):
@@ -63,27 +111,40 @@ class CommandRecords(_Records, kw_only=True, tag="command"):
     points: list[ImportedPoint] = []
     scores: list[Score] = []
 
+    @property
+    def failures(self) -> list[str]:
+        return [f"the command exited with status {self.exit_status}"] if self.exit_status else []
 
-class NeedleRecords(_Records, kw_only=True, tag="needle"):
+
+class NeedleRecords(_OneTry, kw_only=True, tag="needle"):
+    """An error means that the request failed, which is not the same as a wrong answer."""
+
     needle: str
     answer: str = ""
     prompt_tokens: int | None = None
     duration_s: float = 0
-    error: str | None = None  # the request failed, which is not a wrong answer
 
     @property
     def found(self) -> bool:
         return self.needle in self.answer.replace(",", "")
 
+    @property
+    def result(self) -> str:
+        return "found" if self.found else "MISSED"
 
-class EvalRecords(_Records, kw_only=True, tag="eval"):
+
+class EvalRecords(_OneTry, kw_only=True, tag="eval"):
     scores: dict[str, tuple[float, float | None]] = {}  # metric: value and standard error
     marks: dict[str, list[float]] = {}  # metric: each question's
     samples: int = 0
     empty_answers: int = 0
     version: str = ""  # lm-eval's
     duration_s: float = 0
-    error: str | None = None
+
+    @property
+    def result(self) -> str:
+        scores = (f"{name} {value:.3f}" for name, (value, _) in self.scores.items())
+        return "; ".join(scores) or "done"
 
 
 class SearchRecords(_Records, kw_only=True, tag="search"):
@@ -95,9 +156,8 @@ class SearchRecords(_Records, kw_only=True, tag="search"):
     reused: int = 0
 
 
-class ProfileRecords(_Records, kw_only=True, tag="profile"):
+class ProfileRecords(_OneTry, kw_only=True, tag="profile"):
     files: list[str]  # relative to results/
-    error: str | None = None
 
 
 Records = (
@@ -106,7 +166,7 @@ Records = (
 
 
 class Telemetry(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What engines and GPUs told during a point. What they do not tell is absent."""
+    """The figures that engines and GPUs reported during a point. Unreported ones are absent."""
 
     engine: dict[str, float] = {}
     watts: list[float] = []  # of all its GPUs, as means over equal parts of the measured time

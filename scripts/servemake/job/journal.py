@@ -11,10 +11,6 @@ from msgspec.structs import replace
 from servemake.cluster.job_spec import JobSpec
 from servemake.formats.points import Point
 from servemake.formats.records import (
-    EvalRecords,
-    LoadRecords,
-    NeedleRecords,
-    ProfileRecords,
     Records,
     Telemetry,
 )
@@ -73,11 +69,7 @@ class Journal:
     def measurement(
         self, point: Point, records: Records, faults: list[str], telemetry: Telemetry | None = None
     ) -> Measurement:
-        if isinstance(records, LoadRecords):
-            public = {error: error and self._public(error) for error in set(records.errors)}
-            records.errors = [public[error] for error in records.errors]
-        elif isinstance(records, NeedleRecords | EvalRecords | ProfileRecords):
-            records.error = records.error and self._public(records.error)
+        records.mask_errors(self._public)
         if with_present_data(point) != point:
             faults = [*faults, "its prompts or questions were edited while the job ran"]
         seen = self.record.provenance

@@ -1,5 +1,6 @@
 """Starts a job's scripts, keeps their logs, and stops them."""
 
+import math
 import re
 import subprocess
 import threading
@@ -7,14 +8,15 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from io import TextIOWrapper
 
 from servemake.cluster.scripts.render import STARTING
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.signatures import Signature, recognise
-from servemake.job.diagnosis.watch import Event, Watch
+from servemake.job.diagnosis.watch import DYING_S, Event, Watch
 from servemake.masking.logs import secret_mask
-from servemake.planning.plan import Process
+from servemake.planning.plan import LogRules, Process
 from servemake.store.layout import JobFolder
 
 SHOWN_LINES = 20
@@ -24,17 +26,24 @@ GUARD_S = 5  # a guard kills its script 3 s after asking it to end
 _CLOCK = re.compile(
     r"\d+:\d\d:\d\d([.,]\d+)?|\d{4}-\d\d-\d\d|(?<=\d):\d{4,5}\b|\b\d+(\.\d+)? ?(m?s|sec\w*)\b"
 )
+DEFAULT_RULES = LogRules()
 
 
 class Running:
     def __init__(
-        self, process: Process, folder: JobFolder, env: Mapping[str, str], watch: Watch
+        self,
+        process: Process,
+        folder: JobFolder,
+        env: Mapping[str, str],
+        watch: Watch,
+        rules: LogRules = DEFAULT_RULES,
     ) -> None:
         self.process = process
+        self._rules = rules
         self._watch = watch
         self._tail: deque[str] = deque(maxlen=SHOWN_LINES)
         self._seen: deque[str] = deque(maxlen=200)
-        self._reported: set[Signature] = set()
+        self._reported: dict[Signature, float] = {}
         self._stopping = self._commanded = False
         self._log = folder.process_log(process.name).open("ab", buffering=0)
         # Its own session keeps a terminal's Ctrl-C from looking like a failure of the process.
@@ -93,20 +102,40 @@ class Running:
             self._reported.clear()
             return
         self._tail.append(line)
-        if self.process.kind == "worker" or self.process.prepared:
-            gist = _CLOCK.sub("", line)
-            if gist not in self._seen:
-                self._seen.append(gist)
+        gist = _CLOCK.sub("", line)
+        if is_new := gist not in self._seen:
+            self._seen.append(gist)
+            if self.process.kind == "worker" or self.process.prepared:
                 self._watch.last_progress = time.monotonic()
-        if self.process.kind != "client" and (found := recognise(line)):
-            signature, fatal = found
-            if signature not in self._reported:
-                self._reported.add(signature)
-                event = Event(self.process.name, self.last_lines().copy, signature)
-                self._watch.report(event, fatal=fatal and self.process.critical and self._commanded)
+        if self.process.kind == "client":
+            return
+        name, matters = self.process.name, self.process.critical and self._commanded
+        if matters and (own := _recipes_signature(line, self._rules)):
+            self._watch.report(Event(name, self.last_lines().copy, own), fatal=True)
+        elif signature := recognise(line):
+            self._report(signature, trusted=matters and self._rules.known_lines_count)
+        elif is_new and " HTTP/1." not in line:  # a dead engine's web server logs requests too
+            self._watch.note_new_line(name)
+
+    def _report(self, signature: Signature, *, trusted: bool) -> None:
+        if signature.fatal and trusted:
+            self._watch.suspect(self.process.name)
+        # Each kind of line is kept once, and again when the first would have been forgotten.
+        if time.monotonic() - self._reported.get(signature, -math.inf) > DYING_S / 2:
+            self._reported[signature] = time.monotonic()
+            kept = signature if trusted else replace(signature, fatal=False)
+            self._watch.report(Event(self.process.name, self.last_lines().copy, kept), fatal=False)
 
     def forget_hints(self) -> None:
         self._reported.clear()
+
+
+def _recipes_signature(line: str, rules: LogRules) -> Signature | None:
+    for pattern in rules.fatal_patterns:
+        if re.search(pattern, line):
+            advice = "Read its log, or change health_check.extra_fatal_log_patterns."
+            return Signature(pattern, f"logged a line that matches {pattern!r}", advice)
+    return None
 
 
 def stop_all(running: Iterable[Running]) -> None:

@@ -1,10 +1,9 @@
-"""Whether every planned worker is there, and whether they serve."""
+"""Checks that every planned worker is up, and known to every frontend."""
 
 import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any
 
 import requests
@@ -13,13 +12,14 @@ from msgspec.structs import replace
 from servemake.client.http.session import direct_session
 from servemake.cluster.job_spec import Timeouts
 from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.hangs import SUSPECT_IDLE_S, HangDetector, HangLimits
 from servemake.job.diagnosis.watch import Watch
 from servemake.job.nodes.group import Nodes
-from servemake.planning.plan import Listener, Plan
+from servemake.planning.plan import Listener, Plan, Worker
 
 POLL_S = 0.1
 TIMEOUT_S = 10
-LEAST_ACTIVITY_BYTES = 8 << 20
+SECOND_LOOK_S = 0.5
 _NO_ANSWER = (requests.RequestException, LookupError, TypeError, AttributeError)
 DYNAMO_DECODERS = ("decode", "backend", "tensorrt_llm")
 
@@ -49,88 +49,69 @@ class Readiness:
     ) -> None:
         self._plan, self._timeouts, self._nodes, self._watch = plan, timeouts, nodes, watch
         self._were_healthy: set[Listener] = set()
+        self._have_started: set[Worker] = set()
         self._http = direct_session()
         self._http.headers["Connection"] = "close"
         if api_key:
             self._http.headers["Authorization"] = f"Bearer {api_key}"
 
     def missing(self) -> Diagnosis | None:
-        """The first part of the deployment that is not there."""
+        """Returns the first part of the deployment that is not there."""
         plan = self._plan
         with ThreadPoolExecutor(32) as pool:
             alive = list(pool.map(self._is_alive, (worker.health for worker in plan.workers)))
+        dead = []
         for worker, is_alive in zip(plan.workers, alive, strict=True):
+            own = (p for p in plan.processes if p.role == worker.role)
+            names = [process.name for process in own if process.worker_index == worker.index]
             if not is_alive:
-                leader = next(
-                    p
-                    for p in plan.processes
-                    if (p.role, p.worker_index) == (worker.role, worker.index)
-                )
-                return Diagnosis(cause=f"{leader.name} does not answer", process=leader.name)
+                dead.append(Diagnosis(cause=f"{names[0]} does not answer", process=names[0]))
+            elif worker.health and worker.health.health_path and worker not in self._have_started:
+                # An error that it logged while it was starting was one that it caught.
+                self._have_started.add(worker)
+                for name in names:
+                    self._watch.suspects.pop(name, None)
+        if dead:
+            return dead[0]
         for frontend in plan.readiness.frontends:
             if cause := self._unregistered(frontend):
                 return Diagnosis(cause=cause)
         return None
 
-    def refusal(self, timeout_s: float, at: Listener | None = None) -> str | None:
-        """Why a real request gets no answer, through the frontend and a KV transfer."""
-        body = {
-            "model": self._plan.served_model_name,
-            "prompt": f"{time.time_ns()} is a number. Counting on from one: one, two, three,",
-            "max_tokens": 4,
-            "temperature": 0,
-            "ignore_eos": True,
-        }
-        url = self._nodes.url(at or self._plan.endpoint, "/v1/completions")
-        try:
-            response = self._http.post(url, json=body, timeout=(TIMEOUT_S, timeout_s))
-            if not response.ok:
-                return f"a request got HTTP {response.status_code}: {response.text[:300].strip()}"
-            answer = response.json()
-            if answer["choices"][0].get("text") or answer["usage"]["completion_tokens"]:
-                return None
-        except requests.Timeout:
-            return f"a request got no token within {timeout_s:g} s"
-        except _NO_ANSWER:
-            pass
-        return "a request got no valid answer"
+    def missing_twice(self) -> Diagnosis | None:
+        """One failed health check proves nothing: an engine may be slow to answer it."""
+        if not self.missing():
+            return None
+        self._watch.pause(SECOND_LOOK_S)
+        return self.missing()
 
     def wait_until_registered(self) -> None:
-        timeout_s = min(self._timeouts.start_s, self._plan.readiness.timeout_s)
-        watch, activity, asked = self._watch, 0, time.monotonic()
+        allowed_s = self._plan.readiness.timeout_s
+        limits = HangLimits(idle_s=min(self._timeouts.start_s, allowed_s), busy_s=allowed_s)
+        detector = HangDetector(self._nodes.activity, self._watch, limits)
         while missing := self.missing():
-            watch.pause(POLL_S)
-            if time.monotonic() - max(asked, watch.last_progress) > timeout_s / 4:
-                before, activity, asked = activity, self._nodes.activity(), time.monotonic()
-                if abs(activity - before) > LEAST_ACTIVITY_BYTES:
-                    watch.last_progress = asked
-            if time.monotonic() - watch.last_progress > timeout_s:
-                raise watch.explain(
+            self._watch.pause(POLL_S)
+            if verdict := detector.verdict():
+                raise self._watch.explain(
                     Diagnosis(
-                        cause=f"The start made no progress for {timeout_s:g} s: {missing.cause}.",
+                        cause=f"The start made no progress: {missing.cause}, and {verdict}.",
                         process=missing.process,
                         advice="If it is only slow and silent, raise patience.start_s in the "
                         "config and health_check in the recipe.",
                     )
                 )
 
-    def wait_until_serving(self) -> None:
-        """Routers list a worker a moment before they route to it, and kernels compile on use."""
-        timeouts = self._timeouts
+    def wait_for_return(self, when: str) -> None:
+        """A router drops a worker whose health checks were slow, and readmits it minutes later."""
         started = time.monotonic()
-        while refusal := self._any_refusal(max(timeouts.token_s, timeouts.start_s)):
-            waited_s = time.monotonic() - started
-            if waited_s > min(timeouts.token_s, 60):
-                cause = f"Every worker is up, but {refusal}."
-                raise self._watch.explain(Diagnosis(cause=cause))
-            self._watch.pause(min(POLL_S + waited_s / 4, 2))
-
-    def _any_refusal(self, timeout_s: float) -> str | None:
-        """Each frontend behind a proxy loads the model's tokenizer in its own time."""
-        entrances = (*self._plan.readiness.frontends, self._plan.endpoint)
-        distinct = {(at.node_index, at.port): at for at in entrances}.values()
-        with ThreadPoolExecutor(len(distinct)) as pool:
-            return next(filter(None, pool.map(partial(self.refusal, timeout_s), distinct)), None)
+        while missing := self._watch.during(self.missing):
+            timeout_s = self._timeouts.token_s
+            if self._watch.logged_cause() and missing.process:
+                timeout_s = min(timeout_s, SUSPECT_IDLE_S)
+            if time.monotonic() - started > timeout_s:
+                cause = f"{when}, {missing.cause}, even after {timeout_s:g} s."
+                raise self._watch.explain(replace(missing, cause=cause))
+            self._watch.pause(SECOND_LOOK_S)
 
     def _is_alive(self, health: Listener | None) -> bool:
         if health is None:

@@ -10,6 +10,7 @@ from servemake.planning import symbols
 from servemake.planning.flags import flag
 from servemake.planning.placement.gpus import Placement
 from servemake.planning.placement.ranks import PUBLIC_PORT, Rank
+from servemake.planning.plan import Fallback
 from servemake.recipes.recipe import Recipe, Spec
 from servemake.recipes.schema.site import Site
 from servemake.recipes.schema.v2 import RoleName
@@ -53,7 +54,7 @@ class PlanContext:
     def served_model_name(self) -> str:
         for role in self.recipe.roles:
             if name := self.recipe.engine_of(role).served_model_name:
-                return name
+                return name.replace("{model}", self.model_argument)
         for role in self.recipe.roles:
             if name := flag(self.recipe.flags_of(role), "served-model-name"):
                 return str(name[0] if isinstance(name, list) else name)
@@ -102,3 +103,4 @@ class Invocation:
     unset_env: tuple[str, ...] = ()
     ports: tuple[int, ...] = ()
     masks_gpus: bool = True
+    fallbacks: tuple[Fallback, ...] = ()

@@ -20,6 +20,15 @@ class Listener(_Part, frozen=True, kw_only=True):
     health_path: str | None = None  # None: an open port is enough
 
 
+class Fallback(_Part, frozen=True, kw_only=True):
+    """Adapts a command to an older program. Which version an image has shows only on the node."""
+
+    source: str  # a file or folder of an installed Python package, such as vllm/engine
+    flag: str  # if `source` does not mention it, the flag and its value leave the command
+    words: tuple[str, ...] = ()  # and these are added
+    env: dict[str, str] = {}
+
+
 class Process(_Part, frozen=True, kw_only=True):
     name: str  # unique in the plan and safe as a file name, such as prefill-0-node1
     kind: ProcessKind
@@ -39,6 +48,7 @@ class Process(_Part, frozen=True, kw_only=True):
     mpi_nodes: tuple[int, ...] = ()  # one step over these nodes, with a task for each GPU
     srun_options: dict[str, str] = {}  # complete for this step; "" gives a bare option
     critical: bool = True
+    fallbacks: tuple[Fallback, ...] = ()
 
 
 class Worker(_Part, frozen=True, kw_only=True):
@@ -46,6 +56,7 @@ class Worker(_Part, frozen=True, kw_only=True):
     index: int
     health: Listener | None = None
     metrics: tuple[Listener, ...] = ()  # each serves /metrics
+    follower_metrics: tuple[Listener, ...] = ()  # its other nodes, which may serve /metrics too
     control: Listener | None = None  # rank 0; takes profiling calls
 
 
@@ -55,7 +66,18 @@ class ReadinessPlan(_Part, frozen=True, kw_only=True):
     frontends: tuple[Listener, ...]
     prefill: int
     decode: int  # aggregated workers count here
-    timeout_s: int
+    timeout_s: int  # the recipe's health_check
+    step_timeout_s: int = 0  # what the recipe allows the engine for one step
+
+    @property
+    def longest_step_s(self) -> int:
+        """How long a request may wait while the workers compute, as when a kernel compiles."""
+        return max(self.timeout_s, self.step_timeout_s)
+
+
+class LogRules(_Part, frozen=True, kw_only=True):
+    known_lines_count: bool = True  # whether the lines that we know as fatal shorten a wait
+    fatal_patterns: tuple[str, ...] = ()  # the recipe's own, which end the job at once
 
 
 class DynamoInstall(_Part, frozen=True, kw_only=True):
@@ -93,6 +115,8 @@ class Plan(_Part, frozen=True, kw_only=True):
     client_node_index: int = 0
     client: Process | None = None  # what a Command point runs
     keep_alive: bool = False
+    log_rules: LogRules = LogRules()
+    trusts_remote_code: bool = False
     files: dict[str, str] = {}  # name in LOG_DIR to content
     mounts: tuple[Mount, ...] = ()  # the site's and the recipe's
     model_stage_dir: str | None = None

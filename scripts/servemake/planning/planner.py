@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from servemake.planning import symbols
+from servemake.planning import supervision, symbols
 from servemake.planning.benchmark.profiling import check_profiling
 from servemake.planning.benchmark.workloads import plan_workload
 from servemake.planning.context import PlanContext
@@ -48,6 +48,7 @@ def plan_in_context(context: PlanContext) -> Plan:
     spec, endpoint = context.spec, ingress.endpoint(context)
     services, gates = service_processes(context, discovery_env(context), endpoint)
     processes, workers = plan_workers(context, gates)
+    trusts_remote_code = supervision.trusts_remote_code(context, processes)
     processes = [*services, *processes, *ingress.entrance_processes(context, gates, workers)]
     _check_ports(context, processes)
     workload = plan_workload(context, endpoint, workers)
@@ -66,6 +67,8 @@ def plan_in_context(context: PlanContext) -> Plan:
         client_node_index=context.placement.client,
         client=workload.client and _finish(context, workload.client),
         keep_alive=spec.benchmark.keep_alive or spec.benchmark.type == "manual",
+        log_rules=supervision.log_rules(context),
+        trusts_remote_code=trusts_remote_code,
         files=fill_values(files, {}),
         mounts=mounted,
         model_stage_dir=spec.model.stage_dir,

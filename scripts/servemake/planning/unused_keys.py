@@ -27,8 +27,6 @@ _NEVER_USED = {
     "post_eval": "only srt-slurm reads it",
     "host_setup": "nothing is run outside containers",
     "resources.het_jobs": "a deployment is one job",
-    "health_check.fatal_log_markers": "known fatal lines always end a job",
-    "health_check.extra_fatal_log_patterns": "only known fatal lines end a job",
     "identity.container": "the image is recorded as found",
     "identity.frameworks": "versions are not compared",
     "profiling.nsys_library_paths": "set LD_LIBRARY_PATH in `environment`",
@@ -57,7 +55,7 @@ _NEVER_USED = {
 _ASKS_NOTHING: tuple[object, ...] = (None, False, {}, [], {"enabled": False}, {"install": False})
 _ON_BY_DEFAULT = (
     *("enable_prefix_caching", "enable_chunked_prefill", "read_mode"),
-    *("enable_config_dump", "fatal_log_markers"),
+    "enable_config_dump",
 )
 _ALWAYS_READ = ("type", "keep_alive", "placement", "colocate_with_frontend", "accuracy", "external")
 _NO_SERVICE_USES: list[tuple[tuple[str, ...], str]] = [

@@ -68,6 +68,7 @@ def _process(
         mpi_nodes=worker.nodes if engine.uses_mpi else (),
         srun_options=options | role.srun_options,
         critical=role.critical,
+        fallbacks=launch.fallbacks,
     )
 
 
@@ -97,8 +98,10 @@ def _environment(
 
 
 def _addresses(context: PlanContext, ranks: list[Rank]) -> Worker:
-    worker = ranks[0].worker
+    worker, followers = ranks[0].worker, list[Rank]()
     if context.access == "dynamo":
+        if context.recipe.engine.type == "sglang":  # each node reports on its own ranks
+            followers = [rank for rank in ranks if not rank.registers_with_dynamo]
         # What the system server's /health means differs between Dynamo's versions.
         serving = [rank for rank in ranks if rank.registers_with_dynamo]
         listeners = [Listener(node_index=rank.node, port=rank.system_port) for rank in serving]
@@ -120,5 +123,6 @@ def _addresses(context: PlanContext, ranks: list[Rank]) -> Worker:
         index=worker.index,
         health=listeners[0],
         metrics=tuple(listeners),
+        follower_metrics=tuple(Listener(node_index=r.node, port=r.system_port) for r in followers),
         control=listeners[0],
     )

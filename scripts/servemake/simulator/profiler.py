@@ -20,7 +20,7 @@ class Profiler:
         return {
             f"{prefix}/{verb}_profile": handler
             for verb, handler in verbs.items()
-            for prefix in ("", "/engine")
+            for prefix in ("", "/engine/control")
         }
 
     async def _start(self, exchange: Exchange) -> None:

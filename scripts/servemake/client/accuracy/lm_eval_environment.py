@@ -1,6 +1,7 @@
 """Finds lm-eval's own Python, or installs it from the pins."""
 
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,9 @@ IN_STUDY = Path(".envs/lm-eval")
 
 
 def in_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "servemake/lm-eval"
+    """Machines with different CPUs may share a home, so each kind has its own folder."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return cache / f"servemake/lm-eval-{platform.machine()}"
 
 
 def lm_eval_python(install_into: Path) -> str:
@@ -23,8 +26,27 @@ def lm_eval_python(install_into: Path) -> str:
         if not _has_lm_eval(Path(named)):
             raise InputError(f"{VARIABLE} names {named}, which has no bin/lm_eval.")
         return str(Path(named).absolute() / "bin/python")
-    folder = next(filter(_has_lm_eval, (IN_STUDY, WORKFLOW / IN_STUDY, install_into)), None)
-    return str((folder or _install(install_into)).absolute() / "bin/python")
+    for folder in (IN_STUDY, WORKFLOW / IN_STUDY, install_into):
+        if _has_lm_eval(folder) and _runs(python := str(folder.absolute() / "bin/python")):
+            return python
+    return str(_install(install_into).absolute() / "bin/python")
+
+
+def python_for_this_machine(python: str) -> str:
+    """A compute node gets its own environment if it cannot run the login node's."""
+    if _runs(python):
+        return python
+    folder = in_cache()
+    return str((folder if _has_lm_eval(folder) else _install(folder)) / "bin/python")
+
+
+def _runs(python: str) -> bool:
+    # The system's Python may start on both CPUs, so a compiled package has to load too.
+    command = [python, "-I", "-c", "import numpy"]
+    try:
+        return not subprocess.run(command, capture_output=True).returncode
+    except OSError:
+        return False
 
 
 def _has_lm_eval(folder: Path) -> bool:

@@ -13,6 +13,7 @@ from servemake.errors import EndpointError, InputError
 
 API_KEY_VARIABLES = ("SERVEMAKE_API_KEY", "OPENAI_API_KEY")
 AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR")
+SIMULATOR_OWNER = "servemake-simulator"  # the simulator lists its models under this owner
 _ROUTES = ("/chat/completions", "/completions", "/models")
 _TIMEOUT_S = 10
 
@@ -22,6 +23,10 @@ class ServedModel(msgspec.Struct, frozen=True):
     owned_by: str | None = None
     root: str | None = None  # vLLM: what the served name stands for
     max_model_len: int | None = None
+
+    @property
+    def is_simulated(self) -> bool:
+        return self.owned_by == SIMULATOR_OWNER
 
 
 class _ModelList(msgspec.Struct):

@@ -24,7 +24,7 @@ _PROGRESS_EVERY_S = 0.2
 
 @dataclass
 class PhaseResult:
-    ledger: Scoreboard
+    scoreboard: Scoreboard
     processes: int
     cpu_s: float = 0.0
     gaps_us: Counter[int] = field(default_factory=Counter)
@@ -54,31 +54,33 @@ def run_phase(
     phase: LoadPhase,
     streams: Sockets,
     processes: int,
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[int, float], None] | None = None,
 ) -> PhaseResult:
     processes = min(processes, phase.concurrency)
     outcome = PhaseResult(Scoreboard(phase.requests, phase.limits), processes)
     children, pipes = [], []
     try:
-        with outcome.ledger.lock:
+        with outcome.scoreboard.lock:
             for rank in range(processes):
                 slots = len(range(rank, phase.concurrency, processes))
                 reader, writer = FORK.Pipe(duplex=False)
                 child = FORK.Process(
-                    target=_work, args=(phase, outcome.ledger, streams, slots, writer), daemon=True
+                    target=_work,
+                    args=(phase, outcome.scoreboard, streams, slots, writer),
+                    daemon=True,
                 )
                 child.start()
                 writer.close()
                 children.append(child)
                 pipes.append(reader)
-            outcome.ledger.started.value = time.monotonic() + 0.005
+            outcome.scoreboard.started.value = time.monotonic() + 0.005
         while pipes:
             for pipe in wait(pipes, _PROGRESS_EVERY_S):
                 assert isinstance(pipe, Connection)
                 pipes.remove(pipe)
                 _collect(pipe, outcome, streams)
             if progress:
-                progress(outcome.ledger.done.value)
+                progress(outcome.scoreboard.done.value, outcome.scoreboard.silent_s.value)
     finally:
         for child in children:
             child.kill()
@@ -87,14 +89,14 @@ def run_phase(
 
 
 def _work(
-    phase: LoadPhase, ledger: Scoreboard, streams: Sockets, slots: int, pipe: Connection
+    phase: LoadPhase, scoreboard: Scoreboard, streams: Sockets, slots: int, pipe: Connection
 ) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()
     parent = os.getppid()
-    Sender(phase, ledger, streams, slots).run(lambda: os.getppid() != parent)
+    Sender(phase, scoreboard, streams, slots).run(lambda: os.getppid() != parent)
     if os.getppid() == parent:
         pipe.send((time.process_time(), streams.gaps_us, streams.tokens_per_event))
 

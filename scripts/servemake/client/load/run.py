@@ -49,16 +49,16 @@ def run_load(
     salt: str,
     progress: Callable[[int, int], None] | None = None,
     warmed_up: Callable[[], None] | None = None,
+    silent: Callable[[float], None] | None = None,
     stall_timeout_s: float = STALL_TIMEOUT_S,
+    warmup_timeout_s: float | None = None,
     give_up_above: float | None = None,
     limits: Limits = (),
     processes: int | None = None,
 ) -> LoadRecords:
-    """Blocks until the point has ended, or `progress` raises.
+    """Blocks until the point has ended, or a callback raises.
 
-    `progress(done, total)` counts the warm-up too, and is called five times a second.
-    `warmed_up` is called between the last unmeasured request and the first measured one.
-    Once the point cannot stay within `limits`, it ends with the requests that are in flight.
+    `Observer` describes the three callbacks, and `RunOptions` the other settings.
     """
     check_point(point)
     processes = processes or process_count(_most_in_flight(point))
@@ -73,12 +73,13 @@ def run_load(
         done: int | None,
         allowed: float,
         slo: Limits = (),
+        timeout_s: float = warmup_timeout_s or stall_timeout_s,
     ) -> PhaseResult:
         phase = LoadPhase(
             workload=workload,
             requests=workload.count,
             concurrency=min(point.concurrency, workload.count),
-            stall_timeout_s=stall_timeout_s,
+            stall_timeout_s=timeout_s,
             due_s=workload.due_s(rate),
             timed_from_due=point.open_loop,
             must_fill=point.ignore_eos,
@@ -87,7 +88,9 @@ def run_load(
             secret=target.key,
         )
 
-        def report(more: int) -> None:
+        def report(more: int, silent_s: float) -> None:
+            if silent:
+                silent(silent_s)
             if progress:
                 progress(0 if done is None else done + more, point.warmup + point.requests)
 
@@ -107,22 +110,26 @@ def run_load(
     if point.warmup and not outcome:
         warmup = make_workload(point, style, salt, warmup=True)
         outcome = run(warmup, point.warmup_rate or point.rate, 0, 1)
-        warmup_failed = outcome.ledger.failed.value
-    measured = not (outcome and outcome.ledger.stalled.value)
+        warmup_failed = outcome.scoreboard.failed.value
+    measured = not (outcome and outcome.scoreboard.stalled.value)
     if measured or not outcome:
         if warmed_up:
             warmed_up()
         allowed = 1 if give_up_above is None else give_up_above
-        outcome = run(make_workload(point, style, salt), point.rate, point.warmup, allowed, limits)
+        workload = make_workload(point, style, salt)
+        outcome = run(workload, point.rate, point.warmup, allowed, limits, stall_timeout_s)
 
     records = _records(outcome, measured=measured)
     records.template = _template(style)
     records.counted_by = "tokenizer" if counted else "server"
     records.warmup_failed = warmup_failed
     if len(records.sent_s) < point.requests:
-        records.stopped = GIVEN_UP if outcome.ledger.is_hopeless else "too many requests had failed"
-        if outcome.ledger.stalled.value:
-            records.stopped = f"the server stalled: {STALL} for {stall_timeout_s:g} s"
+        records.stopped = (
+            GIVEN_UP if outcome.scoreboard.is_out_of_reach else "too many requests had failed"
+        )
+        if outcome.scoreboard.stalled.value:
+            waited_s = stall_timeout_s if measured else warmup_timeout_s or stall_timeout_s
+            records.stopped = f"the server stalled: {STALL} for {waited_s:g} s"
     return records
 
 
@@ -139,12 +146,14 @@ def _template(style: RequestStyle) -> Template:
 def _local_style(endpoint: Endpoint, point: Load) -> tuple[RequestStyle, bool]:
     """How to write prompts, and whether their length is known without asking the server."""
     vocabulary = read_vocabulary(endpoint.tokenizer)
-    chat_endpoint = point.chat_endpoint or point.turns > 1
+    chat_endpoint = point.uses_chat
     if point.dataset:
         chat_endpoint |= read_rows(point.dataset, PromptRow).has_messages
     template = None
     if point.chat_template and not chat_endpoint:
-        template = read_template(endpoint.tokenizer, point.custom_tokenizer)
+        template = read_template(
+            endpoint.tokenizer, point.custom_tokenizer, endpoint.trusts_remote_code
+        )
         chat_endpoint = template is None
     style = RequestStyle(
         model=endpoint.model,
@@ -176,9 +185,9 @@ def _calibrate(
         probe = Load(isl=words + 1, osl=1, concurrency=1, requests=1, ignore_eos=point.ignore_eos)
         for _ in range(_PROBE_ATTEMPTS):
             outcome = run(RandomRequests(probe, style, secrets.token_hex()))
-            if outcome.ledger.stalled.value:
+            if outcome.scoreboard.stalled.value:
                 raise _ProbeStalled(outcome)
-            if (tokens := int(outcome.ledger.rows["prompt"][0])) > 0:
+            if (tokens := int(outcome.scoreboard.rows["prompt"][0])) > 0:
                 return tokens
         return None
 
@@ -200,10 +209,10 @@ def _check_room(point: Load, style: RequestStyle) -> None:
 
 
 def _records(outcome: PhaseResult, *, measured: bool) -> LoadRecords:
-    ledger = outcome.ledger
-    indices = np.flatnonzero(ledger.rows["sent"] if measured else [])
-    rows = ledger.rows[indices]
-    origin = float(rows["sent"].min()) if len(rows) else ledger.started.value
+    scoreboard = outcome.scoreboard
+    indices = np.flatnonzero(scoreboard.rows["sent"] if measured else [])
+    rows = scoreboard.rows[indices]
+    origin = float(rows["sent"].min()) if len(rows) else scoreboard.started.value
 
     def seconds(column: str) -> list[float | None]:
         relative = np.round(rows[column] - origin, 6).tolist()
@@ -211,7 +220,7 @@ def _records(outcome: PhaseResult, *, measured: bool) -> LoadRecords:
 
     errors: list[str | None] = [None] * len(rows)
     for place in np.flatnonzero(rows["failed"]):
-        errors[place] = bytes(ledger.errors[indices[place]]).decode(errors="ignore")
+        errors[place] = bytes(scoreboard.errors[indices[place]]).decode(errors="ignore")
     return LoadRecords(
         sent_s=np.round(rows["sent"] - origin, 6).tolist(),
         first_token_s=seconds("first"),

@@ -36,6 +36,7 @@ class Scoreboard:
         self.lock = FORK.Lock()
         self.started = FORK.RawValue("d")
         self.last_token = FORK.RawValue("d")
+        self.silent_s = FORK.RawValue("d")  # for how long open requests have had no token
         self.claimed = FORK.RawValue("q")
         self.done = FORK.RawValue("q")
         self.failed = FORK.RawValue("q")
@@ -54,13 +55,14 @@ class Scoreboard:
             self.errors[index] = " ".join(error.split()).encode(errors="replace")[:ERROR_BYTES]
         with self.lock:
             self.done.value += 1
+            self.silent_s.value = 0
             self.failed.value += error is not None
             if self.lateness and error is None:
                 self.lateness.count(*self.rows[["sent", "first", "last", "output"]][index].item())
 
     @property
-    def is_hopeless(self) -> bool:
-        return bool(self.lateness and self.lateness.is_hopeless)
+    def is_out_of_reach(self) -> bool:
+        return bool(self.lateness and self.lateness.is_out_of_reach)
 
 
 def unix_offset(previous: float = 0.0) -> float:

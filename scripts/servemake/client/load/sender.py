@@ -34,13 +34,15 @@ class LoadPhase:
 
 
 class Sender:
-    def __init__(self, phase: LoadPhase, ledger: Scoreboard, streams: Sockets, slots: int) -> None:
+    def __init__(
+        self, phase: LoadPhase, scoreboard: Scoreboard, streams: Sockets, slots: int
+    ) -> None:
         self._phase = phase
-        self._ledger = ledger
+        self._scoreboard = scoreboard
         self._streams = streams
         self._turns = phase.workload.turns
-        with ledger.lock:  # held by the parent until all processes are there
-            self._started: float = ledger.started.value
+        with scoreboard.lock:  # held by the parent until all processes are there
+            self._started: float = scoreboard.started.value
         self._free_since: deque[float | None] = deque([None] * slots)
         self._next_turns: deque[tuple[int, Request, float]] = deque()
         self._claimed: int | None = None
@@ -66,7 +68,10 @@ class Sender:
         """Returns how long nothing more will be."""
         phase = self._phase
         for _ in range(_STARTS_PER_POLL):
-            if self._ledger.failed.value > phase.max_failures or self._ledger.is_hopeless:
+            if (
+                self._scoreboard.failed.value > phase.max_failures
+                or self._scoreboard.is_out_of_reach
+            ):
                 self._exhausted = True
                 self._next_turns.clear()
             if self._next_turns:
@@ -75,7 +80,7 @@ class Sender:
             if self._exhausted or not self._free_since:
                 return 2 * TICK_S
             if self._claimed is None:
-                self._claimed = self._ledger.claim(self._turns)
+                self._claimed = self._scoreboard.claim(self._turns)
             if self._claimed >= phase.requests:
                 self._exhausted = True
             elif wait_s := self._open_conversation(self._claimed):
@@ -110,7 +115,7 @@ class Sender:
         error = stream.reply.failure(must_fill=phase.must_fill)
         if error and phase.secret:
             error = error.replace(phase.secret, "***")
-        self._ledger.record(stream.index, stream.row(ended), error)
+        self._scoreboard.record(stream.index, stream.row(ended), error)
         following = stream.index + 1
         if following % self._turns and following < phase.requests:
             answer = "".join(stream.reply.texts or ())
@@ -121,10 +126,11 @@ class Sender:
 
     def _has_stalled(self, now: float) -> bool:
         """Requests may queue for any time, as long as the server yields tokens to some."""
-        ledger = self._ledger
-        ledger.last_token.value = max(ledger.last_token.value, self._streams.last_token)
+        scoreboard = self._scoreboard
+        scoreboard.last_token.value = max(scoreboard.last_token.value, self._streams.last_token)
         if oldest := next(iter(self._streams.open.values()), None):
-            quiet_since = max(ledger.last_token.value, oldest.delivered or oldest.sent)
+            quiet_since = max(scoreboard.last_token.value, oldest.delivered or oldest.sent)
+            scoreboard.silent_s.value = now - quiet_since
             if now - quiet_since > self._phase.stall_timeout_s:
-                ledger.stalled.value = True
-        return bool(ledger.stalled.value)
+                scoreboard.stalled.value = True
+        return bool(scoreboard.stalled.value)

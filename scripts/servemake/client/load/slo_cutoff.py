@@ -16,7 +16,7 @@ class SloCutoff:
         self._allowed = RawArray("q", allowed)
 
     @property
-    def is_hopeless(self) -> bool:
+    def is_out_of_reach(self) -> bool:
         return any(left < 0 for left in self._allowed)
 
     def count(self, sent: float, first: float, last: float, output_tokens: float) -> None:

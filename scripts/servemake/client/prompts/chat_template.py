@@ -1,4 +1,4 @@
-"""A model's chat template, as a function from messages to text."""
+"""Reads a model's chat template."""
 
 import json
 import runpy
@@ -25,15 +25,17 @@ class ChatTemplate:
 
 
 @cache
-def read_template(tokenizer: str | None, custom_tokenizer: str | None) -> ChatTemplate | None:
-    """What surrounds one user message. None leaves that to the server's chat endpoint."""
+def read_template(
+    tokenizer: str | None, custom_tokenizer: str | None, trusts_remote_code: bool
+) -> ChatTemplate | None:
+    """Returns the text around one user message. None leaves that to the server's chat endpoint."""
     if tokenizer is None:
         return None
     folder = Path(tokenizer) if Path(tokenizer).is_dir() else Path(tokenizer).parent
     kind: Template = "jinja"
     # A custom tokenizer replaces the Jinja template, which is then not to be trusted.
     render = _jinja_template(folder) if custom_tokenizer in _STANDARD_TOKENIZERS else None
-    if render is None:
+    if render is None and trusts_remote_code:
         kind, render = "model encoder", _model_encoder(folder)
     if render is None:
         return None
@@ -45,7 +47,7 @@ def read_template(tokenizer: str | None, custom_tokenizer: str | None) -> ChatTe
 
 
 def _model_encoder(folder: Path) -> Callable[[list[Message]], str] | None:
-    """DeepSeek ships Python in place of a template."""
+    """DeepSeek ships Python in place of a template. It runs here, outside any container."""
     path = min(folder.glob("encoding/encoding_*.py"), default=None)
     if path is None:
         return None

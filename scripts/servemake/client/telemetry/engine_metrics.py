@@ -1,16 +1,17 @@
-"""What an engine's /metrics says about its work."""
+"""Reads an engine's /metrics, and gives each quantity one name for all engines."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from math import isfinite
+from statistics import fmean
 
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from servemake.client.http.session import direct_session
 
-# Each engine's name for a quantity. Samples are summed over their labels.
+# Each engine's name for a quantity. Most are summed over their labels and ranks.
 NAMES = {
     "in_flight": (
         "vllm:num_requests_running",
@@ -33,6 +34,10 @@ NAMES = {
     "queued": (
         "vllm:num_requests_waiting",
         "sglang:num_queue_reqs",
+        "sglang:num_prefill_bootstrap_queue_reqs",
+        "sglang:num_prefill_inflight_queue_reqs",
+        "sglang:num_decode_prealloc_queue_reqs",
+        "sglang:num_decode_transfer_queue_reqs",
         "trtllm_num_requests_waiting",
         "llamacpp:requests_deferred",
     ),
@@ -46,11 +51,13 @@ NAMES = {
     "preemptions": ("vllm:num_preemptions_total", "sglang:num_retracted_requests_total"),
     "cache_hits": ("vllm:prefix_cache_hits_total", "sglang:cached_tokens_total"),
     "cache_queries": ("vllm:prefix_cache_queries_total", "sglang:prompt_tokens_total"),
-    "drafts": ("vllm:spec_decode_num_drafts_total",),
+    "drafts": ("vllm:spec_decode_num_drafts_total", "sglang:spec_verify_calls_total"),
+    "sglang_tokens": ("sglang:generation_tokens_total",),
+    "sglang_requests": ("sglang:num_requests_total",),
     "accepted_tokens": ("vllm:spec_decode_num_accepted_tokens_total",),
     "accept_length": ("sglang:spec_accept_length",),
 }
-_NOT_SUMMED = ("kv_use", "accept_length")  # the highest of a worker's ranks counts
+_SOURCES = {"external_kv_transfer": "transferred_tokens", "local_compute": "computed_tokens"}
 _QUANTITIES_OF = {
     name: [quantity for quantity in NAMES if name in NAMES[quantity]]
     for names in NAMES.values()
@@ -65,22 +72,26 @@ _VERSIONS = {
 }
 _TIMEOUT_S = 10
 
+Samples = dict[str, list[float]]
 Reading = dict[str, float]  # a quantity that the engine does not tell is absent
 
 
-def read_engine(urls: Iterable[str]) -> Reading | None:
-    """The sum over a worker's ranks, or None if one of them gives no metrics."""
-    reading: Reading = defaultdict(float)
-    for url in urls:
-        try:
-            response = _get(url)
-            if response.text.startswith("["):  # trtllm-serve has its steps' statistics there
-                response = _get("/prometheus/metrics".join(url.rsplit("/metrics", 1)))
-            response.raise_for_status()
-            _add(reading, response.text)
-        except (requests.RequestException, ValueError):
-            return None
-    return dict(reading)
+def read_engine(
+    urls: Iterable[str], optional_urls: Iterable[str] = (), absent: set[str] | None = None
+) -> Reading | None:
+    """Combines the pages of a worker's ranks. Returns None if one of `urls` gives no metrics.
+
+    An address that has no such page is added to `absent`, and is not asked again.
+    """
+    absent = set() if absent is None else absent
+    pages = [_read_page(url, absent) for url in urls]
+    if None in pages:
+        return None
+    samples: Samples = defaultdict(list)
+    for page in filter(None, (*pages, *(_read_page(url, absent) for url in optional_urls))):
+        for quantity, values in page.items():
+            samples[quantity] += values
+    return _combined(samples)
 
 
 def read_version(url: str, headers: Mapping[str, str]) -> str | None:
@@ -95,14 +106,42 @@ def _get(url: str, headers: Mapping[str, str] | None = None) -> requests.Respons
         return http.get(url, headers=headers, timeout=_TIMEOUT_S)
 
 
-def _add(reading: Reading, text: str) -> None:
+def _read_page(url: str, absent: set[str]) -> Samples | None:
+    if url in absent:
+        return None
+    try:
+        response = _get(url)
+        if response.text.startswith("["):  # trtllm-serve has its steps' statistics there
+            response = _get("/prometheus/metrics".join(url.rsplit("/metrics", 1)))
+        if response.status_code == requests.codes.not_found:
+            absent.add(url)
+        response.raise_for_status()
+        return _parse(response.text)
+    except (requests.RequestException, ValueError):
+        return None
+
+
+def _parse(text: str) -> Samples:
+    samples: Samples = defaultdict(list)
     # Histograms make up most of a page, and parsing them would keep the GPUs waiting.
     wanted = "\n".join(line for line in text.splitlines() if line.startswith(tuple(_QUANTITIES_OF)))
     for family in text_string_to_metric_families(wanted):
         for sample in family.samples:
             for quantity in _QUANTITIES_OF.get(sample.name, ()) if isfinite(sample.value) else ():
-                old = reading[quantity]
-                is_peak = quantity in _NOT_SUMMED
-                reading[quantity] = max(old, sample.value) if is_peak else old + sample.value
-                if sample.labels.get("source") == "external_kv_transfer":
-                    reading["transferred_tokens"] += sample.value
+                samples[quantity].append(float(sample.value))
+                if source := _SOURCES.get(sample.labels.get("source", "")):
+                    samples[source].append(float(sample.value))
+    return samples
+
+
+def _combined(samples: Samples) -> Reading:
+    reading = {quantity: sum(values) for quantity, values in samples.items()}
+    if "kv_use" in samples:
+        reading["kv_use"] = max(samples["kv_use"])  # the fullest rank is the one that preempts
+    if "accept_length" in samples:  # a rank that has not decoded reports 0
+        reading["accept_length"] = fmean(list(filter(None, samples["accept_length"])) or [0])
+    tokens, finished = reading.pop("sglang_tokens", None), reading.pop("sglang_requests", 0)
+    if tokens is not None and "drafts" in reading:
+        # Prefill writes a request's first token, and each verification one of its own.
+        reading["accepted_tokens"] = tokens - finished - reading["drafts"]
+    return reading

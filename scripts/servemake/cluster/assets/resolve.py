@@ -51,7 +51,9 @@ def resolve_assets(launch: Launch, disk: Disk) -> Assets:
     if plan.deployment.simulated:
         # Real programs in a rehearsal may still want the model's tokenizer.
         found = find_model(plan.model_path, None, launch.site, disk)
-        return Assets(model=str(found or plan.served_model_name))
+        return Assets(
+            model=str(found or plan.served_model_name.replace(symbols.MODEL_DIR, "model"))
+        )
     processes = [*plan.processes, *launch.clients]
     contained = [process for process in processes if launch.runtime_of(process) != "none"]
     missing: list[str] = []

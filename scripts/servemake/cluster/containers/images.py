@@ -42,6 +42,12 @@ def imported_file(image: str, runtime: Runtime, site: Site) -> str | None:
     return f"images/{re.sub(r'[^A-Za-z0-9.]+', '-', name)[-80:]}-{key}.{SUFFIXES[runtime]}"
 
 
+def is_imported(file: Path, machine: str) -> bool:
+    """Whether the file exists, and suits this CPU as far as both are known."""
+    note = Path(f"{file}.machine")
+    return file.exists() and not (machine and note.exists() and note.read_text().strip() != machine)
+
+
 def recorded_digest(file: Path) -> str | None:
     """What node/image.sh noted when it imported the file."""
     note = Path(f"{file}.digest")

@@ -1,5 +1,6 @@
 """How each container runtime starts a command."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Container:
     gpu_vendor: str | None
     installs: bool  # something is installed into it, as root, before the command runs
     options: Sequence[str]
+    may_sudo: bool
 
     def volumes(self) -> list[str]:
         return [f"{m.host}:{m.container}{':ro' if m.read_only else ''}" for m in self.mounts]
@@ -76,7 +78,10 @@ _ROCM = [*_RDMA, "--device=/dev/kfd", "--device=/dev/dri", "--security-opt=secco
 
 def _docker(container: Container) -> list[str]:
     devices = {"nvidia": [*_RDMA, "--gpus=all"], "amd": [*_ROCM, "--group-add=video"]}
-    return _docker_like("docker", devices, container)
+    words = _docker_like("docker", devices, container)
+    program = ["bash", f"{JOB_DIR}/scripts/docker.sh"] if container.may_sudo else ["docker"]
+    # Where NFS squashes root, the container reads and writes as a member of the user's group.
+    return [*program, words[1], f"--group-add={os.getgid()}", *words[2:]]
 
 
 def _podman(container: Container) -> list[str]:
@@ -91,7 +96,8 @@ def _apptainer(container: Container) -> list[str]:
     return [
         *("bash", f"{JOB_DIR}/scripts/apptainer.sh"),
         "writable" if container.installs else "read-only",
-        *{"nvidia": ["--nv"], "amd": ["--rocm"]}.get(container.gpu_vendor or "", []),
+        # AMD's devices are there anyway, and --rocm would lay the host's ROCm over the image's.
+        *(["--nv"] if container.gpu_vendor == "nvidia" else []),
         f"--bind={container.joined_volumes()}",
         *container.options,
         container.image,
@@ -126,6 +132,7 @@ def enter_container(launch: Launch, process: Process) -> tuple[list[str], str]:
         gpu_vendor=plan.gpu_vendor if sees_gpus else None,
         installs=is_set_up or may_swap_rdma_library,
         options=launch.site.runtime_options,
+        may_sudo=launch.site.sudo_docker,
     )
     # pyxis refuses an option beside its opposite, and the recipe's wish counts.
     overruled = {

@@ -14,9 +14,13 @@ PYTHON_PROGRAMS = ("vllm", "vllm-router")
 _FINDS = 'command -v "$0" || echo "servemake: lacks $0"'
 
 
-def all_chores(launch: Launch) -> list[Process]:
+def all_steps(launch: Launch) -> list[Process]:
     fetches = (process for image in registry_images(launch) for process in fetch(launch, image))
     return [*fetches, *builds(launch), *(checks(launch) if launch.preparation else ())]
+
+
+def is_fetch(process: Process) -> bool:
+    return process.role == ROLE and process.name.startswith("prepare-image-")
 
 
 def registry_images(launch: Launch) -> list[str]:
@@ -30,7 +34,10 @@ def fetch(launch: Launch, image: str) -> list[Process]:
     if launch.launcher.is_local or (launch.launcher.has_scheduler and is_file_image(target)):
         nodes = {0}
     nodes |= {0} if launch.preparation else set()
-    argv = ("bash", f"{SCRIPTS_DIR}/image.sh", launch.runtime, target)
+    runtime = (
+        "sudo-docker" if launch.runtime == "docker" and launch.site.sudo_docker else launch.runtime
+    )
+    argv = ("bash", f"{SCRIPTS_DIR}/image.sh", runtime, target)
     return [
         Process(
             name=f"prepare-image-{registry_images(launch).index(image)}-node{node}",
@@ -105,6 +112,7 @@ def _like(process: Process, name: str, argv: tuple[str, ...]) -> Process:
         image=process.image,
         prepared=process.prepared,
         preamble=process.preamble,
+        fallbacks=process.fallbacks if "parse_flags.py" in " ".join(argv) else (),
         srun_options={k: v for k, v in process.srun_options.items() if "container" in k},
         critical=False,
     )

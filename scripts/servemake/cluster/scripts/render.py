@@ -1,7 +1,10 @@
-"""The files that a job runs. The supervisor runs nothing else, so they can be run by hand."""
+"""Renders the scripts of a job. Each process is started by one, so it can be run by hand."""
 
+import os
 import re
 import shutil
+import stat
+from string import Template
 
 import msgspec
 
@@ -14,20 +17,18 @@ from servemake.planning import symbols
 from servemake.planning.plan import Process
 from servemake.store.layout import JobFolder
 
-JIT_FOLDERS = {
-    "AITER_JIT_DIR": "aiter",
-    "MORI_JIT_CACHE_DIR": "mori",
-    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
-    "DG_JIT_CACHE_DIR": "deep_gemm",
-    "SGLANG_DG_CACHE_DIR": "deep_gemm",
-}
+# Where FlashInfer, DeepGEMM, AITER and MoRI keep compiled kernels, relative to the home.
+KERNEL_FOLDERS = (".cache/flashinfer", ".cache/deep_gemm", ".deep_gemm", ".aiter", ".mori")
+COPIED_SCRIPTS = (
+    *("guard.sh", "image.sh", "apptainer.sh", "docker.sh", "save_kernels.sh", "parse_flags.py"),
+)
 SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def render_scripts(launch: Launch) -> dict[str, str]:
-    """Content by path within the scripts folder."""
+    """Returns each script's text by its path within the scripts folder."""
     files = {}
-    for process in (*launch.plan.processes, *launch.clients, *preparation_steps.all_chores(launch)):
+    for process in (*launch.plan.processes, *launch.clients, *preparation_steps.all_steps(launch)):
         files[f"start/{process.name}.sh"] = _start_script(launch, process)
         files[f"commands/{process.name}.sh"] = _command_script(launch, process)
         if preamble := _preamble(process):
@@ -41,9 +42,12 @@ def write_scripts(launch: Launch, folder: JobFolder) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(content)
         path.chmod(0o755)
-    for name in ("guard.sh", "image.sh", "apptainer.sh", "parse_flags.py"):
+    for name in COPIED_SCRIPTS:
         shutil.copy(shell.NODE_SCRIPTS / name, folder.scripts)
     folder.logs.mkdir(exist_ok=True)
+    if launch.runtime == "docker" and launch.launcher.shares_files:
+        # NFS may turn Docker's root into nobody, who then writes as a member of the user's group.
+        folder.logs.chmod(folder.logs.stat().st_mode | stat.S_IRWXG | stat.S_ISGID)
     for name, source in launch.assets.uploads.items():
         (folder.root / name).unlink(missing_ok=True)
         (folder.root / name).symlink_to(source)
@@ -58,7 +62,7 @@ def tag_of(process: Process) -> str:
 
 
 def places(launch: Launch, process: Process) -> dict[str, str]:
-    """The symbols whose value depends on where a process runs."""
+    """Returns the symbols whose value depends on where a process runs."""
     node = f"NODE{process.node_index}"
     contained = launch.runtime_of(process) != "none"
     logs = "/logs" if contained else symbols.symbol(f"{node}_JOB_DIR") + "/logs"
@@ -84,7 +88,7 @@ def _staged_model(launch: Launch, process: Process) -> str | None:
 
 
 def _as_seen(launch: Launch, process: Process, container_path: str) -> str:
-    """Where a process finds one of the mounts, or nothing if there is no such mount."""
+    """Returns where a process finds one of the mounts, or nothing if there is no such mount."""
     host = next((m.host for m in launch.assets.mounts if m.container == container_path), "")
     return container_path if host and launch.runtime_of(process) != "none" else host
 
@@ -101,13 +105,26 @@ def _start_script(launch: Launch, process: Process) -> str:
         f"{scripts}/commands/{process.name}.sh",
     ]
     over_ssh = not launch.launcher.shares_files
+    uses_runtime = bool(container) or preparation_steps.is_fetch(process)
+    variables = _runtime_environment(launch) if uses_runtime else []
+    # pyxis is part of srun, so its variables must be set before srun starts.
+    words = [*variables, *([] if over_ssh else launcher), *container, *guard, str(len(secrets))]
     return shell.render(
         "start.sh.j2",
         process=process,
-        words=[*([] if over_ssh else launcher), *container, *guard, str(len(secrets))],
+        words=words,
+        contained=bool(container),
         ssh=launcher if over_ssh else None,
         secrets=secrets,
     )
+
+
+def _runtime_environment(launch: Launch) -> list[str]:
+    """Only these two variables expand: another might put a secret into the script."""
+    own = {name: os.environ[name] for name in ("USER", "HOME") if name in os.environ}
+    given = launch.site.runtime_environment.items()
+    words = [f"{name}={Template(value).safe_substitute(own)}" for name, value in given]
+    return ["env", *words] if words else []
 
 
 def _preamble(process: Process) -> str:
@@ -155,7 +172,8 @@ def _command_script(launch: Launch, process: Process) -> str:
         | {name: value for name, value in process.env.items() if SHELL_NAME.fullmatch(name)},
         odd_env=[f"{n}={v}" for n, v in process.env.items() if not SHELL_NAME.fullmatch(n)],
         extra_path=configs if process.kind in ("service", "proxy") else None,
-        jit_folders=JIT_FOLDERS,
+        kernel_folders=KERNEL_FOLDERS,
+        runtime=launch.runtime_of(process),
         setup_script=process.prepared and setup and f"{configs}/{setup}",
         # Without a container, it would be installed into the user's own Python.
         dynamo=plan.dynamo_install if process.prepared and contained else None,

@@ -1,4 +1,4 @@
-"""Text for bash. Users' values stay text; only symbols expand."""
+"""Writes text for bash. Users' values stay text, and only symbols expand."""
 
 import shlex
 from collections.abc import Iterable
@@ -10,6 +10,12 @@ import jinja2
 from servemake.planning import symbols
 
 NODE_SCRIPTS = Path(__file__).parent / "node"
+
+
+def node_script(name: str) -> str:
+    """Returns a node script as one text, since it travels on a command line and not as a file."""
+    shared = (NODE_SCRIPTS / "functions.sh").read_text()
+    return (NODE_SCRIPTS / name).read_text().replace("source functions.sh\n", shared)
 
 
 def quote(text: object) -> str:
@@ -29,7 +35,7 @@ def _literal(text: str) -> str:
 
 
 def command_lines(words: Iterable[str]) -> list[str]:
-    """Quoted words, with each option and its values on a line of their own."""
+    """Returns the quoted words, with each option and its values on a line of their own."""
     lines: list[str] = []
     for word in words:
         if not lines or word.startswith("--") or word == "bash":

@@ -1,4 +1,4 @@
-"""Log lines that tell why a deployment failed."""
+"""Recognises the log lines that tell why a deployment failed."""
 
 import re
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Signature:
     cause: str
     advice: str
     outlook: Outlook = "unknown"
-    fatal: bool = True  # the process will not serve again, even if it lingers
+    fatal: bool = True  # unless it caught the error, the process will not serve again
     victim: bool = False  # what a process logs when another one has failed
 
 
@@ -40,7 +40,19 @@ SIGNATURES = (
         "found its GPU in use",
         "Look for leftover processes, or for workers whose GPUs overlap.",
     ),
+    Signature(
+        r"\bMemoryError\b",
+        "ran out of memory",
+        "Lower the size of the KV cache, the batch size or the prefill chunk.",
+        "recurs",
+    ),
     Signature(r"oom[_-]kill event", "ran out of host memory", "Ask Slurm for more memory."),
+    Signature(
+        r"unrecognized arguments:.* --device-ids",
+        "is a vLLM that does not know --device-ids",
+        "Set `engine.set_visible_devices: true`, which selects GPUs by a variable.",
+        "recurs",
+    ),
     Signature(
         REFUSED_FLAG,
         "does not know one of its flags",
@@ -147,12 +159,11 @@ _HARMLESS_LEVEL = re.compile(
 )
 
 
-def recognise(line: str) -> tuple[Signature, bool] | None:
-    """The line's signature, and whether the line ends the job."""
+def recognise(line: str) -> Signature | None:
     if not (found := _ANY.search(line)):
         return None
     signature = next(s for s in SIGNATURES if re.search(s.pattern, line))
     is_harmless = _RECOVERED.search(line) or _HARMLESS_LEVEL.search(line, 0, found.start())
     if is_harmless and (signature.fatal or signature.outlook == "transient"):
         return None
-    return signature, signature.fatal
+    return signature

@@ -1,11 +1,16 @@
-"""Notices that a job must end, and says why."""
+"""Collects the evidence that a job must end, and says why.
+
+An exit is evidence. A log line only makes its process a suspect, because engines also print the
+errors that they have caught. A suspect shortens each wait, and explains a failure if one follows.
+"""
 
 import signal
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from servemake.errors import LaunchError
@@ -16,6 +21,8 @@ T = TypeVar("T")
 
 # Long enough for the process that failed first to be heard from, after its victim was.
 HEARING_S = 0.5
+TRACEBACK_S = 2  # a process that logs something new later than this has lived through its error
+DYING_S = 120  # one that still does so after this long will not die of that error
 
 
 class Failure(LaunchError):
@@ -32,11 +39,13 @@ class Event:
     lines: Callable[[], list[str]]
     signature: Signature | None = None
     exit_status: int | None = None
+    at: float = field(default_factory=time.monotonic)
 
 
 class Watch:
     def __init__(self) -> None:
         self.last_progress = time.monotonic()
+        self.suspects: dict[str, float] = {}  # when each process logged a fatal line
         self._events: list[Event] = []
         self._verdict: Diagnosis | None = None
         self._alarm = threading.Event()
@@ -46,6 +55,25 @@ class Watch:
         if fatal:
             self._alarm.set()
 
+    def suspect(self, process: str) -> None:
+        self.suspects[process] = time.monotonic()
+
+    def note_new_line(self, process: str) -> None:
+        """Tells that a process has logged something that it had not logged before."""
+        now = time.monotonic()
+        if now - self.suspects.get(process, now) > TRACEBACK_S:
+            self.suspects.pop(process, None)
+        for event in list(self._events):
+            is_survived = event.process == process and now - event.at > DYING_S
+            if is_survived and event.signature and event.signature.fatal:
+                with suppress(ValueError):  # another thread has just forgotten all events
+                    self._events.remove(event)
+
+    def logged_cause(self) -> Diagnosis | None:
+        """Returns the diagnosis of the fatal lines since the deployment last served well."""
+        fatal = [event for event in self._events if event.signature and event.signature.fatal]
+        return _diagnose(fatal) if fatal else None
+
     def end(self, diagnosis: Diagnosis) -> None:
         """Ends the job for a reason that lies outside its processes."""
         self._verdict = self._verdict or diagnosis
@@ -54,41 +82,35 @@ class Watch:
     def reset(self) -> None:
         """Forgets the processes of a start that is tried again."""
         self._events.clear()
+        self.suspects.clear()
         self.last_progress = time.monotonic()
         if not self._verdict:
             self._alarm.clear()
 
     def forget_hints(self) -> None:
-        """What a deployment has lived through does not explain a later failure."""
+        """Forgets the lines that a deployment has lived through: they explain no later failure."""
         if not self._alarm.is_set():
             self._events.clear()
+            self.suspects.clear()
 
     def pause(self, seconds: float = 0) -> None:
         if self._alarm.wait(seconds):
             time.sleep(HEARING_S)
             raise Failure(self._verdict or _diagnose(self._events))
 
-    def during(self, step: Callable[[], T]) -> T:
-        """Runs a step, but does not wait for it once the job has failed."""
-        outcome: Future[T] = Future()
-        done = threading.Event()
-
-        def run() -> None:
-            try:
-                outcome.set_result(step())
-            except Exception as error:
-                outcome.set_exception(error)
-            done.set()
-
-        threading.Thread(target=run, daemon=True).start()
-        while not done.wait(0.05):
+    def during(self, step: Callable[[], T], give_up: Callable[[], T | None] = lambda: None) -> T:
+        """Runs a step, but stops waiting once the job has failed or `give_up` has a result."""
+        outcome = in_background(step)
+        while not wait([outcome], 0.05).done:
             self.pause()
+            if (result := give_up()) and not outcome.done():
+                return result
         if outcome.exception():
             self.pause(HEARING_S)
         return outcome.result()
 
     def explain(self, symptom: Diagnosis) -> Failure:
-        """Adds to a symptom what the logs say about it."""
+        """Returns the failure for a symptom, with what the logs say about it."""
         if not self._events:
             return Failure(symptom)
         hint = _diagnose(self._events)
@@ -98,14 +120,29 @@ class Watch:
                 process=hint.process,
                 log_lines=hint.log_lines,
                 advice=hint.advice,
+                outlook=hint.outlook if hint == self.logged_cause() else "unknown",
             )
         )
+
+
+def in_background(step: Callable[[], T]) -> Future[T]:
+    """Unlike a pool's thread, this one does not keep the job from ending if its step hangs."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(step())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
 
 
 def _diagnose(events: list[Event]) -> Diagnosis:
     first = _culprit(list(events))
     own = [event for event in events if event.process == first.process]
-    known = sorted((e for e in own if e.signature), key=lambda e: _standing(e.signature))
+    known = sorted((e for e in own if e.signature), key=lambda e: _weakness(e.signature))
     if known and (signature := known[0].signature):
         return Diagnosis(
             cause=f"{first.process} {signature.cause}.",
@@ -122,7 +159,7 @@ def _diagnose(events: list[Event]) -> Diagnosis:
     )
 
 
-def _standing(signature: Signature | None) -> tuple[bool, bool]:
+def _weakness(signature: Signature | None) -> tuple[bool, bool]:
     return (signature.victim, not signature.fatal) if signature else (False, False)
 
 
@@ -130,7 +167,7 @@ def _culprit(events: list[Event]) -> Event:
     victims = {event.process for event in events if event.signature and event.signature.victim}
 
     def innocence(event: Event) -> tuple[bool, bool]:
-        victim, harmless = _standing(event.signature)
+        victim, harmless = _weakness(event.signature)
         return harmless, victim or (not event.signature and event.process in victims)
 
     return min(events, key=innocence)

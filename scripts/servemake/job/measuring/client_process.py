@@ -1,4 +1,4 @@
-"""The load client in a process of its own, on the node that the recipe names.
+"""Runs the load client in a process of its own, on the node that the recipe names.
 
 It takes one request a line on stdin and answers on stdout, so it works through srun too.
 """
@@ -7,18 +7,18 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 
-from servemake.client.accuracy.evals import Evaluator
 from servemake.client.endpoint import Endpoint
+from servemake.client.observer import Observer
+from servemake.client.run_point import Client, RunOptions
 from servemake.errors import LaunchError, ServemakeError
-from servemake.formats.points import Eval, Limits, Load, Needle, Point
-from servemake.formats.records import EvalRecords, Records
+from servemake.formats.points import Point
+from servemake.formats.records import Records
 
 
 class PrepareRequest(Struct, tag=True):
@@ -29,17 +29,14 @@ class PrepareRequest(Struct, tag=True):
 
 
 class MeasureRequest(Struct, tag=True):
-    endpoint: Endpoint
     point: Point
-    salt: str
-    stall_timeout_s: float
-    give_up_above: float
-    limits: Limits = ()
+    options: RunOptions
 
 
 class ClientMessage(Struct, omit_defaults=True):
     progress: tuple[int, int] | None = None
     warmed_up: bool = False  # the client then waits for an empty line
+    silent_s: float | None = None
     records: Records | None = None
     error: str | None = None
 
@@ -50,12 +47,7 @@ class ClientProcess:
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env, start_new_session=True
         )
 
-    def ask(
-        self,
-        request: PrepareRequest | MeasureRequest,
-        progress: Callable[[int, int], None],
-        warmed_up: Callable[[], None] = lambda: None,
-    ) -> Records | None:
+    def ask(self, request: PrepareRequest | MeasureRequest, observer: Observer) -> Records | None:
         assert self._child.stdout
         self._send(msgspec.json.encode(request))
         for line in self._child.stdout:
@@ -65,10 +57,12 @@ class ClientProcess:
             if answer.error:
                 raise LaunchError(f"The load client failed: {answer.error}")
             if answer.warmed_up:
-                warmed_up()
+                observer.warmed_up()
                 self._send(b"")
             elif answer.progress:
-                progress(*answer.progress)
+                observer.progress(*answer.progress)
+            elif answer.silent_s is not None:
+                observer.silent(answer.silent_s)
             else:
                 return answer.records
         raise LaunchError(f"The load client ended with status {self._child.wait()}.")
@@ -104,67 +98,29 @@ def _wait_after_warmup() -> None:
         sys.exit()
 
 
-class _Service:
-    def __init__(self) -> None:
-        self._evaluators: dict[str, Evaluator] = {}
-
-    def serve(self, request: PrepareRequest | MeasureRequest) -> Records | None:
-        from servemake.client.load.run import prepare, run_load
-
-        if isinstance(request, PrepareRequest):
-            self._setup = request
-            prepare(request.endpoint, [one for one in request.points if isinstance(one, Load)])
-            # While the model loads, so that lm-eval's start disturbs no point and delays none.
-            for point in request.points:
-                if isinstance(point, Eval) and not point.rehearsed:
-                    self._evaluator(point).wait_until_loaded()
-            return None
-        if isinstance(request.point, Needle):
-            from servemake.client.accuracy.needle import run_needle
-
-            return run_needle(request.endpoint, request.point, request.stall_timeout_s)
-        if isinstance(request.point, Eval):
-            return self._evaluate(request, request.point)
-        assert isinstance(request.point, Load)
-        return run_load(
-            request.endpoint,
-            request.point,
-            salt=request.salt,
-            progress=_report_progress,
-            warmed_up=_wait_after_warmup,
-            stall_timeout_s=request.stall_timeout_s,
-            give_up_above=request.give_up_above,
-            limits=request.limits,
-        )
-
-    def _evaluate(self, request: MeasureRequest, point: Eval) -> EvalRecords:
-        if point.rehearsed:
-            from servemake.client.http.single_request import ask
-
-            reply = ask(request.endpoint, "What is 2 + 2?", 16, request.stall_timeout_s, chat=True)
-            return EvalRecords(error=reply.error)
-        records = self._evaluator(point).run(request.endpoint, point, _report_progress)
-        if records.error:
-            self._evaluators.pop(point.task).close()
-        return records
-
-    def _evaluator(self, point: Eval) -> Evaluator:
-        if point.task not in self._evaluators:
-            assert self._setup.lm_eval
-            with Path(self._setup.eval_log).open("ab") as log:
-                evaluator = Evaluator(self._setup.lm_eval, point, log, offline=True)
-            self._evaluators[point.task] = evaluator
-        return self._evaluators[point.task]
-
-
 def main() -> None:
     decoder: msgspec.json.Decoder[PrepareRequest | MeasureRequest] = msgspec.json.Decoder(
         PrepareRequest | MeasureRequest
     )
-    service = _Service()
+    observer = Observer(
+        progress=_report_progress,
+        warmed_up=_wait_after_warmup,
+        silent=lambda seconds: _answer(ClientMessage(silent_s=seconds)),
+    )
     for line in sys.stdin.buffer:
+        request, records = decoder.decode(line), None
         try:
-            _answer(ClientMessage(records=service.serve(decoder.decode(line))))
+            if isinstance(request, PrepareRequest):
+                client = Client(
+                    request.endpoint,
+                    lm_eval=request.lm_eval,
+                    eval_log=request.eval_log,
+                    offline=True,
+                )
+                client.prepare(request.points)
+            else:
+                records = client.run_point(request.point, request.options, observer)
+            _answer(ClientMessage(records=records))
         except ServemakeError as error:
             _answer(ClientMessage(error=str(error)))
 

@@ -1,7 +1,7 @@
 """Takes traces of a deployment that was started under a profiler."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,21 +20,32 @@ from servemake.job.live_deployment import LiveDeployment
 CONTROL_TIMEOUT_S = 1800  # an engine answers only when it has written its trace
 QUIET_S = 3  # traces that have not grown for this long are whole
 FIRST_TRACE_S = 120
+DYNAMO_PREFIXES = ("/engine/control", "/engine")  # from version 1.3, and before it
 
 
 def take_profile(live: LiveDeployment, point: Profile, salt: str) -> ProfileRecords:
-    def send(load: Load) -> None:
-        live.take(Task(point=load, key="", last_attempt=0), f"{salt}-{time.time_ns()}", _ignore)
+    def send(load: Load, progress: Callable[[int, int], None] = lambda *_: None) -> None:
+        live.take(Task(point=load, key="", last_attempt=0), f"{salt}-{time.time_ns()}", progress)
 
-    error, load = None, replace(point.load, warmup=0)
+    def start_late_windows(done: int, _: int) -> None:
+        if done >= load.concurrency and late:
+            _tell(live, point, "start", [late.pop() for _ in list(late)])
+
+    error, load, engine = None, replace(point.load, warmup=0), live.plan.deployment.engine
+    # SGLang counts a window's first step from its own start, which lies far back by now. So a
+    # window that should skip the ramp is opened when the first round of requests has ended.
+    can_wait = engine == "sglang" and load.requests >= 2 * load.concurrency
+    late = [window for window in point.workers if can_wait and window[2]]
     try:
-        if point.load.warmup:
+        # TensorRT-LLM counts from its own start too, and cannot be told when to begin.
+        if point.load.warmup and (engine != "trtllm" or point.ends_after_s is not None):
             send(replace(load, requests=point.load.warmup))
         if point.ends_after_s is None:
-            live.watch.during(lambda: _tell(live, point, "start"))
-            send(load)
+            early = [window for window in point.workers if window not in late]
+            live.watch.during(lambda: _tell(live, point, "start", early))
+            send(load, start_late_windows)
             with suppress(LaunchError):  # one that has passed its last step has stopped already
-                live.watch.during(lambda: _tell(live, point, "stop"))
+                live.watch.during(lambda: _tell(live, point, "stop", point.workers))
         else:
             _fill_window(live, point, lambda: send(load))
     except Failure as failure:  # a profiler ends its program with the capture
@@ -47,15 +58,13 @@ def take_profile(live: LiveDeployment, point: Profile, salt: str) -> ProfileReco
     return ProfileRecords(files=[], error=error or "the profiler wrote no trace")
 
 
-def _ignore(done: int, total: int) -> None:
-    pass
-
-
-def _tell(live: LiveDeployment, point: Profile, verb: str) -> None:
-    plan = live.spec.launch.plan
+def _tell(
+    live: LiveDeployment, point: Profile, verb: str, windows: Iterable[tuple[str, int, int, int]]
+) -> None:
+    plan = live.plan
     controls = {(str(worker.role), worker.index): worker.control for worker in plan.workers}
-    prefix = "/engine" if plan.readiness.protocol == "dynamo" else ""
-    for role, index, start, stop in point.workers:
+    prefixes = DYNAMO_PREFIXES if plan.readiness.protocol == "dynamo" else ("",)
+    for role, index, start, stop in windows:
         if not (control := controls[role, index]):
             continue
         body = {
@@ -64,15 +73,19 @@ def _tell(live: LiveDeployment, point: Profile, verb: str) -> None:
             "num_steps": stop - start,
             "activities": ["CPU", "GPU"] if point.profiler == "torch" else ["CUDA_PROFILER"],
         }
-        url = live.nodes.url(control, f"{prefix}/{verb}_profile")
         try:
             with direct_session() as http:
-                http.post(
-                    url,
-                    json=body if verb == "start" else {},
-                    headers=Target(url).headers,
-                    timeout=CONTROL_TIMEOUT_S,
-                ).raise_for_status()
+                for prefix in prefixes:
+                    url = live.nodes.url(control, f"{prefix}/{verb}_profile")
+                    response = http.post(
+                        url,
+                        json=body if verb == "start" else {},
+                        headers=Target(url).headers,
+                        timeout=CONTROL_TIMEOUT_S,
+                    )
+                    if response.status_code != requests.codes.not_found:
+                        break
+                response.raise_for_status()
         except requests.RequestException as error:
             raise LaunchError(
                 f"{role} worker {index} did not {verb} its profiler: {error}"
@@ -85,8 +98,7 @@ def _fill_window(live: LiveDeployment, point: Profile, send: Callable[[], None])
     while time.monotonic() < end and not _traces(live):
         send()
     if point.profiler == "rocprofv3" and not _traces(live):  # it writes when its program ends
-        tag = f"{live.nodes.values['RANDOM_HEX']}.worker."
-        live.nodes.each(lambda index: live.nodes.run(index, "finish.sh", tag))
+        live.nodes.finish_workers()
 
 
 def _traces(live: LiveDeployment) -> dict[Path, int]:
@@ -99,7 +111,7 @@ def _wait_for_traces(live: LiveDeployment, timeout_s: float) -> list[Path]:
     timeout_s = min(timeout_s, live.spec.measuring.timeouts.token_s)
     deadline, known = time.monotonic() + timeout_s, _traces(live)
     while known or time.monotonic() < deadline:
-        time.sleep(0.2 if live.spec.launch.plan.deployment.simulated else QUIET_S)
+        time.sleep(0.2 if live.plan.deployment.simulated else QUIET_S)
         before, known = known, _traces(live)
         if known and known == before:
             break

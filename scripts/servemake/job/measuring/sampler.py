@@ -5,13 +5,19 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from msgspec.structs import replace
+
 from servemake.client.telemetry.power import PowerLog, power_command
 from servemake.client.telemetry.sampling import sampled
-from servemake.formats.records import LoadRecords, Telemetry
+from servemake.formats.points import Command, Load, Point
+from servemake.formats.records import LoadRecords, Records, Telemetry
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.watch import Failure, Watch
-from servemake.job.measuring import worker_checks
+from servemake.job.measuring.engine_readings import EngineReader, Readings
+from servemake.job.measuring.worker_checks import check_workers
+from servemake.job.nodes.gpu_users import GpuUserLog
 from servemake.job.nodes.group import Nodes
+from servemake.job.nodes.inspection import OCCUPIED_ADVICE
 from servemake.metrics.telemetry import point_telemetry
 from servemake.planning.plan import Plan
 from servemake.recipes.schema.benchmark import TelemetrySpec
@@ -22,66 +28,112 @@ LONG_POINT_S = 60  # a shorter one may end before it has enough samples of power
 class Sampler:
     def __init__(self, plan: Plan, asked: TelemetrySpec, nodes: Nodes, watch: Watch) -> None:
         self._plan, self._asked, self._nodes, self._watch = plan, asked, nodes, watch
-        self._logs: dict[int, PowerLog] = {}
+        self._engines = EngineReader(plan.workers, nodes.url)
+        self._power: dict[int, PowerLog] = {}
+        self._users: dict[int, GpuUserLog] = {}
         self._gpus: dict[int, set[int]] = defaultdict(set)
-        self._readings: list[worker_checks.Readings] = []
-        self._when_warm: worker_checks.Readings | None = None
         for slot in plan.deployment.slots:
             self._gpus[slot.node_index].update(slot.gpus)
+        # These belong to the point in hand.
+        self._before: Readings = []
+        self._when_warm: Readings | None = None
+        self._during: list[Readings] = []
+        self._measured_since = 0.0
+        self._left_requests_behind = False
 
     @property
     def _needs_power(self) -> bool:
-        return bool(self._logs) and self._asked.required
+        return bool(self._power) and self._asked.required
 
     def start(self) -> None:
-        plan, asked = self._plan, self._asked
-        if not plan.gpu_vendor or plan.deployment.simulated or not asked.enabled:
+        if not (vendor := self._plan.gpu_vendor) or self._plan.deployment.simulated:
             return
-        for index in self._gpus:
-            command = self._nodes.command(index, power_command(plan.gpu_vendor))
-            self._logs[index] = PowerLog(command)
+        nodes = self._nodes
+        for index, gpus in self._gpus.items():
+            command = nodes.script_command(index, "gpu_users.sh", nodes.tag())
+            self._users[index] = GpuUserLog(command, gpus, nodes.facts[index])
+            if self._asked.enabled:
+                self._power[index] = PowerLog(nodes.command(index, power_command(vendor)))
 
     def wait_for_power(self) -> None:
-        """A recipe that requires it fails now, and not after the model has loaded."""
+        """A recipe that requires power fails now, and not after the model has loaded."""
         deadline = time.monotonic() + self._asked.startup_timeout_seconds
-        while self._needs_power and (silent := self._silent()):
+        while self._needs_power and (silent := self._without_power()):
             if time.monotonic() > deadline:
                 cause = f"The recipe requires telemetry, but node {silent[0]} tells no GPU power."
                 advice = "Put nvidia-smi or amd-smi on its PATH, or unset telemetry.required."
                 raise Failure(Diagnosis(cause=cause, advice=advice))
             self._watch.pause(0.1)
 
+    def deployment_is_up(self) -> None:
+        for log in self._users.values():
+            log.deployment_is_up()
+
+    def wait_until_quiet(self, timeout_s: float) -> None:
+        """Waits until the last point's requests have ended, and no other process uses the GPUs."""
+        deadline = time.monotonic() + timeout_s
+        while intruders := self._intruders(time.monotonic()):
+            if time.monotonic() > deadline:
+                cause = f"For {timeout_s:g} s, {intruders[0]}."
+                raise Failure(Diagnosis(cause=cause, advice=OCCUPIED_ADVICE))
+            self._watch.pause(0.2)
+        self._before = self._engines.drained(self._watch.pause, self._left_requests_behind)
+
     @contextmanager
-    def watching(self) -> Iterator[list[worker_checks.Readings]]:
-        self._when_warm = None
+    def watching(self) -> Iterator[None]:
+        self._when_warm, self._during, self._measured_since = None, [], time.monotonic()
         if not self._asked.enabled:
-            yield []
+            yield
             return
-        with sampled(self._read) as self._readings:
-            yield self._readings
+        with sampled(self._engines.read) as self._during:
+            yield
 
     def end_warmup(self) -> None:
         """The engines' figures count from here."""
-        self._when_warm = self._read()
-        self._readings.clear()
+        self._when_warm, self._measured_since = self._engines.read(), time.monotonic()
+        self._during.clear()
 
-    def result(self, records: LoadRecords, readings: list[worker_checks.Readings]) -> Telemetry:
+    def findings(self, point: Point, records: Records) -> tuple[list[str], Telemetry | None]:
+        """Returns how the point differed from what its recipe describes, and its figures."""
+        self._left_requests_behind = bool(records.failures) or not point.sent_load
+        if not isinstance(point, Load | Command):  # only speed suffers from these faults
+            return [], None
+        faults = self._intruders(self._measured_since)
+        unchecked = [
+            f"other processes on the GPUs of node {index}: its driver lists no processes"
+            for index, log in self._users.items()
+            if not log.sees_processes(self._measured_since)
+        ]
+        if not isinstance(point, Load) or not isinstance(records, LoadRecords) or records.stopped:
+            return faults, Telemetry(unchecked=unchecked) if unchecked else None
+        after = self._engines.read()
+        workers = check_workers(self._plan, point, self._before, after)
+        faults += [] if records.failures else workers.faults
         roles = [worker.role for worker in self._plan.workers]
-        power = [(log, self._gpus[index]) for index, log in self._logs.items()]
-        before, *later = readings
-        return point_telemetry(records, roles, [self._when_warm or before, *later], power)
-
-    def faults(self, records: LoadRecords, telemetry: Telemetry) -> list[str]:
+        power = [(log, self._power_indices(index)) for index, log in self._power.items()]
+        readings = [self._when_warm or self._before, *self._during, after]
+        telemetry = point_telemetry(records, roles, readings, power)
         is_long = max(records.sent_s, default=0) > LONG_POINT_S
-        lacks_power = self._needs_power and is_long and not telemetry.watts
-        return ["GPU power is required, but was not sampled throughout"] if lacks_power else []
+        if self._needs_power and is_long and not telemetry.watts:
+            faults.append("GPU power is required, but was not sampled throughout")
+        engine = telemetry.engine | workers.figures
+        return faults, replace(telemetry, engine=engine, unchecked=unchecked + workers.unchecked)
 
     def stop(self) -> None:
-        for log in self._logs.values():
-            log.close()
+        for power in self._power.values():
+            power.close()
+        for users in self._users.values():
+            users.close()
 
-    def _read(self) -> worker_checks.Readings:
-        return worker_checks.read_workers(self._plan.workers, self._nodes)
+    def _intruders(self, since: float) -> list[str]:
+        return [
+            f"another process ({user.pid}) used GPU {user.gpu} of node {index}"
+            for index, log in self._users.items()
+            for user in log.intruders(since)
+        ]
 
-    def _silent(self) -> list[int]:
-        return [index for index, log in self._logs.items() if not self._gpus[index] <= log.gpus]
+    def _power_indices(self, index: int) -> set[int]:
+        return {self._nodes.facts[index].smi_index(gpu) for gpu in self._gpus[index]}
+
+    def _without_power(self) -> list[int]:
+        return [i for i, log in self._power.items() if not self._power_indices(i) <= log.gpus]

@@ -1,9 +1,10 @@
-"""What a node says about itself, and whether the plan can run on it."""
+"""Reads what a node reports about itself, and decides whether the plan can run on it."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from typing import NamedTuple
 
 from servemake.errors import LaunchError
 from servemake.formats.results import Diagnosis
@@ -11,6 +12,9 @@ from servemake.planning.plan import Plan
 from servemake.recipes.schema.site import Site
 
 LEAST_FREE_SHARE = 0.9
+BUSY_PERCENT = 10
+LEAST_CONTEXT_MIB = 200  # less is the driver's own, and a process needs more
+OCCUPIED_ADVICE = "End that process, or wait for it. On a cluster, exclude the node if it stays."
 _GPU_MODEL = re.compile(r"(?<![a-z])g?([abhl]|mi)(\d{2,3})(?!\d)")
 
 
@@ -21,8 +25,20 @@ class Gpu:
     name: str
 
 
+class GpuUser(NamedTuple):
+    gpu: int
+    pid: int
+    is_own: bool
+
+
+class Occupation(NamedTuple):
+    diagnosis: Diagnosis
+    has_owner: bool  # without one, the driver is still freeing the memory of an earlier job
+
+
 @dataclass
 class NodeInfo:
+    machine: str = ""  # the CPU's architecture
     addresses: list[tuple[str, IPv4Interface]] = field(default_factory=list)
     default_interface: str | None = None
     rdma: list[tuple[str, str]] = field(default_factory=list)  # device, interface
@@ -30,6 +46,16 @@ class NodeInfo:
     gpus_known: bool = True
     listening: set[tuple[str | None, int]] = field(default_factory=set)  # None: every address
     unreadable: list[str] = field(default_factory=list)
+    buses: list[str] = field(default_factory=list)  # the PCI address of each AMD GPU
+    loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # GPU: percent, used MiB
+    users: list[GpuUser] = field(default_factory=list)
+    percent_of: dict[tuple[int, int], int] = field(default_factory=dict)  # by GPU and process
+    loaded_bytes: int = 0
+    cpu_s: float = 0
+
+    def smi_index(self, gpu: int) -> int:
+        """AMD's tools number GPUs by their PCI address, and HIP by their place in the topology."""
+        return sorted(self.buses).index(self.buses[gpu]) if gpu < len(self.buses) else gpu
 
 
 def parse_facts(text: str) -> NodeInfo:
@@ -42,7 +68,7 @@ def parse_facts(text: str) -> NodeInfo:
                 facts.default_interface = facts.default_interface or interface
             case ["rdma", device, interface]:
                 facts.rdma.append((device, interface))
-            case ["gpu", total, free, *name] if total.isdigit() and free.isdigit():
+            case ["gpu", total, free, *name] if _are_numbers(total, free):
                 facts.gpus.append(Gpu(int(total), int(free), " ".join(name)))
             case ["gpu", *_] | ["unknown", "gpus"]:
                 facts.gpus_known = False
@@ -50,7 +76,30 @@ def parse_facts(text: str) -> NodeInfo:
                 facts.listening.add(_listener(socket))
             case ["unreadable", *path]:
                 facts.unreadable.append(" ".join(path))
+            case ["machine", machine]:
+                facts.machine = machine
+            case words:
+                _add_use(facts, words)
     return facts
+
+
+def _add_use(facts: NodeInfo, words: list[str]) -> None:
+    match words:
+        case ["bus", address]:
+            facts.buses.append(address)
+        case ["load", gpu, percent, used] if _are_numbers(gpu, percent, used):
+            facts.loads[int(gpu)] = int(percent), int(used)
+        case ["user", gpu, pid, owner] if _are_numbers(gpu, pid):
+            facts.users.append(GpuUser(int(gpu), int(pid), owner == "own"))
+        case ["share", gpu, pid, percent] if _are_numbers(gpu, pid, percent):
+            facts.percent_of[int(gpu), int(pid)] = int(percent)
+        case ["activity", loaded, cpu_ms] if _are_numbers(loaded, cpu_ms):
+            facts.loaded_bytes, facts.cpu_s = int(loaded), int(cpu_ms) / 1000
+
+
+def _are_numbers(*words: str) -> bool:
+    """The drivers print N/A, a dash or an error where they have no value."""
+    return all(word.isdecimal() for word in words)
 
 
 def _listener(socket: str) -> tuple[str | None, int]:
@@ -60,7 +109,7 @@ def _listener(socket: str) -> tuple[str | None, int]:
 
 
 def fabric_of(facts: NodeInfo, site: Site, host: str) -> tuple[str, str]:
-    """The interface and the address by which the other nodes reach this one."""
+    """Returns the interface and the address by which the other nodes reach this one."""
     if site.network_interface:
         found = [pair for pair in facts.addresses if pair[0] == site.network_interface]
     elif site.fabric_subnet:
@@ -78,7 +127,7 @@ def fabric_of(facts: NodeInfo, site: Site, host: str) -> tuple[str, str]:
 
 
 def rdma_devices(facts: NodeInfo, site: Site) -> list[str]:
-    """In the order of their addresses, so that rank i uses the same rail on every node."""
+    """Sorts the devices by address, so that rank i uses the same rail on every node."""
     if not site.fabric_subnet:
         return list(dict.fromkeys(device for device, _ in facts.rdma))
     rails = [interface for interface, _ in _in_subnet(facts, site.fabric_subnet)]
@@ -96,7 +145,7 @@ def objections(
     for path in facts.unreadable:
         advice = "Check that it is mounted on the compute nodes."
         yield Diagnosis(cause=f"{host} cannot read {path}.", advice=advice)
-    if plan.gpu_vendor and facts.gpus_known and not plan.deployment.simulated:
+    if _has_gpus_to_check(plan, facts):
         for cause in _gpu_faults(plan, index, facts.gpus):
             advice = "Check the partition and the recipe's resources, or exclude this node."
             yield Diagnosis(cause=f"{host} {cause}.", advice=advice)
@@ -112,7 +161,7 @@ def objections(
 
 
 def _gpu_faults(plan: Plan, index: int, gpus: list[Gpu]) -> Iterator[str]:
-    used = sorted({g for s in plan.deployment.slots if s.node_index == index for g in s.gpus})
+    used = _planned_gpus(plan, index)
     if used and used[-1] >= len(gpus):
         yield f"has {len(gpus)} GPUs, but the plan needs {used[-1] + 1}"
         return
@@ -122,5 +171,32 @@ def _gpu_faults(plan: Plan, index: int, gpus: list[Gpu]) -> Iterator[str]:
         seen = _GPU_MODEL.search(gpu.name.lower())
         if claimed and seen and claimed.groups() != seen.groups():
             yield f"has {gpu.name}, but the recipe says {plan.deployment.gpu_type}"
+
+
+def occupations(plan: Plan, index: int, host: str, facts: NodeInfo) -> Iterator[Occupation]:
+    """Yields each planned GPU that is not free yet. Call it once the node has no objections."""
+    for number in _planned_gpus(plan, index) if _has_gpus_to_check(plan, facts) else ():
+        gpu, (percent, used_mib) = facts.gpus[number], facts.loads.get(number, (0, 0))
+        pids = [str(user.pid) for user in facts.users if user.gpu == number]
+        # An idle GPU can report load, and in a container NVIDIA's driver may hide the process.
+        has_context = bool(pids) or (plan.gpu_vendor == "nvidia" and used_mib > LEAST_CONTEXT_MIB)
+        is_busy = has_context and percent >= BUSY_PERCENT
+        owner = f"another process ({', '.join(pids)})" if pids else "another process"
         if gpu.free_mib < LEAST_FREE_SHARE * gpu.total_mib:
-            yield f"has only {gpu.free_mib} of {gpu.total_mib} MiB free on GPU {number}"
+            cause = f"{host} has only {gpu.free_mib} of {gpu.total_mib} MiB free on GPU {number}"
+            cause += f", which {owner} uses." if pids or is_busy else "."
+        elif is_busy:
+            cause = f"GPU {number} of {host} is {percent}% busy with {owner}."
+        else:
+            continue
+        has_owner = bool(pids) or is_busy
+        advice = OCCUPIED_ADVICE if has_owner else "No process owns it. The GPU may need a reset."
+        yield Occupation(Diagnosis(cause=cause, advice=advice), has_owner)
+
+
+def _has_gpus_to_check(plan: Plan, facts: NodeInfo) -> bool:
+    return bool(plan.gpu_vendor) and facts.gpus_known and not plan.deployment.simulated
+
+
+def _planned_gpus(plan: Plan, index: int) -> list[int]:
+    return sorted({g for s in plan.deployment.slots if s.node_index == index for g in s.gpus})

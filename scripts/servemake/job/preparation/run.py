@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from servemake.cluster.containers.images import is_file_image, recorded_digest
+from servemake.cluster.containers.images import is_file_image, is_imported, recorded_digest
 from servemake.cluster.launch import Launch
 from servemake.cluster.scripts import preparation_steps
 from servemake.cluster.scripts.render import STARTING
 from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis
-from servemake.job.diagnosis.signatures import REFUSED_FLAG
+from servemake.job.diagnosis.signatures import REFUSED_FLAG, recognise
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.nodes.group import Nodes
 from servemake.job.processes import Running, stop_all
@@ -23,6 +23,11 @@ from servemake.store.layout import JobFolder
 Outcome = tuple[Process, int, list[str]]  # with its exit status and last lines
 _DIGEST = re.compile(r"^servemake: digest (\S+)", re.MULTILINE)
 _REFUSAL = re.compile(f"({REFUSED_FLAG}).*")
+_FOLDER_TROUBLE = re.compile(r"Permission denied|Operation not |No space left|Read-only|whiteout")
+_FOLDER_VARIABLES = {
+    "pyxis": "ENROOT_CACHE_PATH, ENROOT_TEMP_PATH, ENROOT_DATA_PATH and ENROOT_RUNTIME_PATH",
+    "apptainer": "APPTAINER_TMPDIR",
+}
 
 
 class Preparation:
@@ -55,8 +60,8 @@ class Preparation:
             where = f"The image {process.image}" if process.image else "The installed program"
             if refusal:
                 cause = f"{where} refuses a flag of {role}: {refusal[0][:300]}"
-                advice = "Remove the flag, or pin an image that has it."
-                raise _failure(cause, advice, process, lines)
+                known = recognise(refusal[0])
+                raise _failure(cause, known.advice if known else "", process, lines)
             if any(line.startswith("servemake: lacks ") for line in lines):
                 places = f"{process.image} and in /configs" if process.image else "the nodes' PATH"
                 cause = f"{process.argv[-1]} is missing in {places}."
@@ -69,13 +74,16 @@ class Preparation:
 
     def _fetch(self, image: str) -> str | None:
         launch = self._launch
-        if launch.launcher.shares_files and _is_imported(launch, image):
-            return recorded_digest(Path(launch.assets.images[image]))
+        target = launch.assets.images[image]
+        machine = self._nodes.facts[0].machine if self._nodes.facts else ""
+        is_shared = launch.launcher.shares_files and is_file_image(target)
+        if is_shared and is_imported(Path(target), machine):
+            return recorded_digest(Path(target))
         digests: dict[str, str] = {}
         for process, status, lines in self._run(preparation_steps.fetch(launch, image)):
             host = f"Node {process.node_index}"
             if status:
-                advice = "Check its name, and that the node may reach and log in to its registry."
+                advice = _fetch_advice("\n".join(lines), launch.runtime)
                 raise _failure(f"{host} could not fetch {image}.", advice, process, lines)
             digests |= dict.fromkeys(_DIGEST.findall("\n".join(lines)), host)
         if len(digests) > 1:
@@ -96,6 +104,17 @@ class Preparation:
             self._watch.forget_hints()
 
 
+def _fetch_advice(log: str, runtime: str) -> str:
+    if runtime == "docker" and re.search(r"permission denied.*docker", log, re.IGNORECASE):
+        return "Join the group docker on the nodes, or set sudo_docker in the site file."
+    if runtime in _FOLDER_VARIABLES and _FOLDER_TROUBLE.search(log):
+        return (
+            f"Point {_FOLDER_VARIABLES[runtime]} at folders on the node's own disk, under "
+            "runtime_environment in the site file."
+        )
+    return "Check its name, and that the node may reach and log in to its registry."
+
+
 def lacks_files(launch: Launch) -> bool:
     targets = (launch.assets.images[image] for image in preparation_steps.registry_images(launch))
     is_missing = any(is_file_image(file) and not Path(file).exists() for file in targets)
@@ -104,10 +123,6 @@ def lacks_files(launch: Launch) -> bool:
 
 def lacks_checks(launch: Launch, folder: JobFolder) -> bool:
     return any(_open_checks(launch, folder))
-
-
-def _is_imported(launch: Launch, image: str) -> bool:
-    return is_file_image(target := launch.assets.images[image]) and Path(target).exists()
 
 
 def _missing_builds(launch: Launch) -> list[Process]:

@@ -6,7 +6,7 @@ from typing import Any
 from servemake.formats.deployment import RoleShape
 from servemake.planning import symbols
 from servemake.planning.context import Access, Invocation, PlanContext
-from servemake.planning.flags import Flags
+from servemake.planning.flags import Flags, dashed
 from servemake.planning.placement.gpus import PlacedWorker
 from servemake.planning.placement.ranks import Rank, Spread
 from servemake.recipes.recipe import Recipe
@@ -16,6 +16,15 @@ class Engine:
     options: tuple[str, ...] = ()  # the keys of `engine` that it reads
     numeric_flags: tuple[str, ...] = ("port",)  # planning depends on them
     uses_mpi = False  # a worker is one step over all its nodes
+
+    # A switch is off when it is left out, unless it is one of these. They need --no-NAME.
+    on_by_default: tuple[str, ...] = ()
+
+    def spelt_out(self, flags: Flags) -> dict[str, Any]:
+        """Returns the flags with each `false` written in the way that makes it take effect."""
+        negated = [k for k in flags if flags[k] is False and dashed(k) in self.on_by_default]
+        kept = {key: value for key, value in flags.items() if key not in negated}
+        return kept | {f"no-{dashed(key)}": True for key in negated}
 
     def launch(self, context: PlanContext, rank: Rank) -> Invocation:
         raise NotImplementedError

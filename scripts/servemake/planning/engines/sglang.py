@@ -16,6 +16,7 @@ EXPERT = ("expert-parallel-size", "ep-size", "ep")
 class SGLang(Engine):
     options = ("served_model_name",)
     numeric_flags = (*TENSOR, *PIPELINE, *DATA, *EXPERT, "port")
+    on_by_default = ("experts-shared-outer-loras",)
 
     def launch(self, context: PlanContext, rank: Rank) -> Invocation:
         flags, worker = context.recipe.roles[rank.worker.role].args, rank.worker
@@ -41,7 +42,7 @@ class SGLang(Engine):
             argv += ["--request-plane", context.spec.dynamo.request_plane]
         else:
             argv += kv_events(context, rank)
-        argv += engine_arguments(without(flags, self.replaced_flags(context, rank)))
+        argv += engine_arguments(self.spelt_out(without(flags, self.replaced_flags(context, rank))))
         return Invocation(argv, ports=tuple(ports))
 
     def replaced_flags(self, context: PlanContext, rank: Rank) -> tuple[str, ...]:

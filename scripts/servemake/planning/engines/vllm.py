@@ -23,6 +23,7 @@ from servemake.planning.flags import (
 )
 from servemake.planning.placement.gpus import PlacedWorker
 from servemake.planning.placement.ranks import Rank, Spread
+from servemake.planning.plan import Fallback
 from servemake.recipes.recipe import Recipe
 
 TENSOR, PIPELINE, DATA = "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size"
@@ -46,6 +47,15 @@ class Vllm(Engine):
         "allow_prefill_decode_colocation_across_nodes",
     )
     numeric_flags = (*_REPLICA, DATA, RPC_PORT, "port")
+    # Those of vLLM 0.32 that are on, or that it decides for each model.
+    on_by_default = (
+        *("enable-prefix-caching", "enable-chunked-prefill", "async-scheduling"),
+        *("enable-flashinfer-autotune", "disable-hybrid-kv-cache-manager", "disable-cascade-attn"),
+        *("disable-nccl-for-dp-synchronization", "scheduler-reserve-full-isl", "dcp-q-replicate"),
+        *("enable-batch-sharded-sampling", "swa-bounded-replay", "mm-device-do-normalize"),
+        *("enable-flash-late-interaction", "enable-log-deltas", "use-tqdm-on-load"),
+        "cohere-is-reasoning-model",
+    )
 
     def launch(self, context: PlanContext, rank: Rank) -> Invocation:
         engine = context.recipe.engine_of(rank.worker.role)
@@ -54,7 +64,7 @@ class Vllm(Engine):
         flags = without(
             context.recipe.roles[rank.worker.role].args, self.replaced_flags(context, rank)
         )
-        flags = without(flags, ["connector"]) | _profiler_flag(context, rank)
+        flags = self.spelt_out(without(flags, ["connector"])) | _profiler_flag(context, rank)
         build = _dynamo_command if context.access == "dynamo" else _serve_command
         env = {
             "DYN_VLLM_KV_EVENT_PORT": str(rank.kv_event_port),
@@ -64,7 +74,9 @@ class Vllm(Engine):
         finds_own_ports = len(rank.worker.nodes) > 1 or connectors.uses_discovery(context.recipe)
         env |= {} if finds_own_ports else {"VLLM_PORT": str(20000 + 50 * rank.position)}
         unset = ("VLLM_PORT",) if finds_own_ports else ()
-        return Invocation(build(context, rank, devices, flags), env, unset, masks_gpus=masks_gpus)
+        argv = build(context, rank, devices, flags)
+        fallbacks = _fallbacks(context, rank, argv)
+        return Invocation(argv, env, unset, masks_gpus=masks_gpus, fallbacks=fallbacks)
 
     def replaced_flags(self, context: PlanContext, rank: Rank) -> tuple[str, ...]:
         mode = rank.spread.mode
@@ -120,6 +132,21 @@ class Vllm(Engine):
         config = json_flag(flags, "speculative-config")
         tokens = config.get("num_speculative_tokens")
         return f"{config.get('method', 'draft')}{f' x{tokens}' if tokens else ''}".lower()
+
+
+def _fallbacks(context: PlanContext, rank: Rank, argv: list[str]) -> tuple[Fallback, ...]:
+    """vLLM 0.23 has no --device-ids, and Dynamo 0.9 has no --disaggregation-mode."""
+    found = []
+    if "--device-ids" in argv:
+        is_part = len(rank.gpus) < context.spec.resources.gpus_per_node
+        mask = {context.mask_variable: joined(rank.gpus)} if is_part else {}
+        found.append(Fallback(source="vllm/engine/arg_utils.py", flag="--device-ids", env=mask))
+    if context.access == "dynamo":
+        role = () if rank.worker.role == "agg" else (f"--is-{rank.worker.role}-worker",)
+        # Such a Dynamo has a connector by default, and refuses another one beside it.
+        words = (*role, "--connector", "none")
+        found.append(Fallback(source="dynamo/vllm", flag="--disaggregation-mode", words=words))
+    return tuple(found)
 
 
 def _check_connector(recipe: Recipe, worker: PlacedWorker) -> None:

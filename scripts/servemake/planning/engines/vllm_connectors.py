@@ -5,7 +5,7 @@ from typing import Any
 
 from servemake.planning import symbols
 from servemake.planning.context import PlanContext
-from servemake.planning.flags import flag, json_flag
+from servemake.planning.flags import flag, json_flag, size
 from servemake.planning.placement.ranks import Rank
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.v2 import RoleName
@@ -47,7 +47,8 @@ def transfer_arguments(context: PlanContext, rank: Rank) -> list[str]:
         return []
     one_way = "kv_producer" if rank.worker.role == "prefill" else "kv_consumer"
     if name in _CONNECTORS:
-        name = json.dumps({**_CONNECTORS[name], "kv_role": "kv_both"}, ensure_ascii=False)
+        role = one_way if name == "nixl" and _needs_one_way_nixl(context) else "kv_both"
+        name = json.dumps({**_CONNECTORS[name], "kv_role": role}, ensure_ascii=False)
     elif name == "mooncake":
         name = json.dumps({"kv_connector": "MooncakeConnector", "kv_role": one_way})
     elif name == "moriio":
@@ -55,6 +56,14 @@ def transfer_arguments(context: PlanContext, rank: Rank) -> list[str]:
         extra = {"kv_connector_extra_config": _moriio(context, rank)}
         name = json.dumps(config | extra, ensure_ascii=False)
     return ["--kv-transfer-config", name]
+
+
+def _needs_one_way_nixl(context: PlanContext) -> bool:
+    """vLLM refuses kv_both beside these kinds of parallelism. Otherwise srt-slurm's role stays."""
+    names = ("pipeline-parallel-size", "prefill-context-parallel-size")
+    recipe = context.recipe
+    is_split = any(size(recipe.flags_of(role), name) > 1 for role in recipe.roles for name in names)
+    return context.is_disaggregated and is_split
 
 
 def _moriio(context: PlanContext, rank: Rank) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from servemake.planning.context import PlanContext
 from servemake.planning.frontends import FRONTENDS, nginx
 from servemake.planning.placement.ranks import BEHIND_PROXY_PORT, PUBLIC_PORT
 from servemake.planning.plan import Listener, Process, ReadinessPlan, Worker
+from servemake.planning.supervision import step_timeout_s
 
 
 def endpoint(context: PlanContext) -> Listener:
@@ -62,13 +63,14 @@ def entrance_files(context: PlanContext) -> dict[str, str]:
 
 
 def readiness(context: PlanContext) -> ReadinessPlan:
-    frontend, patience = FRONTENDS[context.spec.frontend.type], context.spec.health_check
+    frontend, health_check = FRONTENDS[context.spec.frontend.type], context.spec.health_check
     return ReadinessPlan(
         protocol=frontend.protocol(context),
         frontends=frontend_listeners(context),
         prefill=frontend.registrations(context, "prefill"),
         decode=frontend.registrations(context, "decode") + frontend.registrations(context, "agg"),
-        timeout_s=patience.max_attempts * patience.interval_seconds,
+        timeout_s=health_check.max_attempts * health_check.interval_seconds,
+        step_timeout_s=step_timeout_s(context),
     )
 
 

@@ -109,7 +109,8 @@ def _role(context: PlanContext, name: RoleName) -> dict[str, Any]:
     if engine.uses_mpi:
         settings |= dict(_flattened("", role.args))
     else:
-        settings |= _flags(without(role.args, engine.replaced_flags(context, ranks[0])))
+        own = without(role.args, engine.replaced_flags(context, ranks[0]))
+        settings |= _flags(engine.spelt_out(own))
     return (
         settings
         | _prefixed("env", role.env)

@@ -47,6 +47,16 @@ class Site(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
         Runtime | None, doc("The container runtime. Default: pyxis under Slurm, else docker.")
     ] = None
     runtime_options: Annotated[list[str], doc("Extra arguments for the container runtime.")] = []
+    runtime_environment: Annotated[
+        dict[str, str],
+        doc("Variables for the container runtime on the nodes, such as ENROOT_CACHE_PATH."),
+    ] = {}
+    sudo_docker: Annotated[
+        bool, doc("Run `sudo docker` on the nodes whose daemon refuses the user.")
+    ] = False
+    trust_remote_code: Annotated[
+        bool, doc("Let the load client run a model's prompt encoder, whatever the recipe says.")
+    ] = False
     containers: Annotated[dict[str, str], doc("Image aliases: name to image or file.")] = {}
     model_paths: Annotated[dict[str, str], doc("Model aliases: name to folder.")] = {}
     model_folders: Annotated[

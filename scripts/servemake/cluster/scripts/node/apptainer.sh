@@ -4,7 +4,8 @@
 scratch=$(mktemp -d "${TMPDIR:-/tmp}/servemake-XXXXXXXX")
 trap 'chmod -R u+rwX "$scratch"; rm -rf "$scratch"' EXIT
 trap : TERM INT HUP
-room=(--home "$scratch")
+# The home has one path in every job, because compiled kernels remember where they were built.
+room=(--home "$scratch:/servemake_home")
 if [[ $1 == writable ]]; then
     room=(--no-home --overlay "$scratch")
     ((EUID == 0)) || room+=(--fakeroot)

@@ -19,6 +19,8 @@ import_file() {
     trap 'rm -rf "$partial"' EXIT
     local file=$partial/${image##*/} offset=0 files
     if [[ $runtime == pyxis ]]; then
+        # The login's runtime folder reaches the nodes, where it does not exist.
+        [[ -w ${XDG_RUNTIME_DIR:-} ]] || export XDG_RUNTIME_DIR=${SCRATCH_DIR:-$partial}
         enroot import --output "$file" "$source"
     else
         apptainer pull --disable-cache "$file" "$source"
@@ -27,14 +29,17 @@ import_file() {
     if files=$(listing -offset "$offset" "$file"); then
         echo "${image##*.}:$(short_hash <<<"$files")"
     fi >"$image.digest"
+    uname -m >"$image.machine"
     mv "$file" "$image"
 }
 
-if [[ $runtime == docker || $runtime == podman ]]; then
+if [[ $runtime == *docker || $runtime == podman ]]; then
+    program=("$runtime")
+    [[ $runtime != sudo-docker ]] || program=(bash "$(dirname "$0")/docker.sh")
     describe() {
-        "$runtime" image inspect --format '{{json .RootFS.Layers}}{{json .Config.Env}}' "$image"
+        "${program[@]}" image inspect --format '{{json .RootFS.Layers}}{{json .Config.Env}}' "$image"
     }
-    describe >/dev/null 2>&1 || { [[ -n $source ]] && "$runtime" pull "$source"; }
+    describe >/dev/null 2>&1 || { [[ -n $source ]] && "${program[@]}" pull "$source"; }
     description=$(describe)
     echo "servemake: digest layers:$(short_hash <<<"$description")"
 else
@@ -42,6 +47,9 @@ else
     exec 8>>"$image.lock"
     # Where the file system has no locks, the rename still keeps a half-written image from use.
     flock 8 || true
-    [[ -e $image ]] || import_file
+    # A node with another CPU, such as the one that prepares, has imported the wrong kind of image.
+    if [[ ! -e $image || $(cat "$image.machine" 2>/dev/null || uname -m) != "$(uname -m)" ]]; then
+        import_file
+    fi
     echo "servemake: digest $(cat "$image.digest" 2>/dev/null)"
 fi

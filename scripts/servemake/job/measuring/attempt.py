@@ -1,0 +1,120 @@
+"""Makes one attempt at one point: runs it, judges it, and checks that the deployment lives on."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from servemake.client.http.refusals import is_lasting, remedy_for
+from servemake.cluster.job_spec import Task
+from servemake.formats.labels import label
+from servemake.formats.points import Limits, Load, Point
+from servemake.formats.records import LoadRecords, Records
+from servemake.formats.results import Diagnosis, Measurement
+from servemake.job.diagnosis.signatures import recognise
+from servemake.job.diagnosis.watch import HEARING_S
+from servemake.job.journal import Journal
+from servemake.job.live_deployment import LiveDeployment
+from servemake.metrics.kinds import reasons_against
+from servemake.search.observations import as_sent
+
+PROGRESS_EVERY_S = 60
+RECOVERY_S = 30  # for an answer after failed requests, if the workers do nothing meanwhile
+SECOND_LOOK_S = 10  # the same after a stall, which has been a long wait already
+
+
+class Attempt(NamedTuple):
+    measurement: Measurement
+    reasons: list[str]  # why it is invalid
+    cause: Diagnosis | None = None  # what is known about its failed requests
+    will_recur: bool = False
+
+
+def attempt(
+    live: LiveDeployment,
+    journal: Journal,
+    task: Task,
+    *,
+    is_probe: bool = False,
+    limits: Limits = (),
+) -> Attempt:
+    """A probe, or a point that was given up, only steers a search and is not stored."""
+    point, watch = task.point, live.watch
+    name = f"probe of {label(point)}" if is_probe else label(point)
+    journal.begin("point", name)
+    salt = f"{live.nodes.values['RANDOM_HEX']}-{len(journal.record.timeline)}"
+    with live.sampler.watching():
+        records = live.take(task, salt, _progress(journal, point), limits)
+    journal.begin("idle", ended=None if records.was_cut_short else point)
+    if isinstance(point, Load) and isinstance(records, LoadRecords):
+        point = as_sent(point, records)
+    if records.failures:
+        watch.pause(HEARING_S)  # what a death cut short is no measurement
+
+    missing = watch.during(live.readiness.missing_twice)
+    faults, telemetry = live.sampler.findings(point, records)
+    faults = [f"after the point, {missing.cause}", *faults] if missing else faults
+    measurement = journal.measurement(point, records, faults, telemetry)
+    if not is_probe and point == task.point:
+        journal.store(measurement)
+    reasons = reasons_against(measurement, live.spec.measuring.max_failed_fraction)
+    journal.say(f"{name}: {'INVALID: ' + '; '.join(reasons) if reasons else records.result}")
+    watch.pause()
+
+    cause, will_recur = _cause_of_failures(live, point, records) if reasons else (None, False)
+    if missing:
+        live.readiness.wait_for_return(f"After {label(point)}")
+    if reasons:
+        _check_still_serving(live, records)
+    live.forget_hints()
+    return Attempt(measurement, reasons, cause, will_recur)
+
+
+def _cause_of_failures(
+    live: LiveDeployment, point: Point, records: Records
+) -> tuple[Diagnosis | None, bool]:
+    """Failed requests confirm a fatal log line. Only a lack of memory leaves an engine usable."""
+    if not (failures := records.failures):
+        return None, False
+    if logged := live.watch.logged_cause():
+        if logged.outlook != "recurs":
+            raise live.watch.explain(Diagnosis(cause=f"Requests of {label(point)} failed."))
+        return logged, True
+    for error in set(failures):
+        if (signature := recognise(error)) and signature.outlook == "recurs":
+            cause, advice = f"The server {signature.cause}.", signature.advice
+            return Diagnosis(cause=cause, log_lines=[error], advice=advice, outlook="recurs"), True
+    remedy = remedy_for(failures)
+    symptom = Diagnosis(
+        cause=f"The first failure of {label(point)}: {failures[0]}.",
+        advice=remedy.in_recipe if remedy else None,
+    )
+    return live.watch.explain(symptom).diagnosis, all(map(is_lasting, failures))
+
+
+def _check_still_serving(live: LiveDeployment, records: Records) -> None:
+    timeouts = live.spec.measuring.timeouts
+    idle_s = min(RECOVERY_S, timeouts.token_s)
+    if records.stall:
+        idle_s = min(SECOND_LOOK_S, timeouts.token_s / 4)
+    for _ in range(2):  # one failed probe proves nothing, but a second long wait adds nothing
+        asked = time.monotonic()
+        if not (failure := live.serving.failure(idle_s, timeouts.start_s)):
+            return
+        if time.monotonic() - asked > idle_s:
+            break
+        live.watch.pause(1)
+    advice = "Read the workers' logs from the time of the last token."
+    cause = f"The deployment stopped serving: {records.stall or failure}."
+    raise live.watch.explain(Diagnosis(cause=cause, advice=advice))
+
+
+def _progress(journal: Journal, point: Point) -> Callable[[int, int], None]:
+    said = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal said
+        if time.monotonic() - said > PROGRESS_EVERY_S:
+            said = time.monotonic()
+            journal.say(f"{label(point)}: {done} of {total} requests")
+
+    return report

@@ -1,0 +1,147 @@
+"""The rendered scripts, run by bash around a program that prints its arguments and variables."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+from servemake.cluster.launch import Assets
+from servemake.cluster.scripts.render import render_scripts, write_scripts
+from servemake.cluster.scripts.shell import NODE_SCRIPTS
+from servemake.job.nodes.group import Nodes
+from servemake.recipes.schema.site import Site
+from servemake.store.layout import Layout
+from tests.studies import until
+
+PRINT = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
+HALF_NODE = {"resources": {"gpus_per_node": 4}, "roles": {"decode": {"gpus": 2}}}
+
+
+@pytest.fixture
+def run(make_launch, tmp_path):
+    """Runs a worker's command as if in a container whose home and cache lie in `tmp_path`."""
+
+    def run_worker(env=None, before=(), role="decode", **changes):
+        launch = make_launch(dynamo={"install": False}, **changes)
+        old = next(one for one in launch.plan.processes if one.role == role)
+        argv = (*before, sys.executable, "-c", PRINT, *old.argv)
+        worker = replace(old, argv=argv, waits_for=())
+        plan = replace(launch.plan, processes=(worker,))
+        launch = replace(launch, plan=plan, assets=Assets(images={worker.image: "image"}))
+        folder = Layout(tmp_path / "results").job("job")
+        write_scripts(launch, folder)
+        Nodes(launch, folder, ["localhost"], "job").stand_in_for_all()
+        script = folder.scripts / f"commands/{worker.name}.sh"
+        script.write_text(script.read_text().replace("/jit_cache", str(tmp_path / "jit")))
+        home = tmp_path / f"home{len(list(tmp_path.glob('home*')))}"
+        home.mkdir()
+        base = {"PATH": f"{Path(sys.executable).parent}:{os.defpath}", "HOME": str(home)}
+        command = ["bash", folder.scripts / "guard.sh", "test", script]
+        output = subprocess.check_output(
+            command, env=base | (env or {}), stdin=subprocess.DEVNULL, text=True
+        )
+        return json.loads(output.splitlines()[-1])
+
+    return run_worker
+
+
+def install(folder, file, text):
+    path = folder / "packages" / file
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return {"PYTHONPATH": str(folder / "packages")}
+
+
+@pytest.mark.parametrize(("source", "knows"), [('"--device-ids"', True), ("", False)])
+def test_a_vllm_without_device_ids_gets_a_mask(run, tmp_path, source, knows):
+    argv, env = run(install(tmp_path, "vllm/engine/arg_utils.py", source), **HALF_NODE)
+    assert ("--device-ids" in argv, "0,1" in argv) == (knows, knows)
+    assert env.get("CUDA_VISIBLE_DEVICES") == (None if knows else "0,1")
+    assert "--max-num-seqs" in argv
+
+
+def test_an_old_dynamo_is_told_its_role_in_its_own_way(run, tmp_path):
+    argv, _ = run(install(tmp_path, "dynamo/vllm/args.py", '"--is-decode-worker"'))
+    assert argv[-3:] == ["--is-decode-worker", "--connector", "none"]
+    assert not {"--disaggregation-mode", "decode"} & set(argv)
+    argv, _ = run(install(tmp_path, "dynamo/vllm/backend_args.py", '"--disaggregation-mode"'))
+    assert "--disaggregation-mode" in argv
+    assert "--connector" not in argv
+
+
+def test_hip_counts_within_the_mask_that_slurm_sets(run):
+    slurm = dict.fromkeys(("ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"), "6,7")
+    _, env = run(slurm, resources={"gpu_type": "mi355x"})
+    assert {name: value for name, value in env.items() if "VISIBLE" in name} == {
+        "ROCR_VISIBLE_DEVICES": "6,7",
+        "HIP_VISIBLE_DEVICES": "0,1",
+    }
+
+
+def test_a_hub_cache_that_is_not_mounted_gives_way_to_ours(run, tmp_path):
+    model = {"path": "hf:org/model"}
+    assert run({"HF_HOME": "/absent"}, model=model)[1]["HF_HOME"] == "/servemake_cache/huggingface"
+    assert run({"HF_HOME": str(tmp_path)}, model=model)[1]["HF_HOME"] == str(tmp_path)
+
+
+def test_kernels_are_built_on_the_node_and_reach_the_next_job_without_their_locks(run, tmp_path):
+    build = (
+        "mkdir -p ~/.cache/flashinfer; sleep 0.5; touch ~/.cache/flashinfer/{a.so,a.lock}; "
+        f'for _ in $(seq 300); do ls {tmp_path}/jit/*.tar 2>&- && break; sleep 0.1; done; exec "$@"'
+    )
+    (tmp_path / "jit").mkdir()
+    _, env = run({"SERVEMAKE_KERNEL_PAUSE_S": "0.1"}, ("bash", "-c", build, "build"))
+    assert "FLASHINFER_WORKSPACE_BASE" not in env
+    until(lambda: list(tmp_path.glob("jit/*.tar")), 1)
+    Path(env["HOME"]).rename(tmp_path / "gone")
+    _, env = run()
+    assert [path.name for path in Path(env["HOME"], ".cache/flashinfer").iterdir()] == ["a.so"]
+
+
+def test_a_worker_starts_where_it_may_write_neither_cache_nor_home(run):
+    assert "--max-num-seqs" in run({"HOME": "/proc"})[0]
+
+
+def test_the_runtime_gets_the_sites_variables_and_the_image_not_the_logins_python(
+    make_launch, monkeypatch
+):
+    monkeypatch.setenv("USER", "ada")
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    site = Site(runtime_environment={"ENROOT_CACHE_PATH": "/tmp/$USER/$HF_TOKEN"})
+    launch = replace(make_launch(site), assets=Assets(images={"vllm/vllm-openai:v1": "/i.sqsh"}))
+    files = render_scripts(launch)
+    for name in ("prepare-image-0-node0", "decode-0-node1"):
+        assert "env 'ENROOT_CACHE_PATH=/tmp/ada/$HF_TOKEN' srun" in files[f"start/{name}.sh"]
+    assert "unset PYTHONPATH" in files["start/decode-0-node1.sh"]
+    assert (
+        "unset PYTHONPATH"
+        not in render_scripts(make_launch(runtime="none"))["start/decode-0-node1.sh"]
+    )
+
+
+def test_dynamos_wheels_leave_the_images_packages_alone(make_launch, tmp_path):
+    files = render_scripts(make_launch(dynamo={"source": {"wheel": "1.2.0"}}))
+    script = files["commands/decode-0-node1.sh"]
+    lines = script[script.index("install=(") :].split("\n)\n")[0]
+    calls = subprocess.check_output(
+        ["bash", "-c", f'python3() {{ echo "$*"; false; }}\n{lines}; :']
+    )
+    first, second = calls.decode().splitlines()
+    assert "--no-deps" in first and "--no-index" in first
+    assert "--no-deps" in second
+
+
+@pytest.mark.parametrize(("status", "called"), [(0, "docker run"), (1, "sudo")])
+def test_docker_goes_through_sudo_only_where_the_daemon_refuses_the_user(tmp_path, status, called):
+    (tmp_path / "docker").write_text(
+        f"#!/bin/sh\n[ $1 = version ] && exit {status}\necho docker $1"
+    )
+    (tmp_path / "sudo").write_text("#!/bin/sh\necho sudo")
+    for program in tmp_path.iterdir():
+        program.chmod(0o755)
+    command = ["/bin/bash", NODE_SCRIPTS / "docker.sh", "run"]
+    assert subprocess.check_output(command, env={"PATH": str(tmp_path)}, text=True) == f"{called}\n"
