@@ -56,4 +56,4 @@ checkpoint round:
     localrule: True
     run:
         with call.running(log[0]):
-            call.launching.end_round(int(wildcards.round))
+            call.launching.end_round(wildcards.round)

@@ -55,6 +55,7 @@ MinJobAge=3600
 {nodes}
 PartitionName=batch Nodes=ALL Default=YES MaxTime=INFINITE PriorityTier=1
 PartitionName=urgent Nodes=ALL MaxTime=INFINITE PriorityTier=2
+PartitionName=gpu-c Nodes=ALL MaxTime=INFINITE PriorityTier=1
 """
 
 
@@ -92,11 +93,23 @@ class Cluster:
         self.run(
             "munged", "--force", "--origin=lo", f"--key-file={key}", f"--socket={socket}", *files
         )
-        self.run("slurmctld", "-c")
+        self.start_controller()
         for node in self.nodes:
             self.start_node(node)
         self._start_ssh(self.nodes[:4])
         self.wait_until_idle()
+
+    def start_controller(self):
+        self.run("slurmctld")
+
+    def stop_controller(self):
+        process = psutil.Process(int((self.folder / "slurmctld.pid").read_text()))
+        process.terminate()
+        psutil.wait_procs([process], 30)
+
+    def as_user(self, *command):
+        """The command line that runs a user's command on the login node."""
+        return self.on("head", *command)
 
     def start_node(self, node):
         (self.folder / "spool" / node).mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests import strict_cluster as strict
 from tests.cluster import PROGRAMS, Cluster
 from tests.studies import StudyFolder
 
@@ -27,7 +28,7 @@ def missing(reason):
 def shared():
     folder = ROOT.parent / "shared"
     if not folder.is_dir():
-        pytest.skip("the third-party recipes and results in ../shared are absent")
+        missing("the third-party recipes and results in ../shared are absent")
     return folder
 
 
@@ -72,4 +73,27 @@ def slurm_study(tmp_path, cluster):
 def ssh_study(tmp_path, cluster):
     with StudyFolder(tmp_path / "my study", cluster, "ssh") as folder:
         folder.site(hosts=cluster.nodes[:4], ssh_options=["-F", str(cluster.ssh_config)])
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def strict_cluster(need):
+    for program in (*PROGRAMS, *strict.PROGRAMS):
+        need(program)
+    if os.geteuid():
+        missing("the test cluster needs root for its network namespaces")
+    cluster = strict.StrictCluster(Path(tempfile.gettempdir()) / f"servemake-strict-{os.getpid()}")
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture
+def strict_study(strict_cluster):
+    home = Path(tempfile.mkdtemp(dir=strict_cluster.folder / "home"))
+    home.chmod(0o755)
+    with StudyFolder(home / "study", strict_cluster) as folder:
+        os.chown(folder.root, strict.USER.pw_uid, strict.USER.pw_gid)
         yield folder

@@ -40,6 +40,22 @@ RECIPE = {
 }
 
 
+MOCK_RECIPE = {
+    "schema": 2,
+    "name": "m",
+    "model": {"path": "./model", "container": "none", "precision": "f16"},
+    "resources": {"gpu_type": "cpu", "gpus_per_node": 1},
+    "engine": {
+        "type": "command",
+        "command": "mock-engine --host {host} --port {port}",
+        "served_model_name": "m",
+        "health_path": "/health",
+    },
+    "roles": {"agg": {"nodes": 1, "workers": 1}},
+    "benchmark": RECIPE["benchmark"] | {"concurrencies": [2, 4], "num_prompts_mult": 2},
+}
+
+
 def merged(base, changes):
     result = copy.deepcopy(base)
     for key, value in changes.items():
@@ -75,7 +91,9 @@ class StudyFolder:
             process.kill()
             process.wait()
         if self.cluster:
-            self.cluster.run("scancel", f"--user={os.getuid()}")
+            self.cluster.run(
+                "scancel", f"--user={self.root.stat().st_uid if self.root.exists() else 0}"
+            )
 
     def write(self, name, content):
         path = self.root / name
@@ -86,6 +104,35 @@ class StudyFolder:
     def recipe(self, file="small.yaml", **changes):
         self.configure(recipes=["recipes/mine"])
         return self.write(f"recipes/mine/{file}", merged(RECIPE, changes))
+
+    def mock_recipe(self, file="m.yaml", **changes):
+        """A recipe that runs the study's own copy of tests/mock_engine.py, which is on PATH."""
+        if not (self.root / "bin/mock-engine").exists():
+            source = Path(__file__).with_name("mock_engine.py").read_text()
+            self.write(
+                "bin/mock-engine", source.replace("/usr/bin/env python3", sys.executable)
+            ).chmod(0o755)
+            self.write("model/config.json", "{}")
+            self.write("model/model.safetensors", "2")
+            self.env["PATH"] = f"{self.root}/bin{os.pathsep}{self.env['PATH']}"
+        self.configure(recipes=["recipes/mine"])
+        return self.write(f"recipes/mine/{file}", merged(MOCK_RECIPE, changes))
+
+    def edit(self, name, old, new):
+        text = (self.root / name).read_text()
+        assert old in text
+        self.write(name, text.replace(old, new))
+
+    def measure(self, *settings, **options):
+        """Runs the workflow as far as the tables, which saves the time of the plots."""
+        table = (self.results / "points.csv").relative_to(self.root)
+        return self.run(table, *(["--config", *settings] if settings else []), **options)
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
+        return subprocess.check_output(
+            ["git", *identity, *map(str, arguments)], cwd=self.root, text=True
+        )
 
     def configure(self, **settings):
         self._update("config/config.yaml", settings)
@@ -99,7 +146,7 @@ class StudyFolder:
         output = self.root.parent / f"output-{len(self._started)}.txt"
         with output.open("w") as file:
             process = subprocess.Popen(
-                self.cluster.on("head", *command) if self.cluster else command,
+                self.cluster.as_user(*command) if self.cluster else command,
                 cwd=self.root,
                 env=self.env | env,
                 stdin=subprocess.DEVNULL,
@@ -131,8 +178,8 @@ class StudyFolder:
         output = self.run(*arguments, "--json", program="servemake", **options)
         return [json.loads(line) for line in output.splitlines() if line.startswith("{")]
 
-    def points(self):
-        with (self.results / "points.csv").open() as file:
+    def points(self, table="points.csv"):
+        with (self.results / table).open() as file:
             return list(csv.DictReader(file))
 
     def report(self):

@@ -9,6 +9,8 @@ from servemake.store.inventory import Entry, PastAttempt
 from servemake.study.curve import ended_at
 from servemake.study.snapshot import Snapshot
 
+UNKNOWN_RECIPE = "(its record is damaged)"
+
 
 def past_attempts(
     snapshot: Snapshot, entries: list[Entry]
@@ -26,8 +28,8 @@ def past_attempts(
     current = {p.file for entry in entries if not entry.outdated for p in entry.shown.points}
     crashing = {(crash.point, crash.at) for entry in entries for crash in entry.shown.crashes}
     attempts = []
-    for key in deployments:
-        history = snapshot.histories[key]
+    for key, history in list(snapshot.histories.items()):
+        names.setdefault(key, UNKNOWN_RECIPE)
         conditions = {
             j.id: j.provenance.conditions | j.provenance.circumstances for j in history.jobs
         }

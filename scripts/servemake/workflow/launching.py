@@ -96,8 +96,9 @@ class Launching:
         with self.relay.following(self._layout.job(job).progress, claim.recipe):
             self.submitter.waiter.wait(claim)
 
-    def end_round(self, number: int) -> None:
+    def end_round(self, wildcard: str) -> None:
         """Closes a round, and plans the next one from what has been measured."""
+        number = int(wildcard)
         ended = self.rounds.so_far[number - 1]
         self.rounds.close(ended)
         if (ended.jobs or ended.adopted) and not self.submitter.interrupted.is_set():

@@ -3,7 +3,11 @@
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from tempfile import TemporaryDirectory
 from typing import ClassVar
+
+from msgspec.structs import replace
 
 from servemake.cluster.assets.disks import Disk, RemoteDisk
 from servemake.cluster.conditions.files import Files, RemoteFiles
@@ -31,7 +35,10 @@ class Ssh(Launcher, frozen=True, kw_only=True, tag="ssh"):
         return RemoteDisk(self.hosts, self.on_host)
 
     def files(self, hosts: Sequence[str], known: Cache[str] | None = None) -> list[Files]:
-        return [RemoteFiles(host, self.on_host) for host in hosts]
+        """A look takes many short commands, so they share one login."""
+        sharing = ("ControlMaster=auto", "ControlPersist=2", f"ControlPath={_sockets().name}/%C")
+        options = (*self.options, *(word for option in sharing for word in ("-o", option)))
+        return [RemoteFiles(host, replace(self, options=options).on_host) for host in hosts]
 
     def check_size(self, deployment: Deployment, *, uses_gpus: bool) -> None:
         if deployment.nodes > (count := len(set(self.hosts))):
@@ -53,3 +60,9 @@ class Ssh(Launcher, frozen=True, kw_only=True, tag="ssh"):
     def _words(self, host: str) -> list[str]:
         defaults = [word for option in DEFAULT_OPTIONS for word in ("-o", option)]
         return ["ssh", "-T", *self.options, *defaults, "--", host]
+
+
+@cache
+def _sockets() -> "TemporaryDirectory[str]":
+    # A socket's path may have about 100 characters, and $TMPDIR is often long.
+    return TemporaryDirectory(prefix="servemake-ssh-", dir="/tmp")
