@@ -46,7 +46,7 @@ def _lookup(study: Sequence[Series], reference: str, cluster: str = "") -> tuple
     name, _, back = reference.rpartition("~")
     readings = [(reference, 0), *([(name, int(back))] if name and back.isdecimal() else [])]
     for glob, steps in readings:
-        found = [one for one in study if one.name == glob]
+        found = [one for one in study if glob in (one.name, one.recipe)]
         if found := found or [one for one in study if one.matches(glob)]:
             # Where a recipe was measured on several clusters, its plain name means this one.
             local = {one.recipe for one in found if one.cluster == cluster and "@" not in glob}

@@ -9,7 +9,7 @@ from servemake.messages import print_message
 if TYPE_CHECKING:
     from servemake.analysis.compare import Comparison
 
-_SIDE = "A recipe's name, path, topology or glob; NAME~1; result files; or a points.csv."
+_SIDE = "A recipe's name, path, topology or glob; NAME~1; an attempt; result files; a points.csv."
 
 
 def compare(
@@ -30,7 +30,7 @@ def compare(
     """
     from servemake.analysis import compare as comparing
     from servemake.cli.compare_arguments import pairs_in_study, pairs_of_tables
-    from servemake.metrics.collect import collect
+    from servemake.metrics.collect import Collector
     from servemake.report.export.comparison import as_markdown
     from servemake.study.inventory import take_inventory
     from servemake.study.study import open_study
@@ -39,8 +39,8 @@ def compare(
         raise InputError("Give either --json or --markdown.")
     study = open_study()
     if (pairs := pairs_of_tables(before, after)) is None:
-        known = collect(study.layout, take_inventory(study), study.settings).series
-        pairs = pairs_in_study(known, before, after, study.settings, study.site.cluster or "")
+        collector = Collector(study.layout, take_inventory(study), study.settings)
+        pairs = pairs_in_study(collector, before, after, study.settings, study.site.cluster or "")
     noise = study.settings.noise_percent if threshold is None else threshold
     comparisons = [comparing.compare(*pair, noise) for pair in pairs]
     for comparison in () if markdown else comparisons:

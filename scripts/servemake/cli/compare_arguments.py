@@ -8,12 +8,14 @@ from msgspec.structs import replace
 from servemake.analysis.gate import MISSING
 from servemake.analysis.references import find_pairs, find_series
 from servemake.errors import InputError
+from servemake.metrics.collect import Collector
 from servemake.metrics.importers.grouping import with_imports
 from servemake.metrics.importers.result_files import read_results
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Series
 from servemake.report.export.points_csv import read_csv
 
+_ATTEMPT = ".json.gz"
 Pairs = list[tuple[Series, Series]]
 
 
@@ -54,17 +56,29 @@ def _points_csv(path: Path) -> Path | None:
 
 
 def pairs_in_study(
-    study: list[Series], before: str, after: str, settings: ReportSettings, cluster: str
+    collector: Collector, before: str, after: str, settings: ReportSettings, cluster: str
 ) -> Pairs:
-    """Each argument is a reference to the study's deployments, or else a path of result files."""
+    """Each argument names deployments of the study, one stored attempt, or result files."""
+    study = collector.tables().series
     names = [reference.removeprefix("./") for reference in (before, after)]
-    if not any(_is_files(study, name) for name in names):
+    if not any(name.endswith(_ATTEMPT) or _is_files(study, name) for name in names):
         return find_pairs(study, names[0], names[1], cluster)
     sides: list[Series] = []
     for name in names:
-        is_files = _is_files(study, name)
-        sides.append(_read(name, sides + study, settings) if is_files else find_series(study, name))
+        if name.endswith(_ATTEMPT):
+            sides.append(_attempt(collector, name))
+        elif _is_files(study, name):
+            sides.append(_read(name, sides + study, settings))
+        else:
+            sides.append(find_series(study, name))
     return [(sides[0], sides[1])]
+
+
+def _attempt(collector: Collector, reference: str) -> Series:
+    for attempt, _, series in collector.attempts():
+        if attempt.file and Path(attempt.file).name == Path(reference).name:
+            return replace(series, name=f"{series.name} of {attempt.at:%Y-%m-%d %H:%M:%S}")
+    raise InputError("is no stored attempt. results/history.csv lists their files.", reference)
 
 
 def _is_files(study: list[Series], reference: str) -> bool:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from servemake.formats.labels import label
 from servemake.formats.records import CommandRecords, Telemetry
 from servemake.formats.results import Measurement
 from servemake.masking.published import mask
@@ -47,4 +48,5 @@ def outcome_of(root: Path, settings: ReportSettings, stored: Measurement) -> tup
         )
         for row in outcome.rows
     ]
-    return replace(outcome, rows=rows), not as_stored
+    words = {"label": mask(label(stored.point)), "reason": mask("; ".join(reasons))}
+    return replace(outcome, rows=rows, **words), not as_stored

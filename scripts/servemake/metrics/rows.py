@@ -1,13 +1,15 @@
 """Makes rows from raw records and imports, and adds what follows from GPUs and prices."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from fnmatch import fnmatchcase
 
 import numpy as np
 from msgspec.structs import asdict, replace
 
 from servemake.formats.imports import ImportedPoint, Setup
-from servemake.formats.points import Load
+from servemake.formats.labels import label
+from servemake.formats.points import Load, Point
 from servemake.formats.records import LoadRecords
 from servemake.masking.published import mask
 from servemake.metrics.course import request_courses
@@ -62,7 +64,7 @@ def load_row(
         isl=metrics.isl,
         osl=metrics.osl,
         concurrency=point.concurrency,
-        rate=point.rate if point.rate != float("inf") else None,
+        rate=_offered(point),
         status="invalid" if reasons else "valid",
         reason=mask("; ".join(reasons)),
         values={name: values[name] for name in values if name not in ("isl", "osl", "concurrency")},
@@ -77,6 +79,31 @@ def load_row(
         goodput={slo.label: goodput(slo, good, duration) for slo in settings.slos if duration},
         repeat=point.repeat,
     )
+
+
+def failed_row(point: Point | None, reason: str, at: datetime | None = None) -> Row:
+    """Returns the row of a point that has no records."""
+    row = Row(
+        workload=Workload(detail=mask(label(point)) if point else ""),
+        status="failed",
+        reason=reason,
+        measured_at=at.isoformat(timespec="seconds") if at else None,
+    )
+    if not isinstance(point, Load):
+        return row
+    return replace(
+        row,
+        workload=workload_of(point),
+        isl=point.isl or None,
+        osl=point.osl or None,
+        concurrency=point.concurrency,
+        rate=_offered(point),
+        repeat=point.repeat,
+    )
+
+
+def _offered(point: Load) -> float | None:
+    return point.rate if point.rate != float("inf") else None
 
 
 def workload_of(point: Load) -> Workload:

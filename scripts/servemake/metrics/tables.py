@@ -79,7 +79,9 @@ class Row(_Data, frozen=True, kw_only=True):
     def load_label(self) -> str:
         concurrency = [f"concurrency {self.concurrency:,}"] if self.concurrency else []
         rate = [f"{self.rate:.4g} requests/s"] if self.rate else []
-        return " and ".join(concurrency + rate) or "unlimited load"
+        if concurrency or rate or self.status != "failed":
+            return " and ".join(concurrency + rate) or "unlimited load"
+        return self.workload.detail  # the label of a point that is no load
 
 
 class Cell(_Data, frozen=True, kw_only=True):
@@ -121,6 +123,8 @@ class Finding(_Data, frozen=True, kw_only=True):
 class Outcome(_Data, frozen=True, kw_only=True):
     """An outcome is all that one stored file adds to its deployment."""
 
+    label: str = ""  # of its point
+    reason: str = ""  # why the attempt is invalid
     rows: list[Row] = []
     remarks: list[str] = []
     cells: list[Cell] = []
@@ -144,7 +148,7 @@ class Series(_Data, frozen=True, kw_only=True):
     disqualified: str = ""  # why none of its points may be ranked
     faked: bool = False  # its recipe skips or simulates some of the work
     imported_from: str = ""  # the tool
-    selector: str = ""
+    selectors: tuple[str, ...] = ()  # of its recipes, which differ only in their workload
     deployment: Deployment | None = None
     asked: tuple[Point, ...] = ()
     state: str = "fresh"
@@ -212,7 +216,7 @@ class Series(_Data, frozen=True, kw_only=True):
         return [tag for tag, present in applies.items() if present]
 
     def matches(self, glob: str) -> bool:
-        names = (self.name, self.recipe, self.selector, self.setup.topology or "")
+        names = (self.name, self.recipe, *self.selectors, self.setup.topology or "")
         return any(name == glob or (name and fnmatchcase(name, glob)) for name in names)
 
 

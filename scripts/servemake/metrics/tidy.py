@@ -11,12 +11,14 @@ from servemake.metrics.columns import COLUMNS, COUNTS
 from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import INTERACTIVITY, STEADY, THROUGHPUT, Row, Series, Workload
+from servemake.store.inventory import PastAttempt
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Record = dict[str, object]
 
+ATTEMPT_COLUMNS = ("current", "point", "job", "deployment", "file", "conditions")
 WHOLE_NUMBERS = ("isl", "osl", "concurrency", "gpus", "repeat", "attempts", *COUNTS)
 _WHOLE_RUN = [key for key in COLUMNS if not key.startswith(STEADY)]
 _STEADY = [key for key in COLUMNS if key.startswith(STEADY)]
@@ -31,12 +33,26 @@ def records(study: Iterable[Series], settings: ReportSettings) -> Iterator[Recor
             yield record(series, row, means.get((row.place, row.status), row).margins, settings)
 
 
-def as_frame(found: Iterable[Record], settings: ReportSettings) -> "pd.DataFrame":
+def attempt_records(
+    attempts: Iterable[tuple[PastAttempt, str, Series]], settings: ReportSettings
+) -> Iterator[Record]:
+    """Yields the records of history.csv. A harness's attempt has one for each of its points."""
+    for attempt, point, series in attempts:
+        conditions = "; ".join(map("=".join, sorted(series.conditions.items())))
+        facts = attempt.is_current, point, attempt.job, attempt.deployment_key, attempt.file
+        more = dict(zip(ATTEMPT_COLUMNS, (*facts, conditions), strict=True))
+        for row in series.rows:
+            yield record(series, row, row.margins, settings) | more
+
+
+def as_frame(
+    found: Iterable[Record], settings: ReportSettings, more: Iterable[str] = ()
+) -> "pd.DataFrame":
     """Returns the records as a table, which has all its columns even if it is empty."""
     import pandas as pd
 
     blank = Row(workload=Workload(), status="invalid")
-    columns = list(record(Series(name="", setup=Setup()), blank, {}, settings))
+    columns = [*record(Series(name="", setup=Setup()), blank, {}, settings), *more]
     frame = pd.DataFrame([tuple(one.values()) for one in found], columns=columns)
     return frame.astype(dict.fromkeys(WHOLE_NUMBERS, "Int64"))
 

@@ -2,10 +2,10 @@
 
 import msgspec
 
-from servemake.metrics.collect import collect, without_hidden
+from servemake.metrics.collect import Collector, without_hidden
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Tables
-from servemake.report.export.points_csv import as_csv
+from servemake.report.export.points_csv import as_csv, history_csv
 from servemake.report.page.render import render
 from servemake.report.plots.catalog import charts_of
 from servemake.report.plots.files import read_drawing, remove_other_plots
@@ -17,10 +17,11 @@ from servemake.store.layout import Layout
 
 def write_tables(layout: Layout, inventory: Inventory, settings: ReportSettings) -> list[Chart]:
     """Writes the tables, and returns the charts that they call for."""
-    tables = without_hidden(collect(layout, inventory, settings), settings)
+    collector = Collector(layout, inventory, settings)
+    tables = without_hidden(collector.tables(), settings)
     files.save(layout.tables, tables, durable=False)
     files.write_atomically(layout.points_csv, as_csv(tables.series, settings), durable=False)
-    files.write_atomically(layout.history_csv, _history_csv(inventory), durable=False)
+    files.write_atomically(layout.history_csv, history_csv(collector, settings), durable=False)
     return charts_of(tables, settings)
 
 
@@ -37,11 +38,3 @@ def write_report(layout: Layout, settings: ReportSettings, plots: list[str]) -> 
     page = render(read_tables(layout), settings, drawings, layout.points_csv.read_bytes())
     files.write_atomically(layout.report, page.encode(), durable=False)
     remove_other_plots(layout, plots)
-
-
-def _history_csv(inventory: Inventory) -> bytes:
-    import pandas as pd
-
-    columns = ["recipe", "job", "at", "file", "failure", "is_current"]
-    rows = [[getattr(attempt, name) for name in columns] for attempt in inventory.attempts]
-    return pd.DataFrame(rows, columns=columns).to_csv(index=False).encode()

@@ -10,21 +10,30 @@ import msgspec
 
 from servemake.errors import InputError
 from servemake.formats.imports import Setup
+from servemake.metrics.collect import Collector
 from servemake.metrics.columns import COLUMNS
 from servemake.metrics.importers.fields import known, number
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Finding, Row, Series
-from servemake.metrics.tidy import as_frame, records
+from servemake.metrics.tidy import ATTEMPT_COLUMNS, as_frame, attempt_records, records
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def as_csv(study: Iterable[Series], settings: ReportSettings) -> bytes:
-    return encoded(as_frame(records(study, settings), settings))
+    return _encoded(as_frame(records(study, settings), settings))
 
 
-def encoded(frame: "pd.DataFrame") -> bytes:
+def history_csv(collector: Collector, settings: ReportSettings) -> bytes:
+    frame = as_frame(attempt_records(collector.attempts(), settings), settings, ATTEMPT_COLUMNS)
+    # These describe a recipe as it is today, and not one attempt.
+    return _encoded(
+        frame.drop(columns=["stale", "attempts", "imported_from", "searched", "failure"])
+    )
+
+
+def _encoded(frame: "pd.DataFrame") -> bytes:
     words = frame.select_dtypes(exclude="number").map(_cell, na_action="ignore")
     cells = frame.assign(**{name: words[name] for name in words.columns})
     return cells.to_csv(index=False, lineterminator="\n").encode()

@@ -152,7 +152,6 @@ def _loads(series: Series) -> list[str]:
 
 
 def _command(series: Series, rehearsal: bool) -> str:
-    if not series.selector:
-        return ""
     last = "rehearse=true" if rehearsal else "rerun=*"
-    return shlex.join(["snakemake", "--config", f"recipes={series.selector}", last])
+    commands = (["snakemake", "--config", f"recipes={one}", last] for one in series.selectors)
+    return "\n".join(map(shlex.join, commands))

@@ -1,0 +1,89 @@
+"""Prepares stored deployments and jobs for the tables, with all that is private masked."""
+
+from functools import lru_cache
+
+import msgspec
+from msgspec.structs import replace
+
+from servemake.formats.deployment import Deployment
+from servemake.formats.imports import Setup
+from servemake.formats.results import Diagnosis, JobRecord, Provenance
+from servemake.masking.published import mask, mask_image, printable
+from servemake.metrics.importers.fields import model_name
+from servemake.metrics.tables import Series
+
+
+def series_of(name: str, deployment: Deployment, conditions: dict[str, str]) -> Series:
+    """Returns a deployment as a series that has no results yet."""
+    deployment = _public(deployment)
+    return Series(
+        name=name,
+        setup=_setup(deployment),
+        cluster=deployment.cluster,
+        conditions=public_conditions(conditions),
+        deployment=deployment,
+        faked=bool(deployment.faked_work),
+    )
+
+
+def public_conditions(conditions: dict[str, str]) -> dict[str, str]:
+    """A version such as 0.5.10.1 is no address, so versions stay as they are."""
+    return {
+        _masked(name): printable(value) if name.endswith(" version") else _masked(value)
+        for name, value in conditions.items()
+    }
+
+
+_masked = lru_cache(4096)(mask)  # most attempts share their conditions
+
+
+def _setup(deployment: Deployment) -> Setup:
+    gpus = {role.name: role.gpus for role in deployment.roles}
+    return Setup(
+        model=deployment.model,
+        gpus=deployment.gpus,
+        prefill_gpus=gpus.get("prefill"),
+        decode_gpus=gpus.get("decode"),
+        topology=deployment.topology,
+        gpu_type=deployment.gpu_type,
+        engine=deployment.engine,
+        precision=deployment.precision,
+        speculative=deployment.speculative,
+        image=deployment.image,
+        simulated=deployment.simulated or deployment.engine == "mocker",
+    )
+
+
+def _public(deployment: Deployment) -> Deployment:
+    settings = {
+        name: mask_image(value)
+        if name.endswith(("image", "container"))
+        else mask(f"{name}={value}")[len(name) + 1 :]
+        for name, value in deployment.settings.items()
+    }
+    model = printable(model_name(deployment.model.removeprefix("hf:")) or "")
+    return replace(deployment, settings=settings, model=model, image=mask_image(deployment.image))
+
+
+def public_job(job: JobRecord) -> JobRecord:
+    return replace(job, diagnosis=public_diagnosis(job.diagnosis)) if job.diagnosis else job
+
+
+def public_diagnosis(found: Diagnosis) -> Diagnosis:
+    lines = [mask(line[:2000]) for line in found.log_lines]
+    advice = found.advice and mask(found.advice)
+    return replace(found, cause=mask(found.cause), log_lines=lines, advice=advice)
+
+
+def provenance_of(jobs: list[JobRecord]) -> Provenance:
+    """Takes each field's latest value from the jobs that measured something."""
+    measuring = [job for job in jobs if any(phase.kind == "point" for phase in job.timeline)]
+    told = {
+        field: value
+        for job in measuring or jobs
+        for field, value in msgspec.structs.asdict(job.provenance).items()
+        if value
+    }
+    if digest := told.get("image_digest"):
+        told["image_digest"] = mask_image(digest)
+    return Provenance(**told)
