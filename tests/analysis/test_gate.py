@@ -129,3 +129,10 @@ def test_waiting_that_moves_between_ttft_and_tpot_is_no_regression_unless_an_slo
     assert compare(run(245, 24.5), run(137, 40, met=False), 3).regressed
     assert compare(run(245, 24.5), run(200, 40), 3).regressed
     assert compare(run(5, 40), run(10, 39.5), 3).regressed
+
+
+def test_a_recipe_that_never_starts_fails_every_night_with_one_sentence(through_csv):
+    dead = series(CRASH, replace(CRASH, concurrency=2))
+    dead = replace(dead, state="failed", reasons=["bad flag"])
+    for before in GOOD, dead:
+        assert through_csv([before], [dead])[0].failures == ["a failed: bad flag."]

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 
-from servemake.metrics.tables import Row, Series
+from msgspec.structs import replace
+
+from servemake.metrics.tables import Row, Series, by_cause
 
 MISSING = "missing"  # the state of a recipe that B's table lacks
 
@@ -12,40 +14,46 @@ def failures(before: Series, after: Series) -> Iterator[str]:
     if after.state == MISSING:
         yield f"{after.name} is missing from B."
         return
-    if after.failure_text and (after.stale or all(row.status != "failed" for row in after.rows)):
-        yield f"{after.name} failed: {_sentence(after.failure_text)}"
+    works = not after.stale and any(row.is_usable for row in after.rows)
+    if after.failure_text and not (works and after.crashes):
+        yield f"{after.name} failed: {after.failure_text.rstrip('.')}."
     if after.stale:
         yield f"{after.name} is stale: its numbers are not those of its current recipe."
     if after.disqualified and not before.disqualified:
         yield f"{after.name} is disqualified: {after.disqualified}."
-    several = len({row.workload for row in (*before.rows, *after.rows)}) > 1
-    for row, what, why in _broken_points(before, after):
-        place = row.load_label + f" ({row.workload.label})" * several
-        yield f"{what} at {place}: {_sentence(why)}"
+    if works or not (after.stale or after.failure_text):
+        several = len({row.workload for row in (*before.rows, *after.rows)}) > 1
+        for what, rows in _broken_points(before, after).items():
+            yield from (f"{what} at {text}" for text in by_cause(rows, several))
 
 
-def _broken_points(before: Series, after: Series) -> Iterator[tuple[Row, str, str]]:
+def _broken_points(before: Series, after: Series) -> dict[str, list[Row]]:
     worked = {row.place: row for row in before.rows if row.is_usable}
     crashed = {row.place for row in before.rows if row.status == "failed"}
     works = {row.place for row in after.rows if row.is_usable}
+    tried = {row.place for row in after.rows}
     # A search chooses its own loads, and may well go on until one crashes.
     searched = {finding.workload for finding in after.findings}
-    for place, row in {row.place: row for row in after.rows if row.status == "invalid"}.items():
-        if place in worked and place not in works:
-            yield row, "Now invalid", row.reason
-    for place, row in {row.place: row for row in after.rows if row.status == "failed"}.items():
-        if place in worked or not (place in crashed or row.workload in searched):
-            yield row, "Crashed", row.reason
-    tried = {row.place for row in after.rows}
-    asked = {row.place for row in after.unmeasured}
+    due = {row.place for row in after.unmeasured}
     # Other tools' files do not tell what was asked, but a sweep that only shrank has lost points.
     shrank = before.imported_from and after.imported_from and tried and tried < worked.keys()
-    is_same_sweep = before.recipe == after.recipe or shrank
-    for place, row in worked.items():
-        is_due = place in asked or (is_same_sweep and row.workload not in searched)
-        if is_due and place not in tried:
-            yield row, "Lost", "A has a valid point there, and B has none"
-
-
-def _sentence(text: str) -> str:
-    return text.rstrip(".") + "."
+    if before.recipe == after.recipe or shrank:
+        due |= {place for place, row in worked.items() if row.workload not in searched}
+    return {
+        "Crashed": [
+            row
+            for row in after.rows
+            if row.status == "failed"
+            if row.place in worked or not (row.place in crashed or row.workload in searched)
+        ],
+        "Now invalid": [
+            row
+            for row in after.rows
+            if row.status == "invalid" and row.place in worked and row.place not in works
+        ],
+        "Lost": [
+            replace(row, reason="A has a valid point there, and B has none")
+            for place, row in worked.items()
+            if place in due and place not in tried
+        ],
+    }

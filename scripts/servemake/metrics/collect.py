@@ -126,10 +126,13 @@ class Collector:
             for point in version.points
             for row in own[point.file].rows
         ]
-        rows += [
+        crashed = (
             failed_row(crash.point, explained(public_diagnosis(crash.diagnosis)), crash.at)
             for crash in version.crashes
-        ]
+        )
+        # A stale point keeps its one row, and the failure of its recipe is told beside it.
+        taken = {(row.place, row.repeat) for row in rows}
+        rows += [row for row in crashed if (row.place, row.repeat) not in taken]
         checks = (shared | own).values()
         series = replace(series, cells=[cell for outcome in checks for cell in outcome.cells])
         runs = (grade for outcome in checks for grade in outcome.grades)

@@ -1,6 +1,8 @@
 """Defines a study as plain data, from which plots, report, comparisons and exports are made."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -179,6 +181,11 @@ class Series(_Data, frozen=True, kw_only=True):
         return explained(diagnosis)
 
     @property
+    def crashes(self) -> list[str]:
+        failed = (row for row in self.rows if row.status == "failed")
+        return [f"It crashed at {text}" for text in by_cause(failed)]
+
+    @property
     def model(self) -> str:
         return self.setup.model or "model not stated"
 
@@ -232,3 +239,13 @@ def explained(diagnosis: Diagnosis) -> str:
     if lines and "exited with status" in diagnosis.cause:
         return f"{diagnosis.cause} Its log ends: {lines[-1][:200]}"
     return diagnosis.cause
+
+
+def by_cause(rows: Iterable[Row], with_workload: bool = False) -> Iterator[str]:
+    """Yields "LOADS: REASON" once for each reason, since one fault often ends many points."""
+    loads: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        loads[row.reason][row.load_label + f" ({row.workload.label})" * with_workload] = None
+    for reason, (first, *others) in loads.items():
+        more = f" and {len(others)} more load{'s' * (len(others) > 1)}" if others else ""
+        yield f"{first}{more}: {reason.rstrip('.')}."

@@ -46,10 +46,8 @@ def trends(study: list[Series]) -> Iterator[Trend]:
 def _events(runs: list[Series]) -> Iterator[Event]:
     for index, run in enumerate(runs):
         change = what_changed(version_differences(runs[index - 1], run), 4) if index else ""
-        crashed = (row for row in run.rows if row.status == "failed")
-        crash = " ".join(f"It crashed at {row.load_label}: {row.reason}" for row in crashed)
-        if change or crash:
-            yield Event(index + 1, run.date, change, crash)
+        if change or run.crashes:
+            yield Event(index + 1, run.date, change, " ".join(run.crashes))
 
 
 def _chart(

@@ -26,10 +26,9 @@ def build(study: PageContext) -> list[AttentionItem]:
 
 def _problems(series: Series) -> Iterator[tuple[str, str]]:
     reasons = _some(series.reasons)
-    crashed = [row for row in series.rows if row.status == "failed"]
-    if crashed:
-        yield "failed", _some([f"It crashed at {row.load_label}: {row.reason}" for row in crashed])
-    if series.failure_text and all(series.failure_text != row.reason for row in crashed):
+    if crashes := series.crashes:
+        yield "failed", " ".join(crashes[:_MOST_REASONS])
+    if series.failure_text and series.failure_text.rstrip(".") not in "".join(crashes):
         yield "failed", series.failure_text
     if series.disqualified:
         yield "disqualified", series.disqualified
