@@ -56,8 +56,8 @@ class _Command(Kind[Command, CommandRecords]):
     """An external harness counts with the results that were parsed from its files."""
 
     def faults(self, max_failed_fraction: float) -> list[str]:
-        if status := self.records.exit_status:
-            return [f"the command exited with status {status}"]
+        if self.records.failures:
+            return self.records.failures
         each = [imported_faults(point, max_failed_fraction) for point in self.records.points]
         return list(dict.fromkeys(reasons[0] for reasons in each)) if all(each) else []
 
@@ -95,7 +95,7 @@ class _Needle(Kind[Needle, NeedleRecords]):
 
 class _Eval(Kind[Eval, EvalRecords]):
     def faults(self, max_failed_fraction: float) -> list[str]:
-        return [self.records.error] if self.records.error else []
+        return self.records.failures
 
     def outcome(self, reasons: list[str], settings: ReportSettings) -> Outcome:
         point, records = self.point, self.records
@@ -147,7 +147,7 @@ class _Search(Kind[Search, SearchRecords]):
 
 class _Profile(Kind[Profile, ProfileRecords]):
     def faults(self, max_failed_fraction: float) -> list[str]:
-        return [self.records.error] if self.records.error else []
+        return self.records.failures
 
     def outcome(self, reasons: list[str], settings: ReportSettings) -> Outcome:
         folders = ["/".join(Path(file).parts[:4]) for file in self.records.files[:1]]

@@ -1,5 +1,6 @@
 """Spreads work over processes, where there is enough of it to repay their start."""
 
+import atexit
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -37,4 +38,5 @@ def _pool(processes: int) -> Executor:
     pool: Executor = ProcessPoolExecutor(
         processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
     )
+    atexit.register(pool.shutdown)  # or its finalizer fails while Python shuts down
     return pool
