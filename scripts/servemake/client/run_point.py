@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from servemake.client.endpoint import Endpoint
 from servemake.client.observer import Observer
@@ -26,6 +27,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     salt: str = ""  # makes the prompts differ from those of every other point
     stall_timeout_s: float = 300
     warmup_timeout_s: float | None = None  # replaces stall_timeout_s for unmeasured requests
+    steady_s: float = 0  # how long the warm-up may be repeated until the server is steady
     give_up_above: float | None = None  # the share of failed requests that ends a point
     limits: Limits = ()  # a point ends once it cannot stay within them
 
@@ -49,6 +51,7 @@ class Client:
         self._processes = processes
         self._lm_eval, self._eval_log, self._offline = lm_eval, eval_log, offline
         self._evaluators: dict[str, Evaluator] = {}
+        self._measured: set[Load] = set()
         self._runners: dict[type, Callable[[Any, RunOptions, Observer], Records]] = {
             Load: self._run_load,
             Needle: self._run_needle,
@@ -76,6 +79,8 @@ class Client:
     def _run_load(self, point: Load, options: RunOptions, observer: Observer) -> LoadRecords:
         from servemake.client.load.run import run_load
 
+        is_warm = (first_run := replace(point, repeat=0)) in self._measured
+        self._measured.add(first_run)
         return run_load(
             self.endpoint,
             point,
@@ -85,6 +90,7 @@ class Client:
             silent=observer.silent,
             stall_timeout_s=options.stall_timeout_s,
             warmup_timeout_s=options.warmup_timeout_s,
+            steady_s=0 if is_warm else options.steady_s,
             give_up_above=options.give_up_above,
             limits=options.limits,
             processes=self._processes,

@@ -37,6 +37,7 @@ from servemake.planning.plan import Process
 from servemake.store.layout import Layout
 
 NO_TIMEOUT_S = 1e9
+STEADY_S = 30
 
 
 class LiveDeployment:
@@ -126,6 +127,7 @@ class LiveDeployment:
             salt=salt,
             stall_timeout_s=measuring.timeouts.token_s,
             warmup_timeout_s=NO_TIMEOUT_S,  # the guard decides
+            steady_s=0 if self.plan.deployment.simulated else STEADY_S,
             give_up_above=measuring.max_failed_fraction,
             limits=limits,
         )

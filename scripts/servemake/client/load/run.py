@@ -15,6 +15,7 @@ from servemake.client.load.limits import check_point
 from servemake.client.load.processes import PhaseResult, process_count, raise_file_limit, run_phase
 from servemake.client.load.scoreboard import unix_offset
 from servemake.client.load.sender import LoadPhase
+from servemake.client.load.warmup import warm_until_steady
 from servemake.client.prompts.chat_template import read_template
 from servemake.client.prompts.datasets import PromptRow, read_rows
 from servemake.client.prompts.random_text import COMMON_WORDS, OPENING, Scale, Text, fit_scale
@@ -52,6 +53,7 @@ def run_load(
     silent: Callable[[float], None] | None = None,
     stall_timeout_s: float = STALL_TIMEOUT_S,
     warmup_timeout_s: float | None = None,
+    steady_s: float = 0,
     give_up_above: float | None = None,
     limits: Limits = (),
     processes: int | None = None,
@@ -108,9 +110,14 @@ def run_load(
         outcome = stall.outcome
     warmup_failed = 0
     if point.warmup and not outcome:
-        warmup = make_workload(point, style, salt, warmup=True)
-        outcome = run(warmup, point.warmup_rate or point.rate, 0, 1)
+        warmup = partial(make_workload, point, style, salt)
+        outcome = run(warmup(warmup=1), point.warmup_rate or point.rate, 0, 1)
         warmup_failed = outcome.scoreboard.failed.value
+        warm_until_steady(
+            outcome.scoreboard,
+            lambda number: run(warmup(warmup=number), point.rate, 0, 1).scoreboard,
+            steady_s,
+        )
     measured = not (outcome and outcome.scoreboard.stalled.value)
     if measured or not outcome:
         if warmed_up:

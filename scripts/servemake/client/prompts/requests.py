@@ -41,15 +41,14 @@ class RequestStyle:
 class RandomRequests:
     """Random prompts, alone or as conversations, with or without a shared prefix."""
 
-    def __init__(
-        self, point: Load, style: RequestStyle, salt: str, *, warmup: bool = False
-    ) -> None:
+    def __init__(self, point: Load, style: RequestStyle, salt: str, *, warmup: int = 0) -> None:
+        """`warmup` is the number of a pass of the warm-up, and 0 for the measurement."""
         self.point = point
         self.style = style
         self.turns = point.turns
         self.count = point.warmup if warmup else point.requests
         salt = f"{point.seed}" if point.repeat_prompts else f"{point.seed} {salt}"
-        self.salt = f"{salt} warm-up" if warmup and not point.repeat_prompts else salt
+        self.salt = f"{salt} warm-up {warmup}" if warmup and not point.repeat_prompts else salt
         self.text = Text(style.words, self.salt)
         self._prefix_words = style.scale.words(point.prefix_tokens)
         self._prefix = OPENING + Text(style.words, f"{salt} prefix").passage(0, self._prefix_words)
@@ -164,7 +163,7 @@ class TraceRequests(RandomRequests):
 
 
 def make_workload(
-    point: Load, style: RequestStyle, salt: str, *, warmup: bool = False
+    point: Load, style: RequestStyle, salt: str, *, warmup: int = 0
 ) -> RandomRequests:
     kind = TraceRequests if point.trace else FileRequests if point.dataset else RandomRequests
     return kind(point, style, salt, warmup=warmup)

@@ -106,12 +106,12 @@ class Sampler:
         ]
         if not isinstance(point, Load) or not isinstance(records, LoadRecords) or records.stopped:
             return faults, Telemetry(unchecked=unchecked) if unchecked else None
-        after = self._engines.read()
-        workers = check_workers(self._plan, point, self._before, after)
+        before, after = self._when_warm or self._before, self._engines.read()
+        workers = check_workers(self._plan, point, before, after)
         faults += [] if records.failures else workers.faults
         roles = [worker.role for worker in self._plan.workers]
         power = [(log, self._power_indices(index)) for index, log in self._power.items()]
-        readings = [self._when_warm or self._before, *self._during, after]
+        readings = [before, *self._during, after]
         telemetry = point_telemetry(records, roles, readings, power)
         is_long = max(records.sent_s, default=0) > LONG_POINT_S
         if self._needs_power and is_long and not telemetry.watts:

@@ -83,7 +83,7 @@ def _check_transfer(findings: WorkerFindings, gains: Gains, point: Load, lack: s
     computed = sum(gain.get("computed_tokens", 0) for _, gain in told)
     total = sum(gain["prompt_tokens_by_source"] for _, gain in told)
     findings.figures["decode_computed_share"] = round(computed / total, 4)
-    mean_prompt = total / (point.requests + point.warmup)
+    mean_prompt = total / point.requests
     allowed = min(OWN_SHARE + OWN_TOKENS_PER_PROMPT / mean_prompt, MOST_OWN_SHARE)
     for worker, gain in told:
         share = gain.get("computed_tokens", 0) / gain["prompt_tokens_by_source"]
