@@ -4,7 +4,7 @@
     python -m benchmarks.gpu --kit KIT      # on the GPU machine, in the Python that has torch
 
 Each run is one call of snakemake in the study named by --study, so a second run measures only
-what is stale. It prints every attempt, and exits with snakemake's status.
+what is stale. It prints every point, and exits with snakemake's status.
 """
 
 import argparse
@@ -25,8 +25,9 @@ from benchmarks.gpu import kit
 
 HERE = Path(__file__).parent
 COLUMNS = (
-    *("recipe", "concurrency", "valid", "output_tok_s", "ttft_p50_ms", "ttft_p95_ms"),
+    *("recipe", "concurrency", "repeat", "valid", "output_tok_s", "ttft_p50_ms", "ttft_p95_ms"),
     *("tpot_p50_ms", "tpot_p95_ms", "gpu_power_w", "joules_per_output_token", "reason"),
+    "unchecked",
 )
 CONFIG = {
     "recipes": ["recipes/gpu"],
@@ -129,10 +130,10 @@ def start_rival(study, when, seconds):
     return rival
 
 
-def print_attempts(study):
+def print_points(study):
     print(*COLUMNS, sep="\t")
-    if (history := study / "results/history.csv").exists():
-        with history.open(newline="") as file:
+    if (points := study / "results/points.csv").exists():
+        with points.open(newline="") as file:
             for row in csv.DictReader(file):
                 cells = (row.get(column, "") for column in COLUMNS)
                 print(*(re.sub(r"^(\d+\.\d\d)\d+$", r"\1", cell) for cell in cells), sep="\t")
@@ -147,7 +148,7 @@ def main():
         command = ["snakemake", *(["--config", *asked.config] if asked.config else [])]
         status = subprocess.run(command, cwd=study, env=env).returncode
         print(f"snakemake ended with status {status} after {time.monotonic() - started:.0f} s")
-        print_attempts(study)
+        print_points(study)
     finally:
         if rival:
             rival.kill()
