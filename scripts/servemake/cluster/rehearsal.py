@@ -1,4 +1,4 @@
-"""The same plan, with the simulator standing in for engines and containers."""
+"""Turns a plan into a rehearsal, in which the simulator stands in for engines and containers."""
 
 from collections.abc import Callable
 from typing import Any

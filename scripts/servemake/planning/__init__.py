@@ -1,1 +1,1 @@
-"""Recipe and site to plan: processes, nodes, GPUs, ports, commands, points and keys."""
+"""Turns a recipe and a site into a plan: processes, nodes, GPUs, ports, commands and points."""

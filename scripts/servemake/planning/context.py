@@ -1,4 +1,4 @@
-"""What engines, frontends and services are told about the job that they are part of."""
+"""The context tells engines, frontends and services about the deployment that they belong to."""
 
 import re
 from dataclasses import dataclass, field
@@ -74,7 +74,7 @@ class PlanContext:
         return self.site.visible_devices_env or default
 
     def image(self, name: str | None = None) -> str | None:
-        """The image behind an alias. Where the workers need none, the others need none either."""
+        """Returns the image behind an alias. If the workers need none, no other process does."""
         if self.spec.model.container in (SIMULATOR_IMAGE, NO_IMAGE):
             name = None if name == self.spec.frontend.nginx_container else name
         name = name or self.spec.model.container
@@ -82,7 +82,7 @@ class PlanContext:
         return None if image in (SIMULATOR_IMAGE, NO_IMAGE) else image
 
     def http_port(self, rank: Rank) -> int:
-        """The port that a rank really serves on. A recipe's own `port` comes last, and wins."""
+        """Returns the port that a rank serves on. A recipe's own `port` comes last, and wins."""
         if not rank.http_port or self.access == "direct":
             return rank.http_port and PUBLIC_PORT
         return int(flag(self.recipe.flags_of(rank.worker.role), "port") or rank.http_port)
@@ -96,7 +96,7 @@ class PlanContext:
 
 @dataclass(frozen=True)
 class Invocation:
-    """An engine's part of one process."""
+    """An invocation is the part of a process that its engine or frontend decides."""
 
     argv: list[str]
     env: dict[str, str] = field(default_factory=dict)  # wins over the recipe's

@@ -1,4 +1,4 @@
-"""The variables that the planner gives to workers and frontends."""
+"""Decides the variables that the planner gives to workers and frontends."""
 
 from servemake.planning import symbols
 from servemake.planning.context import Invocation, PlanContext
@@ -19,7 +19,7 @@ def discovery_env(context: PlanContext) -> dict[str, str]:
 
 
 def runtime_env(context: PlanContext, component: str) -> dict[str, str]:
-    """Dynamo's settings. Workers get them behind any frontend, as recipes may rely on that."""
+    """Returns Dynamo's variables. Recipes may rely on them behind any frontend."""
     dynamo, observability = context.spec.dynamo, context.spec.observability
     env = discovery_env(context)
     env |= {"DYN_REQUEST_PLANE": dynamo.request_plane, "DYN_SKIP_SGLANG_LOG_FORMATTING": "1"}

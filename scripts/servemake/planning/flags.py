@@ -1,4 +1,4 @@
-"""A recipe's mapping of flags: reading it in either spelling, and writing it as arguments."""
+"""Reads a recipe's flags in either spelling, and writes them as arguments."""
 
 import functools
 import json
@@ -15,7 +15,7 @@ def dashed(key: str) -> str:
 
 
 def find_key(flags: Flags, *names: str) -> str | None:
-    """The key, as written, that sets one of these dashed names. The last on the line counts."""
+    """Returns the key, as written, that sets one of these names. The last on the line counts."""
     for key in _spellings(names):
         if flags.get(key) is not None:
             return key
@@ -34,7 +34,7 @@ def flag(flags: Flags, *names: str) -> Any:
 
 
 def size(flags: Flags, *names: str) -> int:
-    """A parallel size; 1 if absent. The planner has checked that it is a number."""
+    """Returns a parallel size, or 1 if absent. The planner has checked that it is a number."""
     return int(flag(flags, *names) or 1)
 
 
@@ -61,7 +61,7 @@ def engine_arguments(flags: Flags) -> list[str]:
 
 
 def frontend_arguments(flags: Flags) -> list[str]:
-    """Unlike an engine's, these keep their order and spelling."""
+    """Unlike an engine's flags, a frontend's keep their order and spelling."""
     return [word for key, value in flags.items() for word in _words(key.removeprefix("--"), value)]
 
 

@@ -1,4 +1,4 @@
-"""A plan as `servemake plan` lists it, with hosts called node0, node1 and so on."""
+"""Lists a plan for `servemake plan`, with hosts called node0, node1 and so on."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""{name} in a recipe's text. Other braces, such as JSON's, stay as they are."""
+"""Fills in {name} in a recipe's text. Other braces, such as JSON's, stay as they are."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Everything needed to launch one deployment. Any text may hold symbols."""
+"""A plan holds everything that is needed to launch one deployment. Any text may hold symbols."""
 
 from typing import Literal
 
@@ -88,7 +88,7 @@ class DynamoInstall(_Part, frozen=True, kw_only=True):
 
 
 class Allocation(_Part, frozen=True, kw_only=True):
-    """The recipe's wishes laid over the site's."""
+    """The allocation combines the recipe's Slurm settings with the site's defaults."""
 
     account: str | None = None
     partition: str | None = None

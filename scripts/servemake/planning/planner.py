@@ -1,4 +1,4 @@
-"""Recipe and site to Plan. It reads no file and asks no cluster."""
+"""Makes the plan of a recipe on a site. It reads no file and asks no cluster."""
 
 from msgspec.structs import replace
 
@@ -81,7 +81,7 @@ def plan_in_context(context: PlanContext) -> Plan:
 
 
 def _finish(context: PlanContext, process: Process) -> Process:
-    """What holds for every process, whoever planned it."""
+    """Applies the rules that hold for every process, whichever module planned it."""
     argv = [fill(word) if "{" in word else word for word in process.argv]
     for index in range(1, len(argv)):
         if argv[index] == "0.0.0.0" and argv[index - 1].endswith("host"):

@@ -1,4 +1,4 @@
-"""Processes that are neither workers nor frontends: etcd, NATS, Mooncake and the recipe's own."""
+"""Plans the processes beside workers and frontends: etcd, NATS, Mooncake and the recipe's own."""
 
 import json
 from collections.abc import Callable
@@ -111,7 +111,7 @@ def mooncake_master_env(context: PlanContext) -> dict[str, str]:
 def service_processes(
     context: PlanContext, discovery_env: dict[str, str], endpoint: Listener
 ) -> tuple[list[Process], tuple[Listener, ...]]:
-    """The processes, and what workers and frontends must wait for."""
+    """Returns the processes, and the ports that workers and frontends must wait for."""
     implied = ("etcd", "nats") if context.access == "dynamo" else ()
     wanted = [Service(name=kind, type=kind) for kind in implied if not declared(context, kind)]
     wanted += [service for service in context.spec.services if _is_launched(context, service)]

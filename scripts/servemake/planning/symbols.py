@@ -1,4 +1,4 @@
-"""Values that are known only once a job has its nodes.
+"""Symbols stand for the values that are known only once a job has its nodes.
 
 A plan's text holds them as ⟦NAME⟧ and a launch script as "${NAME}". All other text is literal.
 """
@@ -22,7 +22,7 @@ def hostname(node_index: int) -> str:
 
 
 def secret(name: str) -> str:
-    """A value that reaches the process through the environment, and no file."""
+    """Returns the symbol of a value that reaches a process through its environment only."""
     return symbol(f"SERVEMAKE_SECRET_{name}")
 
 

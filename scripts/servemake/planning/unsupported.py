@@ -1,4 +1,4 @@
-"""Combinations that cannot be planned, and keys that change what runs in a way we do not offer."""
+"""Refuses combinations that cannot be planned, and keys whose effect we do not offer."""
 
 import re
 from collections.abc import Iterator

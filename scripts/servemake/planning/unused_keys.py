@@ -1,4 +1,4 @@
-"""The keys of a recipe that have no effect here, each with its reason."""
+"""Finds the keys of a recipe that have no effect here, and gives the reason for each."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,4 +1,4 @@
-"""Ranks to worker processes, and the addresses at which each worker can be asked."""
+"""Turns ranks into worker processes, and lists the addresses at which each worker answers."""
 
 import itertools
 
@@ -75,7 +75,7 @@ def _process(
 def _environment(
     context: PlanContext, rank: Rank, leader: Rank, launch: Invocation
 ) -> dict[str, str]:
-    """Later lines win."""
+    """Combines the variables of a worker. Each step overrides the earlier ones."""
     env = {"HEAD_NODE_IP": symbols.address(context.placement.head)}
     env |= environment.runtime_env(context, rank.worker.role)
     env["DYN_SYSTEM_PORT"] = str(rank.system_port)

@@ -1,1 +1,1 @@
-"""Files in any supported layout, read into typed recipes that remember file and line."""
+"""Reads files in any supported layout into typed recipes that remember file and line."""

@@ -1,4 +1,4 @@
-"""The flags among the words of a command line, such as a role's `extra_args`."""
+"""Finds the flags among the words of a command line, such as a role's `extra_args`."""
 
 import functools
 import re
@@ -30,7 +30,7 @@ _LONG_NAMES = {
 
 
 def flags_in(words: Sequence[str]) -> Iterator[tuple[int, str, Any]]:
-    """Each flag's position, name and value, which is True, text or a list as in `args`."""
+    """Gives each flag's position, name and value, which is True, text or a list as in `args`."""
     starts = [index for index, word in enumerate(words) if FLAG.match(word)]
     for start, stop in zip(starts, [*starts[1:], len(words)], strict=False):
         name, *values = *words[start].lstrip("-").split("=", 1), *words[start + 1 : stop]
@@ -44,7 +44,7 @@ def long_name(engine: str, key: str) -> str:
 
 
 def with_extra_args(engine: str, args: Block, words: list[str]) -> Block:
-    """What the engine is told in all. The words come last on its command line, and so win."""
+    """Returns all of an engine's flags. The extra words come last on its command line, and win."""
     flags = merge(args, {})
     for index, written, value in flags_in(words):
         (outer, *inner), place = written.split("."), place_in(words, index)

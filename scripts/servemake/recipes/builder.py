@@ -1,4 +1,4 @@
-"""The data of one variant to a Recipe: validated, translated, with the site's defaults."""
+"""Builds a Recipe from one variant's data: validates it, translates it and adds site defaults."""
 
 import fnmatch
 import re
@@ -23,7 +23,7 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
-    """A valid copy, free to change."""
+    """Returns a valid copy in schema 2, which the caller may change."""
     is_legacy = str(data.get("schema", "2" if "roles" in data else "1")) == "1"
     kind = v1.LegacySpec if is_legacy else Spec
     _refuse_mixed_layouts(data, is_legacy)
@@ -103,7 +103,7 @@ def _refuse_mixed_layouts(data: Block, is_legacy: bool) -> None:
 
 
 def _settle_engines(written: Block) -> None:
-    """Each becomes a mapping with its type in lower case."""
+    """Turns each `engine` into a mapping with its type in lower case."""
     for owner in (written, *written["roles"].values()):
         if isinstance(name := find_value(owner, "engine"), str):
             owner.child("engine").put("type", name, owner.places.get("engine"))
@@ -154,7 +154,7 @@ def _for_roles_of(keys: dict[str, Any], written: Block) -> dict[str, Any]:
 
 
 def _join_extra_args(recipe: Recipe) -> None:
-    """The spec keeps them apart, as they are launched."""
+    """Joins them to `args` in the written data. The spec keeps them apart for the launch."""
     for name in recipe.roles:
         role = recipe.written["roles"][name]
         if words := role.get("extra_args"):

@@ -1,4 +1,4 @@
-"""The file of prompts that a recipe names, as the machine that sends the load sees it."""
+"""Finds a recipe's file of prompts, as the machine that sends the load sees it."""
 
 import functools
 import os.path

@@ -1,4 +1,4 @@
-"""A file, folder or glob to the recipes in it, in whichever layout each file has."""
+"""Loads the recipes in a file, folder or glob, in whichever layout each file has."""
 
 import glob
 import re
@@ -59,7 +59,7 @@ def find_recipe_files(spec: str) -> list[Path]:
 def load_recipes(
     spec: str, site: Site, filters: MasterFilters = _NO_FILTERS, *, in_folder: bool = False
 ) -> Iterator[Recipe | InputError]:
-    """Every variant, or the error that it has. A bad file does not stop the others."""
+    """Gives every variant, or its error. A bad file does not stop the others."""
     selector = split_selector(spec)[1]
     try:
         files = find_recipe_files(spec)
@@ -75,7 +75,7 @@ def load_recipes(
 
 
 def layout_of(data: object) -> Literal["recipe", "master", "mad", "changelog", "other"]:
-    """What is none of the others counts as a recipe, so that its mistakes are told."""
+    """A file of no other layout counts as a recipe, so that its mistakes are reported."""
     if not data or (isinstance(data, Block) and data.keys() & _RECIPE_KEYS):
         return "recipe"
     from servemake.recipes.catalogs import mad, master
@@ -88,7 +88,7 @@ def layout_of(data: object) -> Literal["recipe", "master", "mad", "changelog", "
 
 
 def is_foreign(data: object) -> bool:
-    """YAML of some other program, such as a Conda environment or a profile."""
+    """Whether this is another program's YAML, such as a Conda environment or a profile."""
     is_recipe_like = isinstance(data, dict) and (
         data.keys() & _TELLING_KEYS or data.keys() <= set(Spec.__struct_fields__)
     )

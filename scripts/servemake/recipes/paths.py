@@ -1,4 +1,4 @@
-"""Paths as users write them, and the content behind them."""
+"""Expands paths as users write them, and takes the digest of their content."""
 
 import hashlib
 import os.path
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def with_home(name: object) -> Path:
-    """~ expanded. Unlike Path's method, it does not raise for a user of another machine."""
+    """Expands ~. Unlike Path's method, it does not raise for a user of another machine."""
     return Path(os.path.expanduser(str(name)))  # noqa: PTH111
 
 

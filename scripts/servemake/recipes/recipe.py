@@ -1,4 +1,4 @@
-"""One deployment and its workload, whichever layout it was written in."""
+"""A recipe is one deployment and its workload, whichever layout it was written in."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +23,7 @@ ROLE_NAMES: tuple[RoleName, ...] = get_args(RoleName)
 
 
 class Common(Section, frozen=True, kw_only=True):
-    """The keys that both of srt-slurm's layouts share."""
+    """Both of srt-slurm's layouts share these keys."""
 
     name: str
     schema: Literal[1, 2] = 1
@@ -100,12 +100,12 @@ class Recipe:
         return EngineOptions(type=engine) if isinstance(engine, str) else engine
 
     def flags_of(self, role: RoleName) -> Free:
-        """What the role's engine is told, by `args` and by `extra_args`."""
+        """Returns the flags of the role's engine, from `args` and from `extra_args`."""
         flags: Free = self.written["roles"][role].get("args", {})
         return flags
 
     def place(self, *keys: Key) -> Place | None:
-        """Where a key, named as in schema 2, was written: place("roles", "decode", "nodes")."""
+        """Returns where a key of schema 2 was written, as in place("roles", "agg", "nodes")."""
         return find_place(self.written, *keys)
 
     def error(self, cause: str, *keys: Key) -> InputError:

@@ -11,7 +11,7 @@ _LIMIT_NAME = re.compile(r"(?:^|_)(?:MAX|MIN|NUM|PER)_\w*TOKEN$")
 
 
 def take_secrets(data: Any, secrets: dict[str, str]) -> None:
-    """Replace each secret in place by {secret:NAME}, and add it to `secrets`."""
+    """Replaces each secret in place by {secret:NAME}, and adds it to `secrets`."""
     previous = None
     for key, value, place in entries(data):
         # In a list of arguments, the name is the flag before the value.

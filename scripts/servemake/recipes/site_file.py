@@ -1,4 +1,4 @@
-"""config/site.yaml or srtslurm.yaml to a Site."""
+"""Reads config/site.yaml or srtslurm.yaml into a Site."""
 
 from pathlib import Path
 
@@ -30,7 +30,7 @@ def default_site_file() -> Path | None:
 
 
 def read_site(path: Path) -> tuple[Site, list[str]]:
-    """The site, and those of its keys that only srt-slurm acts on."""
+    """Returns the site, and those of its keys that only srt-slurm acts on."""
     document = read_document(path)
     refuse_duplicates(document)
     data, unused = document.data, []

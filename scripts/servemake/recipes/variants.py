@@ -1,4 +1,4 @@
-"""The variants of one file: overrides, zipped overrides and sweeps."""
+"""Expands the overrides, zipped overrides and sweeps of one file into its variants."""
 
 import fnmatch
 import itertools
@@ -32,7 +32,7 @@ def expand(data: Block, selector: str | None) -> list[RawVariant]:
 
 
 def keys_beside_base(data: Block) -> list[UnusedKey]:
-    """Other keys may hold anchors, as `anchors` does. One that is nearly an override is a slip."""
+    """Other keys may hold anchors. One that is spelt nearly like an override is a mistake."""
     if "base" not in data:
         return []
     known = re.compile(r"anchors$|base$|schema$|sweep$|(zip_)?override_")

@@ -1,1 +1,1 @@
-"""Stand-ins for engines and routers, for the quickstart, rehearsals and tests."""
+"""Stands in for engines and routers in the quickstart, rehearsals and tests."""

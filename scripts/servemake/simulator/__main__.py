@@ -1,3 +1,5 @@
+"""Runs the stand-in for the command line that follows `python -m servemake.simulator`."""
+
 import sys
 
 from servemake.errors import ServemakeError

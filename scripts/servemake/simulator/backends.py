@@ -1,4 +1,4 @@
-"""Stand-ins for the engines' processes, and for the services around them."""
+"""Stands in for the engines' processes, and for the services around them."""
 
 import asyncio
 import os

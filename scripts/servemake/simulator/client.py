@@ -1,4 +1,4 @@
-"""The calls that simulated processes make to each other."""
+"""Makes the HTTP calls between simulated processes."""
 
 import asyncio
 import json
@@ -27,7 +27,7 @@ class Call:
         return self._parser.get_status_code()
 
     async def chunks(self) -> AsyncGenerator[bytes, None]:
-        """The body as it arrives, from the moment that the status is known."""
+        """Yields the body as it arrives, from the moment that the status is known."""
         reader, writer = await asyncio.open_connection(self.url.hostname, self.url.port)
         try:
             head = (
@@ -61,7 +61,7 @@ class Call:
 
 
 async def fetch(url: str, value: object = None) -> Any:
-    """GET, or POST a value. Raises OSError without an answer, and RequestError for a refusal."""
+    """Sends a GET, or POSTs a value. No answer raises OSError, and a refusal RequestError."""
     call = Call(url) if value is None else Call(url, "POST", json.dumps(value).encode())
     body = b"".join([chunk async for chunk in call.chunks()])
     if call.status != 200:

@@ -1,4 +1,4 @@
-"""The command line and environment of the process that the simulator stands in for."""
+"""Reads the command line and environment of the process that the simulator stands in for."""
 
 import json
 import os
@@ -22,14 +22,14 @@ class EngineCommand:
                 self._uses[-1][1].append(word)
 
     def uses(self, *names: str) -> list[list[str]]:
-        """The values after each use of any of these flags."""
+        """Returns the values after each use of any of these flags."""
         return [values for name, values in self._uses if name in names]
 
     def has(self, *names: str) -> bool:
         return bool(self.uses(*names))
 
     def text(self, *names: str) -> str | None:
-        """As in the engines, the last use counts."""
+        """Returns a flag's value. As in the engines, its last use counts."""
         return next((values[0] for values in reversed(self.uses(*names)) if values), None)
 
     def number(self, *names: str, default: int = 0) -> int:
@@ -91,7 +91,7 @@ class EngineCommand:
 
     @property
     def data_parallel_ranks(self) -> int:
-        """Those that this process serves with GPUs of their own."""
+        """Returns the data-parallel ranks that this process serves with GPUs of their own."""
         if self.has("enable-dp-attention", "data-parallel-rank"):
             return 1
         total = self.number("data-parallel-size", "dp-size", "dp", default=1)

@@ -1,4 +1,4 @@
-"""One request of the OpenAI API, and the form of its answer."""
+"""Parses one request of the OpenAI API, and writes its answer."""
 
 import json
 import os

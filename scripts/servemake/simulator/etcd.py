@@ -1,4 +1,4 @@
-"""Dynamo's registry: the few calls of etcd's JSON gateway that leases need, on both sides."""
+"""Implements the calls of etcd's JSON gateway that Dynamo's registry needs, on both sides."""
 
 import asyncio
 import base64

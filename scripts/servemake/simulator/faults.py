@@ -1,4 +1,4 @@
-"""Faults that SERVEMAKE_SIM_FAULT switches on, with the log lines of the real thing."""
+"""Plays the faults that SERVEMAKE_SIM_FAULT switches on, with the real engines' log lines."""
 
 import asyncio
 import os
@@ -39,7 +39,7 @@ class Fault(NamedTuple):
 
 
 def chosen_fault(is_worker: bool) -> Fault:
-    """The fault of this process: by default, every worker has it and nothing else does."""
+    """Returns this process's fault. By default, every worker has it and nothing else does."""
     name, _, number = os.environ.get("SERVEMAKE_SIM_FAULT", "").partition(":")
     if not name:
         return Fault()

@@ -1,4 +1,4 @@
-"""Stand-ins for the routers and for nginx, each with its real way of telling readiness."""
+"""Stands in for the routers and for nginx. Each reports its readiness as the real one does."""
 
 import asyncio
 import itertools

@@ -1,4 +1,4 @@
-"""How KV gets from a prefill worker to a decode worker.
+"""Simulates the transfer of KV from a prefill worker to a decode worker.
 
 SGLang's router sends one request to both, naming a room at the prefill's bootstrap port. vLLM's
 asks the prefill first, and hands the kv_transfer_params of its answer to the decode.
@@ -22,7 +22,7 @@ FAILURE_LINES = {
 
 
 class Shelf:
-    """The KV that a prefill worker holds until a decode worker takes it."""
+    """A prefill worker keeps KV on its shelf until a decode worker takes it."""
 
     def __init__(self) -> None:
         self._rooms: dict[str, asyncio.Event] = {}
@@ -53,7 +53,7 @@ class Shelf:
 
 
 def source_of(body: dict[str, Any]) -> tuple[str, str] | None:
-    """The URL and room that hold this request's KV. Without them, decode computes it anew."""
+    """Returns the URL and room of this request's KV. Without them, decode computes it anew."""
     if body.get("bootstrap_room") is not None:
         port = body.get("bootstrap_port") or DEFAULT_BOOTSTRAP_PORT
         return f"http://{body['bootstrap_host']}:{port}{PATH}", str(body["bootstrap_room"])

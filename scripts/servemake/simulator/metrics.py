@@ -1,4 +1,4 @@
-"""A worker's counts under the names that the real engines give them."""
+"""Publishes a worker's counts under the names that the real engines give them."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""MoRI-IO discovery: workers announce themselves to vllm-router's ZMQ socket."""
+"""Simulates MoRI-IO's discovery, in which workers announce themselves to vllm-router over ZMQ."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -26,7 +26,7 @@ async def announce(settings: dict[str, Any], role: str, address: str, port: int)
 
 
 async def announcements(address: str, port: str) -> AsyncIterator[tuple[str, str]]:
-    """The role and URL of each worker, as often as it announces itself."""
+    """Yields the role and URL of each worker, as often as it announces itself."""
     with zmq.asyncio.Context.instance().socket(zmq.ROUTER) as socket:
         socket.bind(f"tcp://{address}:{port}")
         while True:

@@ -1,4 +1,4 @@
-"""Which stand-in takes which command line."""
+"""Chooses the stand-in for a command line."""
 
 import asyncio
 import os

@@ -1,4 +1,4 @@
-"""What all simulated routers share: choosing workers, and the two ways to pair them."""
+"""Chooses workers and pairs prefill with decode, for all simulated routers."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""When tokens appear: continuous batching, in which a prefill delays the running batch."""
+"""Decides when tokens appear. It batches continuously, and a prefill delays the running batch."""
 
 import asyncio
 import os

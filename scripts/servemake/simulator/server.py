@@ -1,4 +1,4 @@
-"""An HTTP server on httptools. A web framework would triple the start-up of each process."""
+"""Serves HTTP on httptools. A web framework would triple the start-up of each process."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ class RequestError(Exception):
 
 
 class Exchange:
-    """One request, and the means to answer it."""
+    """An exchange holds one request, and writes its answer."""
 
     def __init__(self, transport: asyncio.Transport, method: str, path: str, body: bytes) -> None:
         self.transport = transport

@@ -1,4 +1,4 @@
-"""What the simulated model reads and writes. A token is a word."""
+"""Decides what the simulated model reads and writes. A token is a word."""
 
 import re
 from typing import Any
@@ -26,7 +26,7 @@ def _words(content: object) -> list[str]:
 
 
 def answer_words(prompt: list[str], garbage: bool) -> list[str]:
-    """The answer, which repeats until it has the length that was asked for."""
+    """Returns the answer, repeated until it has the length that was asked for."""
     if garbage:
         return ["!!!!"]
     if prompt[-1:] in (["is"], ["number?"]) and (hidden := _HIDDEN.search(" ".join(prompt))):

@@ -1,4 +1,4 @@
-"""A simulated engine: prefill, decode or both."""
+"""Simulates an engine that does prefill, decode or both."""
 
 import asyncio
 import math

@@ -1,4 +1,4 @@
-"""Whether a model answers with garbage. Where in doubt, it does not."""
+"""Tells whether a model answers with garbage. A model gets the benefit of any doubt."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +20,7 @@ _FUNCTION_WORDS = frozenset(
 
 
 def garbage(endpoint: Endpoint, workers: int, timeout_s: float) -> str | None:
-    """A sample of it, if there is any. A healthy deployment is asked only the first question."""
+    """Returns a sample of the garbage, if any. A healthy deployment gets only one question."""
     count, samples = min(workers, MOST_AT_ONCE), list[str]()
     for prompt, expected, chat, tokens in QUESTIONS:
         with ThreadPoolExecutor(count) as pool:

@@ -1,4 +1,4 @@
-"""lm-eval tasks against an endpoint."""
+"""Runs lm-eval tasks against an endpoint."""
 
 import hashlib
 import os
@@ -36,7 +36,7 @@ class _Answer(Struct):
 
 
 def with_data(point: Eval, gsm8k_data: str | None) -> Eval:
-    """Its local files are part of what it measures."""
+    """Adds the digest of the point's local files, since they are part of what it measures."""
     if point.task == GSM8K and gsm8k_data:
         point = replace(point, dataset=gsm8k_data)
     files = _files(point)
@@ -71,7 +71,7 @@ def _files(point: Eval) -> list[Path]:
 
 
 class Evaluator:
-    """One task, loaded in a process that lives until `close`, or until we are gone."""
+    """Holds one task in a process that lives until `close`, or until this process ends."""
 
     def __init__(self, python: str, point: Eval, log: IO[bytes] | int, *, offline: bool) -> None:
         check_files(point)
@@ -90,7 +90,7 @@ class Evaluator:
         )
 
     def wait_until_loaded(self) -> list[int]:
-        """The number of questions of each part of the task."""
+        """Returns the number of questions of each part of the task."""
         if self._sizes is None:
             answer = self._next()
             if answer.sizes is None:
@@ -127,7 +127,7 @@ class Evaluator:
         return _Answer(error=f"it ended with status {self._child.wait()}")
 
     def _naming(self, point: Eval) -> list[str]:
-        """The task's name, and the folder that defines it unless lm-eval does."""
+        """Returns the task's name, and the folder that defines it unless lm-eval does."""
         if point.task == GSM8K:
             task = gsm8k_task(point.dataset)
             Path(self._folder.name, "task.yaml").write_text(yaml.safe_dump(task))

@@ -1,4 +1,4 @@
-"""One cell of the needle grid: a fresh number, hidden in a prompt of an exact length."""
+"""Hides a fresh number in a prompt of an exact length, and asks the model for it."""
 
 import secrets
 import time

@@ -1,4 +1,4 @@
-"""A non-blocking socket, plain or TLS, that tells when its bytes reached the kernel."""
+"""Wraps a non-blocking socket, plain or TLS, and tells when its bytes reached the kernel."""
 
 import errno
 import os
@@ -51,7 +51,7 @@ class Connection:
                 raise
 
     def receive(self) -> tuple[bytes, float | None]:
-        """Bytes, and the Unix time at which the last of them arrived. Raises EOFError."""
+        """Returns bytes, and the Unix time at which the last of them arrived. Raises EOFError."""
         data, stamps, _, _ = self.socket.recvmsg(_READ_BYTES, _STAMP_SPACE)
         if not data:
             raise EOFError
@@ -61,7 +61,7 @@ class Connection:
         return data, seconds + nanoseconds * 1e-9
 
     def wake_after(self, count: int) -> None:
-        """Stay unreadable until this many bytes wait, or the server hangs up."""
+        """Keeps the socket unreadable until this many bytes wait, or the server hangs up."""
         if count != self.wake_bytes:
             self.wake_bytes = count
             self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, count)

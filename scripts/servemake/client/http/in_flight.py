@@ -1,4 +1,4 @@
-"""One request in flight: its timings, and how long its socket may go unread."""
+"""Holds the timings of one request in flight, and decides how long its socket may go unread."""
 
 from servemake.client.http.connection import Connection
 from servemake.client.http.reply import Reply
@@ -40,7 +40,7 @@ class InFlight:
         self.received_bytes = 0  # since the first token
 
     def nap(self, tokens_per_event: float | None, longest_s: float) -> tuple[int, float]:
-        """How many bytes may gather unread, and for how long at most. (1, 0) is no nap.
+        """Returns how many bytes may gather unread, and for how long. (1, 0) means no nap.
 
         Only the first and the last token are timed, so the middle is read in batches. A nap
         covers part of what is surely still to come, and the end is read event by event.

@@ -1,4 +1,4 @@
-"""Reads one streamed HTTP response, however it is split: bytes in, counts and a verdict out."""
+"""Parses one streamed HTTP response, however it is split, and counts its tokens."""
 
 import re
 
@@ -117,7 +117,7 @@ class Reply:
             self.end()
 
     def end(self) -> None:
-        """No more bytes will come."""
+        """Tells the reply that no more bytes will come."""
         if self.ended:
             return
         if self._framing.status not in (0, 200):
@@ -135,7 +135,7 @@ class Reply:
         self.ended = True
 
     def failure(self, *, must_fill: bool) -> str | None:
-        """Why this reply did not deliver what was asked."""
+        """Returns why this reply did not deliver what was asked."""
         if self.error:
             return self.error
         if not self.events or self.output_tokens <= 0:
@@ -152,7 +152,7 @@ class Reply:
         return None
 
     def _take_last_event(self) -> None:
-        """Only the last may lack its blank line: others would have waited for it, untimed."""
+        """Only the last event may lack its blank line. An earlier one could not have been timed."""
         allowed = self.events + (1 if self._framing.complete else 0)
         self._take(b"\n\n")
         if self.events > allowed:

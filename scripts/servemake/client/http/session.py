@@ -1,4 +1,4 @@
-"""HTTP for all but the load itself. It reaches a server the way that the load does."""
+"""Makes the HTTP session for requests other than the load. It connects as the load does."""
 
 import requests
 

@@ -1,4 +1,4 @@
-"""One greedy request whose text matters, and not its timing."""
+"""Sends one greedy request, for callers that need its text and not its timing."""
 
 from contextlib import suppress
 from typing import Annotated, NamedTuple

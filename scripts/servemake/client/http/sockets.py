@@ -1,4 +1,4 @@
-"""The sockets of one process: sends requests, reads replies and times them."""
+"""Sends the requests of one process, and reads and times their replies."""
 
 import heapq
 import time
@@ -33,7 +33,7 @@ class Sockets:
         self._unix_offset = unix_offset()
 
     def attach(self, on_end: Callable[[InFlight, float], None]) -> None:
-        """Makes what a process cannot share with the others."""
+        """Creates the parts that a process cannot share with the others."""
         self._on_end = on_end
         self._selector = DefaultSelector()
         # The kernel stamps packets only while some socket asks for it.

@@ -1,4 +1,4 @@
-"""Where requests go, and the bytes of one."""
+"""Parses a server's URL, and writes the bytes of a request to it."""
 
 import http.client
 import os
@@ -43,7 +43,7 @@ def api_key() -> str | None:
 
 
 def trusted_authorities() -> str:
-    """The file or folder of certificates that every client trusts."""
+    """Returns the file or folder of certificates that every client trusts."""
     system = ssl.get_default_verify_paths()
     places = (*map(os.environ.get, AUTHORITY_VARIABLES), system.cafile, system.capath)
     if found := next(filter(None, places), None):
@@ -90,7 +90,7 @@ class Target:
             self._base += "/v1"
 
     def resolve(self) -> tuple[socket.AddressFamily, tuple[object, ...]]:
-        """The address that answers, as a name can have several (localhost does)."""
+        """Returns the address that answers, since a name such as localhost can have several."""
         try:
             found = socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
         except (socket.gaierror, UnicodeError) as error:
@@ -121,7 +121,7 @@ class Target:
         return next((served.max_model_len for served in self.models() if served.id == model), None)
 
     def models(self) -> list[ServedModel]:
-        """What the server says that it serves. Empty if it does not say."""
+        """Returns the models that the server lists, or none if it has no such list."""
         connection = (
             http.client.HTTPSConnection(self.host, self.port, timeout=_TIMEOUT_S, context=self.tls)
             if self.tls

@@ -31,7 +31,7 @@ class PhaseResult:
 
 
 def process_count(concurrency: int) -> int:
-    """At most half of the cores, as the router usually runs on the same machine."""
+    """The client takes at most half of the cores, as a router usually shares its machine."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     wanted = math.ceil(concurrency / _STREAMS_PER_PROCESS)
     return max(1, min(wanted, (cores or 1) // 2, _MAX_PROCESSES))

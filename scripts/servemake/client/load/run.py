@@ -151,7 +151,7 @@ def _template(style: RequestStyle) -> Template:
 
 
 def _local_style(endpoint: Endpoint, point: Load) -> tuple[RequestStyle, bool]:
-    """How to write prompts, and whether their length is known without asking the server."""
+    """Returns how to write prompts, and whether their length is known without the server."""
     vocabulary = read_vocabulary(endpoint.tokenizer)
     chat_endpoint = point.uses_chat
     if point.dataset:

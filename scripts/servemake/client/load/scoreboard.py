@@ -1,4 +1,4 @@
-"""What the processes of one phase share: the next request to send, and every outcome."""
+"""The processes of one phase share a scoreboard, which holds every request's outcome."""
 
 import mmap
 import multiprocessing
@@ -43,7 +43,7 @@ class Scoreboard:
         self.stalled = FORK.RawValue("b")
 
     def claim(self, count: int) -> int:
-        """The index of the first of `count` requests that no other process will send."""
+        """Returns the index of the first of `count` requests that no other process will send."""
         with self.lock:
             index: int = self.claimed.value
             self.claimed.value = index + count
@@ -66,7 +66,7 @@ class Scoreboard:
 
 
 def unix_offset(previous: float = 0.0) -> float:
-    """Unix time minus monotonic time. A reading that was interrupted is not trusted."""
+    """Returns Unix time minus monotonic time. A reading that was interrupted is repeated."""
     before, unix, after = time.monotonic(), time.time(), time.monotonic()
     if after - before < 5e-5:
         return unix - after

@@ -1,4 +1,4 @@
-"""One process of the load client: keeps its share of the slots filled, on schedule."""
+"""A sender is one process of the load client. It keeps its share of the slots filled."""
 
 import time
 from collections import deque
@@ -19,7 +19,7 @@ _POLL_RESOLUTION_S = 0.001
 
 @dataclass(frozen=True, kw_only=True)
 class LoadPhase:
-    """A run of requests: the probes, the warm-up or the measurement."""
+    """A phase is one run of requests: the probes, the warm-up or the measurement."""
 
     workload: RandomRequests
     requests: int

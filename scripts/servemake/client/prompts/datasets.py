@@ -1,4 +1,4 @@
-"""JSON Lines files of prompts, and traces in Mooncake's format."""
+"""Reads JSON Lines files of prompts, and traces in Mooncake's format."""
 
 import codecs
 import mmap

@@ -1,4 +1,4 @@
-"""Random text of an exact token count, cut from a pool just in time."""
+"""Makes random text of an exact token count, by cutting it from a pool of words."""
 
 import hashlib
 from collections.abc import Callable

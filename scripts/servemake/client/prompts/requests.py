@@ -1,4 +1,4 @@
-"""What each request of a point asks for. Any request can be made from its index alone."""
+"""Makes the requests of a point. Any request can be made from its index alone."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,7 +24,7 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class RequestStyle:
-    """How text becomes a request for one server."""
+    """A style describes how text becomes a request for one server."""
 
     model: str
     words: tuple[str, ...]
@@ -39,7 +39,7 @@ class RequestStyle:
 
 
 class RandomRequests:
-    """Random prompts, alone or as conversations, with or without a shared prefix."""
+    """Makes random prompts, alone or as conversations, with or without a shared prefix."""
 
     def __init__(self, point: Load, style: RequestStyle, salt: str, *, warmup: int = 0) -> None:
         """`warmup` is the number of a pass of the warm-up, and 0 for the measurement."""
@@ -64,7 +64,7 @@ class RandomRequests:
         return Request(self.style.frame(text), tokens, self.output_tokens(index))
 
     def follow_up(self, index: int, previous: Request, answer: str) -> Request:
-        """The next turn: the conversation so far, with the model's real answer, and new text."""
+        """Returns the next turn: the conversation so far, the model's answer, and new text."""
         assert isinstance(previous.prompt, list)
         words = self.style.scale.words(int(self._prompt_tokens[index])) - self._prefix_words
         messages = [
@@ -78,7 +78,7 @@ class RandomRequests:
         return int(self._output_tokens[index])
 
     def due_s(self, rate: float | None) -> list[float] | None:
-        """When each conversation starts, at `rate` of them a second."""
+        """Returns when each conversation starts, at `rate` of them a second."""
         if rate is None or rate == float("inf"):
             return None
         count = -(-self.count // self.turns)
@@ -91,7 +91,7 @@ class RandomRequests:
         return list((np.cumsum(gaps) - gaps).tolist())
 
     def encode(self, request: Request) -> tuple[str, bytes]:
-        """The route and the body."""
+        """Returns the route and the body."""
         chat = isinstance(request.prompt, list)
         body = {
             "model": self.style.model,
@@ -113,7 +113,7 @@ class RandomRequests:
 
 
 class FileRequests(RandomRequests):
-    """A file's prompts, in order and again. A few random words in front keep each one new."""
+    """Cycles through a file's prompts. A few random words in front keep each one new."""
 
     @cached_property
     def rows(self) -> Rows[PromptRow]:

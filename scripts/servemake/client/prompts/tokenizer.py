@@ -28,7 +28,7 @@ class Vocabulary:
 
 
 def resolve_tokenizer(model: str, *, named: bool = False) -> str | None:
-    """A local path for a model's folder or hub id, or None if there is no tokenizer to be had.
+    """Returns the local path of a model's tokenizer, or None if it cannot be had.
 
     What the user `named` as a tokenizer needs no owner (`gpt2`), and must be readable.
     """
@@ -65,7 +65,7 @@ def _download(hub_id: str) -> Path | None:
 
 @cache
 def read_vocabulary(tokenizer: str | None) -> Vocabulary | None:
-    """None when there is no tokenizer.json, or it has too few whole words."""
+    """Returns None if there is no tokenizer.json, or if it has too few whole words."""
     if tokenizer is None:
         return None
     path = Path(tokenizer)

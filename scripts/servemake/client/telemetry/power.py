@@ -1,4 +1,4 @@
-"""GPU power, as nvidia-smi, amd-smi and rocm-smi print it."""
+"""Samples GPU power through nvidia-smi, amd-smi or rocm-smi."""
 
 import re
 import subprocess
@@ -30,7 +30,7 @@ def power_command(vendor: str) -> list[str]:
 
 
 def readings(lines: Iterable[str]) -> Iterator[tuple[int, float]]:
-    """Each GPU's index and watts. A card that says N/A gives none."""
+    """Yields each GPU's index and watts. A card that says N/A yields nothing."""
     header: list[str] = []
     for line in lines:
         cells = [cell.strip() for cell in line.lower().split(",")]
@@ -66,7 +66,7 @@ class PowerLog:
         return set(self._samples)
 
     def watts(self, gpus: Iterable[int], start: float, end: float) -> NDArray[np.float64] | None:
-        """Their sum in each of PARTS, or None unless all of them were sampled throughout."""
+        """Returns the GPUs' sum in each of PARTS, or None if one was not sampled throughout."""
         moments = start + (np.arange(PARTS * 200) + 0.5) * (end - start) / (PARTS * 200)
         total = np.zeros(PARTS)
         for gpu in gpus:

@@ -1,4 +1,4 @@
-"""The files that the nodes will see: this machine's, or those of an ssh host."""
+"""Looks at files as the nodes will see them, on this machine or on an ssh host."""
 
 import os
 import shutil

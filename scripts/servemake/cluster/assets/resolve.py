@@ -96,7 +96,7 @@ def resolve_assets(launch: Launch, disk: Disk) -> Assets:
 
 
 def provide(launch: Launch, folder: JobFolder, disk: Disk) -> Launch:
-    """What takes time or changes something, and so is left out of a dry run."""
+    """Does the steps that take time or change files, which a dry run leaves out."""
     from servemake.client.prompts.tokenizer import resolve_tokenizer
 
     if launch.plan.deployment.simulated:
@@ -114,7 +114,7 @@ def provide(launch: Launch, folder: JobFolder, disk: Disk) -> Launch:
 
 
 def _found(find: Callable[[], T], missing: list[str]) -> T | None:
-    """Goes on, so that one call names all that is missing."""
+    """Collects an error in place of raising it, so that one call names all that is missing."""
     try:
         return find()
     except InputError as error:
@@ -233,7 +233,7 @@ def _check_called_files(
 
 
 def _check_programs(launch: Launch, processes: list[Process], disk: Disk) -> None:
-    """What a Slurm node or an image has, only the preparation can tell."""
+    """Under Slurm, and inside an image, only the preparation can look for programs."""
     if launch.launcher.has_scheduler:
         return
     for runtime in {launch.runtime_of(process) for process in processes} - {"none"}:

@@ -1,4 +1,4 @@
-"""The site's folders that recipes call files from."""
+"""Finds the site's folders that hold the files which recipes call."""
 
 import os
 from pathlib import Path

@@ -1,1 +1,1 @@
-"""Container runtimes and their images."""
+"""Starts commands in container runtimes, and names their images."""

@@ -1,4 +1,4 @@
-"""What each runtime calls an image, and where an imported one is kept."""
+"""Names an image in each runtime's notation, and finds the file of an imported one."""
 
 import re
 from pathlib import Path
@@ -20,7 +20,7 @@ def registry_name(image: str) -> str:
 
 
 def source_of(image: str, runtime: Runtime) -> str:
-    """The name under which the runtime fetches an image from its registry."""
+    """Returns the name under which the runtime fetches an image from its registry."""
     name = registry_name(image)
     registry, slash, path = name.partition("/")
     if not (slash and (set(registry) & set(".:") or registry == "localhost")):
@@ -33,7 +33,7 @@ def source_of(image: str, runtime: Runtime) -> str:
 
 
 def imported_file(image: str, runtime: Runtime, site: Site) -> str | None:
-    """Relative to the cache. Docker and podman keep their images themselves."""
+    """Returns a path relative to the cache, or None for docker and podman, which need no file."""
     if is_file_image(image) or runtime not in SUFFIXES:
         return None
     name = registry_name(image)
@@ -49,6 +49,6 @@ def is_imported(file: Path, machine: str) -> bool:
 
 
 def recorded_digest(file: Path) -> str | None:
-    """What node/image.sh noted when it imported the file."""
+    """Returns the digest that node/image.sh noted when it imported the file."""
     note = Path(f"{file}.digest")
     return note.read_text().strip() or None if file.exists() and note.exists() else None

@@ -1,4 +1,4 @@
-"""How each container runtime starts a command."""
+"""Writes the words with which each container runtime starts a command."""
 
 import os
 import re
@@ -113,7 +113,7 @@ RUNTIMES: dict[Runtime, Callable[[Container], list[str]]] = {
 
 
 def enter_container(launch: Launch, process: Process) -> tuple[list[str], str]:
-    """The words that come before the process's command, and where that finds its scripts."""
+    """Returns the words that precede a process's command, and its folder of scripts."""
     if launch.runtime_of(process) == "none":
         return [], f"{JOB_DIR}/scripts"
     assert process.image

@@ -1,4 +1,4 @@
-"""The short processes that prepare for a deployment. They get scripts like any other."""
+"""Plans the short processes that prepare a deployment. They get scripts like any other."""
 
 from msgspec.structs import replace
 
@@ -28,7 +28,7 @@ def registry_images(launch: Launch) -> list[str]:
 
 
 def fetch(launch: Launch, image: str) -> list[Process]:
-    """One for each node that does not see what the others have fetched."""
+    """Returns a fetch for each node that does not see what the others have fetched."""
     target, users = launch.assets.images[image], (*launch.plan.processes, *launch.clients)
     nodes = {n for p in users if p.image == image for n in p.mpi_nodes or (p.node_index,)}
     if launch.launcher.is_local or (launch.launcher.has_scheduler and is_file_image(target)):
@@ -68,12 +68,12 @@ def builds(launch: Launch) -> list[Process]:
 
 
 def wheel_folder(launch: Launch, process: Process) -> str:
-    """Relative to the cache."""
+    """Returns the folder of Dynamo's wheels, relative to the cache."""
     return f"dynamo/{content_key((launch.assets.dynamo_build, process.image))}"
 
 
 def checks(launch: Launch) -> list[Process]:
-    """For each role, whether its image knows its flags or has its program."""
+    """Returns a check for each role, of whether its image knows its flags or has its program."""
     found = []
     for role, process in {p.role: p for p in reversed(launch.plan.processes)}.items():
         if process.kind in ("service", "proxy") and process.critical:
@@ -92,7 +92,7 @@ def has_gpu(launch: Launch) -> bool:
 
 
 def _python_arguments(argv: tuple[str, ...]) -> tuple[str, ...]:
-    """What follows wrappers such as numactl and the profiler."""
+    """Returns the Python command that follows wrappers such as numactl and the profiler."""
     for index, word in enumerate(argv):
         if word in ("python", "python3") and argv[index + 1 : index + 2] == ("-m",):
             return argv[index + 1 :]

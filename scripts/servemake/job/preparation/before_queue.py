@@ -26,7 +26,7 @@ _ONE_FETCH_AN_IMAGE: dict[str | None, threading.Lock] = defaultdict(threading.Lo
 
 
 def prepare_ahead(spec: JobSpec, layout: Layout, python: str) -> None:
-    """Raises a Failure if the job would fail. What the cache has takes no node."""
+    """Raises a Failure if the job would fail. No node is taken for work that is cached."""
     with _ONE_FETCH_AN_IMAGE[spec.launch.plan.deployment.image]:
         if lacks_files(spec.launch):
             return _allocate(spec, layout, python)

@@ -35,7 +35,7 @@ class Preparation:
         self._launch, self._folder, self._nodes, self._watch = launch, folder, nodes, watch
 
     def provide(self) -> str | None:
-        """Gives the digest of the deployment's image, if it is known."""
+        """Fetches and builds what is missing. Returns the image's digest, if it is known."""
         launch = self._launch
         digests = {image: self._fetch(image) for image in preparation_steps.registry_images(launch)}
         for process, status, lines in self._run(_missing_builds(launch)):
@@ -140,7 +140,7 @@ def _open_checks(launch: Launch, folder: JobFolder) -> Iterator[Process]:
 
 
 def _note_of(launch: Launch, folder: JobFolder, process: Process) -> Path | None:
-    """Exists once the check has run and raised no objection."""
+    """Returns the file that exists once this check has run and raised no objection."""
     if not (image := launch.assets.images.get(process.image or "")):
         return None
     if is_file_image(image) and not Path(image).exists():

@@ -1,4 +1,4 @@
-"""Accuracy keys to points: needle cells and lm-eval tasks."""
+"""Turns a recipe's accuracy keys into needle cells and lm-eval tasks."""
 
 from msgspec.structs import replace
 
@@ -27,7 +27,7 @@ _CONTEXT_FLAGS = ("max-model-len", "context-length", "max-seq-len", "ctx-size")
 
 
 def own_points(recipe: Recipe) -> tuple[Point, ...]:
-    """What the recipe's type and its `benchmark.accuracy` ask for."""
+    """Returns the points that the recipe's type and its `benchmark.accuracy` ask for."""
     benchmark = recipe.spec.benchmark
     asked = benchmark.accuracy
     if benchmark.type == "needle" and not asked.needle:

@@ -1,4 +1,4 @@
-"""External harnesses: a recipe's own command, or a script of an srt-slurm checkout."""
+"""Plans an external harness, which is a recipe's own command or a script of srt-slurm."""
 
 import msgspec
 
@@ -108,7 +108,7 @@ def script_mounts(context: PlanContext) -> tuple[Mount, ...]:
 
 
 def frontend_label(context: PlanContext) -> str:
-    """The frontend's type as the recipe's layout spells it."""
+    """Returns the frontend's type as the recipe's layout spells it."""
     kind = context.spec.frontend.type
     return "sglang" if kind == "sglang-router" and context.spec.schema == 1 else kind
 

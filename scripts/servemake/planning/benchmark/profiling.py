@@ -1,4 +1,4 @@
-"""What `profiling` adds to workers, and the point that takes the traces."""
+"""Adds a profiler to the workers, and plans the point that takes the traces."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,7 @@ DEFAULT_LOAD = Load(isl=1024, osl=128, concurrency=4, requests=16, warmup=4)
 
 
 def default_profiling(recipe: Recipe, asked: Profiling) -> Profiling:
-    """For a recipe that says nothing about it."""
+    """Fills in the profiler and the steps that a recipe leaves open."""
     default = "nsys" if recipe.engine.type == "trtllm" else "torch"
     kind = default if asked.type == "none" else asked.type
     steps = DEFAULT_STEPS if kind in BY_STEP else None
@@ -131,7 +131,7 @@ def profiler_preamble(context: PlanContext, rank: Rank) -> str:
 
 
 def _rocprof(context: PlanContext, rank: Rank) -> list[str]:
-    """It follows forks, and tracing the kernels of every DP rank stalls their collective."""
+    """rocprofv3 follows forks, and tracing every DP rank's kernels stalls their collective."""
     profiling, args = context.spec.profiling, context.recipe.flags_of(rank.worker.role)
     is_alone = len(rank.gpus) == 1 or str(flag(args, *DATA) or 1) == "1"
     kernels = is_alone if profiling.kernel_trace is None else profiling.kernel_trace

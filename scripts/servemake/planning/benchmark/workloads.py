@@ -1,4 +1,4 @@
-"""`benchmark` to points: load that our client sends, or a run of an external harness."""
+"""Turns `benchmark` into points: load that our client sends, or an external harness's run."""
 
 import math
 from typing import Any, NamedTuple
@@ -85,7 +85,7 @@ def is_closed_loop(benchmark: Benchmark) -> bool:
 
 
 def search_point(context: PlanContext) -> Search:
-    """Its SLO comes from the config, which the planner does not see."""
+    """The search's SLO is added later from the config, which the planner does not see."""
     benchmark = context.spec.benchmark
     asked = benchmark.search if isinstance(benchmark.search, SearchGoal) else SearchGoal()
     if not is_closed_loop(benchmark):

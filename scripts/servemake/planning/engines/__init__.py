@@ -1,4 +1,4 @@
-"""The table of engines."""
+"""Lists the engines by the name that a recipe gives them."""
 
 from servemake.planning.engines.base import Engine
 from servemake.planning.engines.command import AnyCommand

@@ -1,4 +1,4 @@
-"""What the planner asks of an engine."""
+"""Defines the questions that the planner asks of every engine."""
 
 import json
 from typing import Any
@@ -34,7 +34,7 @@ class Engine:
         return held
 
     def gpu_factors(self, shape: RoleShape) -> tuple[tuple[str, ...], ...]:
-        """The flags, each with its aliases, whose product is the GPUs that a worker starts."""
+        """Returns the flags, each with its aliases, whose product is a worker's GPUs."""
         return ()
 
     def spread(self, recipe: Recipe, worker: PlacedWorker, access: Access) -> Spread:
@@ -44,7 +44,7 @@ class Engine:
         return None
 
     def replaced_flags(self, context: PlanContext, rank: Rank) -> tuple[str, ...]:
-        """The recipe's flags that give way to the planner's own."""
+        """Returns the recipe's flags that give way to the planner's own."""
         return ()
 
     def files(self, context: PlanContext) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible server, named by its command line."""
+"""Plans any OpenAI-compatible server from its command line."""
 
 from servemake.planning import symbols
 from servemake.planning.context import Access, Invocation, PlanContext

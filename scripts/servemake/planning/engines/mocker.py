@@ -1,4 +1,4 @@
-"""Dynamo's mocker: the real runtime around an engine that computes nothing."""
+"""Plans Dynamo's mocker, which is the real runtime around an engine that computes nothing."""
 
 from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.engines.base import Engine, disaggregation_mode

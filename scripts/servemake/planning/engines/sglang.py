@@ -1,3 +1,5 @@
+"""Plans the commands of SGLang's workers."""
+
 from msgspec.structs import replace
 
 from servemake.formats.deployment import RoleShape

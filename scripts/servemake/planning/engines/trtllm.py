@@ -1,3 +1,5 @@
+"""Plans the commands and YAML files of TensorRT-LLM's workers."""
+
 from typing import Any
 
 import msgspec

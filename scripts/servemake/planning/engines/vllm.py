@@ -1,3 +1,5 @@
+"""Plans the commands of vLLM's workers."""
+
 import json
 import math
 from typing import Any

@@ -1,4 +1,4 @@
-"""vLLM's KV connectors, as --kv-transfer-config."""
+"""Writes vLLM's KV connectors as --kv-transfer-config."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""The table of frontends."""
+"""Lists the frontends by the name that a recipe gives them."""
 
 from servemake.planning.frontends.base import Frontend
 from servemake.planning.frontends.direct import Direct

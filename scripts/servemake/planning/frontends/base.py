@@ -1,4 +1,4 @@
-"""What the planner asks of a frontend."""
+"""Defines the questions that the planner asks of every frontend."""
 
 from typing import Literal
 
@@ -17,7 +17,7 @@ class Frontend:
         return "routed"
 
     def launch(self, context: PlanContext, port: int) -> Invocation:
-        """Not called where access is direct."""
+        """The planner does not call this where the client reaches the worker directly."""
         raise NotImplementedError
 
     def protocol(self, context: PlanContext) -> Protocol:

@@ -1,4 +1,4 @@
-"""No frontend: the one worker owns the public port."""
+"""Plans a deployment without a frontend, whose one worker owns the public port."""
 
 from servemake.planning.context import Access
 from servemake.planning.frontends.base import Frontend

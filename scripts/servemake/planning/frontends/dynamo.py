@@ -1,3 +1,5 @@
+"""Plans Dynamo's frontend, and how Dynamo is installed."""
+
 from servemake.planning import symbols
 from servemake.planning.context import Access, Invocation, PlanContext
 from servemake.planning.engines.trtllm import dump_yaml

@@ -1,4 +1,4 @@
-"""Where requests enter: one frontend, several behind nginx, or the worker itself."""
+"""Decides where requests enter: at one frontend, at several behind nginx, or at the worker."""
 
 from servemake.planning.context import PlanContext
 from servemake.planning.frontends import FRONTENDS, nginx

@@ -1,4 +1,4 @@
-"""The proxy that spreads requests over several frontends."""
+"""Plans the proxy that spreads requests over several frontends."""
 
 from servemake.planning import symbols
 from servemake.planning.context import PlanContext

@@ -1,3 +1,5 @@
+"""Plans SGLang's router."""
+
 from servemake.planning import symbols
 from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.flags import frontend_arguments, is_on

@@ -1,3 +1,5 @@
+"""Plans TensorRT-LLM's server for disaggregated workers."""
+
 from typing import Any
 
 from servemake.planning import symbols

@@ -1,3 +1,5 @@
+"""Plans vLLM's router."""
+
 from servemake.planning import symbols
 from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.engines.vllm_connectors import DISCOVERY_PORT, connector_of, uses_discovery

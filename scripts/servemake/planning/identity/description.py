@@ -1,4 +1,4 @@
-"""A job to its Deployment."""
+"""Describes a planned deployment in the form that results store."""
 
 from pathlib import PurePosixPath
 

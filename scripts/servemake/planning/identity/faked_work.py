@@ -1,4 +1,4 @@
-"""The switches that make an engine skip or simulate work."""
+"""Finds the switches that make an engine skip or simulate work."""
 
 import json
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ def faked_work(recipe: Recipe) -> tuple[str, ...]:
 
 
 def faking_switches(recipe: Recipe) -> Iterator[tuple[str, tuple[Key, ...]]]:
-    """Each switch, with the keys under which it was written."""
+    """Returns each switch, with the keys under which it was written."""
     if recipe.engine.type == "mocker":
         yield "mocker engine", ("engine", "type")
     for name, role in recipe.roles.items():

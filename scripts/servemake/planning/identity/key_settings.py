@@ -1,4 +1,4 @@
-"""What the user decided that affects performance, spelt one way. Its hash is the deployment key."""
+"""Collects the settings that affect performance, spelt one way. The deployment key hashes them."""
 
 import functools
 import json
@@ -70,7 +70,7 @@ def deployment_settings(context: PlanContext) -> Settings:
 
 
 def _preamble(text: str) -> str | None:
-    """It may set any variable. Only a digest is kept, of all but its comments and secrets."""
+    """A preamble may set any variable. Its digest leaves out only comments and secrets."""
     lines = [line for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
     take_secrets(lines, {})
     return f"#{content_key(lines)[:8]}" if lines else None
@@ -147,7 +147,7 @@ def _frontend(context: PlanContext) -> dict[str, Any]:
 
 
 def _service(context: PlanContext, keys: dict[str, Any]) -> dict[str, Any]:
-    """Where the infra node is stands apart, so both layouts' ways to ask for it are one."""
+    """The infra node is a setting of its own, so both layouts' ways to ask for it agree."""
     kept = without(keys, ("type", "readiness", "critical", "metrics"))
     if kept.get("placement") == {"node": "dedicated"}:
         del kept["placement"]

@@ -1,4 +1,4 @@
-"""What is asked of Slurm, and what is mounted."""
+"""Decides what a job asks of Slurm, and what it mounts."""
 
 import math
 import re
@@ -38,7 +38,7 @@ def allocation(context: PlanContext) -> Allocation:
 
 
 def slurm_options(written: Mapping[str, str]) -> dict[str, str]:
-    """Values as Slurm reads them from an #SBATCH line, where quotes are not part of them."""
+    """Returns the values as Slurm reads them from an #SBATCH line, without their quotes."""
     options = {}
     for name, value in written.items():
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
@@ -49,7 +49,7 @@ def slurm_options(written: Mapping[str, str]) -> dict[str, str]:
 
 
 def parse_minutes(text: str) -> int | None:
-    """M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    """Reads a time in one of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
     match = re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,7}(?::[0-9]{1,4}){0,2})", text.strip())
     if match is None:
         return None

@@ -1,4 +1,4 @@
-"""Which node and which GPUs each worker gets."""
+"""Decides which nodes and GPUs each worker gets."""
 
 import math
 from dataclasses import dataclass
@@ -72,7 +72,7 @@ def _own_nodes(recipe: Recipe, name: RoleName) -> int:
 
 
 def _is_colocated(recipe: Recipe) -> bool:
-    """vLLM's way of sharing nodes, in which the GPUs decide how many nodes there are."""
+    """Whether roles share nodes in vLLM's way, in which the GPUs decide the number of nodes."""
     engine = recipe.engine
     if engine.type != "vllm" or not engine.allow_prefill_decode_colocation or len(recipe.roles) < 2:
         return False
@@ -93,7 +93,7 @@ def _worker_node_count(recipe: Recipe) -> int:
 
 
 def _dedicated_nodes(recipe: Recipe, worker_nodes: int) -> tuple[dict[str, int], int, int]:
-    """Who has which dedicated node, the first worker node, and the size of the job."""
+    """Returns each dedicated node's owner, the first worker node, and the number of nodes."""
     spec = recipe.spec
     wishes = {
         "infra": any(s.enabled and s.placement.node == "dedicated" for s in spec.services),
@@ -112,7 +112,7 @@ def _dedicated_nodes(recipe: Recipe, worker_nodes: int) -> tuple[dict[str, int],
 
 
 def _pack(recipe: Recipe, nodes: range) -> tuple[PlacedWorker, ...]:
-    """One cursor walks the nodes for all roles; the roles' node counts draw no border."""
+    """Fills the nodes in order with all roles. A role's node count is no border."""
     resources = recipe.spec.resources
     per_node, node, used = resources.gpus_per_node, nodes.start, 0
     workers = []

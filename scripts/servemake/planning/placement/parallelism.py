@@ -1,4 +1,4 @@
-"""The parallelism of each role, and the topology that names it."""
+"""Reads the parallelism of each role, and names the topology."""
 
 import math
 
@@ -22,7 +22,7 @@ def role_shapes(recipe: Recipe) -> tuple[RoleShape, ...]:
 
 
 def gpu_factors(recipe: Recipe, shape: RoleShape) -> dict[str, int]:
-    """The flags, as written, whose product is the GPUs that a worker of this role starts."""
+    """Returns the flags, as written, whose product is the GPUs that a role's worker starts."""
     args = recipe.flags_of(shape.name)
     keys = (find_key(args, *names) for names in ENGINES[recipe.engine.type].gpu_factors(shape))
     return {key: int(args[key]) for key in keys if key}
@@ -45,7 +45,7 @@ def check_parallel_sizes(recipe: Recipe) -> None:
 
 
 def topology(recipe: Recipe, shapes: tuple[RoleShape, ...]) -> str:
-    """Such as 7p1d-dep8-dep16, agg-tp4 or agg-2xtp4."""
+    """Returns a name such as 7p1d-dep8-dep16, agg-tp4 or agg-2xtp4."""
     labels = [_parallelism(recipe, shape) for shape in shapes]
     if shapes[0].name == "agg":
         count = f"{shapes[0].workers}x" if shapes[0].workers > 1 else ""

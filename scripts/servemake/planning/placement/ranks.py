@@ -1,4 +1,4 @@
-"""The processes of each worker, and their ports. The numbers are srt-slurm's."""
+"""Assigns each worker its processes and their ports. The numbers are srt-slurm's."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ FIRST_RPC_PORT = 8400
 
 @dataclass(frozen=True)
 class Spread:
-    """How a worker is cut into processes. All but "nodes" are vLLM's data parallelism."""
+    """A spread cuts a worker into processes. All modes but "nodes" are vLLM's data parallelism."""
 
     mode: Literal["nodes", "local", "spanning", "per_gpu"] = "nodes"
     replicas: int = 1

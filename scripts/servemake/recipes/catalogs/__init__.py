@@ -1,1 +1,1 @@
-"""Files that list many deployments: InferenceX's master configs and MAD's models.yaml."""
+"""Reads files that list many deployments: InferenceX's master configs and MAD's models.yaml."""

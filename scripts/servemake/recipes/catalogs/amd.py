@@ -1,4 +1,4 @@
-"""A master config's AMD item, with its models file, to a recipe."""
+"""Builds a recipe from a master config's AMD item and its models file."""
 
 import math
 import re

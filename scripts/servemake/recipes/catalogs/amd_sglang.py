@@ -1,4 +1,4 @@
-"""InferenceX's models.yaml: SGLang's flags and MoRI's sizes for one item."""
+"""Reads SGLang's flags and MoRI's sizes for one item from InferenceX's models.yaml."""
 
 from typing import Annotated, Any
 
@@ -69,7 +69,7 @@ def build(run: Run, written: Block, sizes: dict[str, int]) -> dict[str, Any]:
 
 
 def _buffers(run: Run, model: str, decode_size: int) -> dict[str, dict[str, object]]:
-    """MoRI's sizes for each role."""
+    """Returns MoRI's sizes for each role."""
     dispatch, threshold = _DECODE_DISPATCH, 4096 if model == _V4_PRO else 2 * _DECODE_DISPATCH
     if _is_wide(run.item.decode):
         dispatch = max(1, max(run.concurrencies) // decode_size)

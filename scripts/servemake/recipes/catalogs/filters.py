@@ -1,4 +1,4 @@
-"""Which entries of a master config are taken. Empty means all."""
+"""Filters choose the entries of a master config. An empty filter takes all."""
 
 from msgspec import Struct
 

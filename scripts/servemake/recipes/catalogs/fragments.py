@@ -1,4 +1,4 @@
-"""An item's `srt-recipe` holds only the engine's settings. The item gives the rest."""
+"""Completes an item's `srt-recipe`, which holds only the engine's settings, from the item."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _FABRIC = {"socket-ifname": "{interface}"} | dict.fromkeys(
 def bind(
     run: Run, variants: list[RawVariant], unused: list[UnusedKey]
 ) -> Iterator[tuple[str | None, Block]]:
-    """Complete recipes. Adds to `unused` what only InferenceX's clusters can fill in."""
+    """Returns complete recipes, and adds to `unused` what only InferenceX's clusters can fill."""
     for variant, levels in _served(run, variants):
         data = _with_fabric(variant.data, unused)
         data = merge(located(_given_by(run), run.place), data, null_deletes=False)

@@ -1,4 +1,4 @@
-"""MAD's models.yaml to recipes. A variant is MODEL_MODE_XpYd, where X and Y count nodes."""
+"""Builds recipes from MAD's models.yaml. A variant is MODEL_MODE_XpYd; X and Y count nodes."""
 
 import fnmatch
 import re

@@ -1,4 +1,4 @@
-"""An InferenceX master config to recipes: those it points to, and those built for AMD."""
+"""Gives the recipes of an InferenceX master config: those it points to, and those built for AMD."""
 
 import fnmatch
 import functools
@@ -133,7 +133,7 @@ class MasterReader:
                 )
 
     def _complete(self, written: Block, run: Run, name: str) -> bool:
-        """The recipe decides what runs. False if the filters leave it nothing to measure."""
+        """The recipe decides what runs. Returns False if the filters leave nothing to measure."""
         benchmark, model = written.child("benchmark"), written["model"]
         levels = self.filters.concurrencies(read_concurrencies(written) or run.concurrencies)
         if not levels:
@@ -154,7 +154,7 @@ class MasterReader:
 
     @functools.cached_property
     def _roots(self) -> list[Path]:
-        """The config's folder and those of the checkouts that it may be part of."""
+        """Returns the config's folder and those of the checkouts that it may be part of."""
         folder = self.document.path.parent
         around = [p for p in folder.resolve().parents[:3] if (p / "benchmarks").is_dir()]
         named = (self.site.workspace_folder, self.site.srtctl_root, *self.site.recipe_folders)
@@ -238,7 +238,7 @@ def _unused_settings(run: Run) -> list[UnusedKey]:
 
 
 def _replay_env(run: Run, replay: Scenario, levels: tuple[int, ...]) -> dict[str, str]:
-    """What InferenceX's trace replay script expects of its caller."""
+    """Returns the variables that InferenceX's trace replay script expects."""
     return {
         "MODEL": run.entry.model,
         "MODEL_PREFIX": run.entry.model_prefix,

@@ -1,4 +1,4 @@
-"""The keys of an InferenceX master config's entries."""
+"""Defines the keys of an InferenceX master config's entries."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -35,7 +35,7 @@ class Pool(Workers, frozen=True, kw_only=True):
 
 
 class Item(Workers, frozen=True, kw_only=True):
-    """Its own sizes are those of a single-node worker."""
+    """An item's own parallel sizes are those of a single-node worker."""
 
     prefill: Pool = Pool(num_worker=0, tp=1)
     decode: Pool = Pool(num_worker=0, tp=1)
@@ -92,7 +92,7 @@ class Entry(_Part, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Run:
-    """One item of an entry's search space: one deployment."""
+    """A run is one item of an entry's search space, and so one deployment."""
 
     key: str
     entry: Entry
@@ -103,7 +103,7 @@ class Run:
     index: int
 
     def place_of(self, *keys: Key) -> Place | None:
-        """Where a key of the item was written."""
+        """Returns where a key of the item was written."""
         return find_place(self.written_scenario, "search-space", self.index, *keys)
 
     @property
@@ -121,7 +121,7 @@ class Run:
 
     @property
     def link(self) -> str | None:
-        """The item's recipe, as FILE or FILE:VARIANT."""
+        """Returns the item's recipe, as FILE or FILE:VARIANT."""
         if not self.item.srt_recipe:
             return self.settings.get("CONFIG_FILE")
         if not self.entry.srt_recipe_dir:

@@ -1,4 +1,4 @@
-"""The environment that AMD's launchers give to every worker."""
+"""Lists the variables that AMD's launchers give to every worker."""
 
 FABRIC = {
     "NCCL_IB_HCA": "{rdma_devices}",

@@ -1,4 +1,4 @@
-"""Flags, variables and sums that were written for a shell, read without one."""
+"""Reads flags, variables and sums that were written for a shell, without running one."""
 
 import ast
 import operator
@@ -23,7 +23,7 @@ _OPERATORS: dict[type, Any] = {
 
 
 def read_flags(block: Block, *paths: tuple[str, ...]) -> Block:
-    """The flags in the texts at these keys. The last of a repeated flag counts."""
+    """Returns the flags in the texts at these keys. The last of a repeated flag counts."""
     flags = Block()
     for keys in paths:
         text, place = find_value(block, *keys) or "", find_place(block, *keys)

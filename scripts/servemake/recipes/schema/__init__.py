@@ -1,1 +1,1 @@
-"""The keys that recipes and site files may have."""
+"""Defines the keys that recipes and site files may have."""

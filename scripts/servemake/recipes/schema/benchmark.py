@@ -1,4 +1,4 @@
-"""The keys that say what is measured, and what is recorded beside it."""
+"""Defines the keys that say what is measured, and what is recorded beside it."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""Accuracy checks and searches, as a recipe's `benchmark` and the config ask for them."""
+"""Defines the keys of accuracy checks and searches, for a recipe's `benchmark` and the config."""
 
 from typing import Annotated, Literal
 

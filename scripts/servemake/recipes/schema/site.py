@@ -1,4 +1,4 @@
-"""What is particular to one cluster. The keys are a superset of srtslurm.yaml's."""
+"""Defines the site file, which describes one cluster. It accepts all keys of srtslurm.yaml."""
 
 from typing import Annotated, Any, Literal
 

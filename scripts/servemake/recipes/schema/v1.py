@@ -1,4 +1,4 @@
-"""srt-slurm's older layout, and its translation to schema 2."""
+"""Defines srt-slurm's older layout, and translates it to schema 2."""
 
 from servemake.recipes.recipe import Common, UnusedKey
 from servemake.recipes.schema import v2
@@ -90,7 +90,7 @@ class LegacySpec(Common, frozen=True, kw_only=True):
 
 
 def translate(data: Block) -> list[UnusedKey]:
-    """Rewrite valid data in place. Every moved key keeps its line."""
+    """Rewrites valid data in place. Every moved key keeps its line."""
     backend = data.child("backend")
     unused = _move_roles(data, backend)
     _move_services(data, backend)

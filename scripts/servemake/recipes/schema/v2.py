@@ -1,4 +1,4 @@
-"""The keys of a recipe, in srt-slurm's schema 2. Every other layout is translated to these."""
+"""Defines a recipe's keys in srt-slurm's schema 2. Every other layout is translated to these."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""Mappings and lists that remember where each of their entries was written."""
+"""Blocks are mappings and lists that remember where each of their entries was written."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -59,7 +59,7 @@ def entries(container: Any) -> Iterator[tuple[Key, Any, Place | None]]:
 
 
 def find_place(data: Any, *keys: Key) -> Place | None:
-    """Where this key was written or, failing that, the nearest block around it."""
+    """Returns where this key was written or, failing that, the nearest block around it."""
     found = None
     for key in keys:
         found = place_in(data, key) or found
@@ -77,7 +77,7 @@ def find_value(data: Any, *keys: Key) -> Any:
 
 
 def located(value: Any, place: Place | None) -> Any:
-    """Plain data, marked as written at one place."""
+    """Marks plain data as written at one place."""
     if not isinstance(value, dict) or isinstance(value, Block):
         return value
     block = Block()

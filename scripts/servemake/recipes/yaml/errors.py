@@ -1,4 +1,4 @@
-"""Data that breaks its schema, with all that is known to be wrong with it."""
+"""Defines the error for data that breaks its schema. It holds every known mistake."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from servemake.recipes.yaml.blocks import Key, Place
 
 
 class Slip(NamedTuple):
-    """A key that can be renamed or left out, so that the rest can still be checked."""
+    """A slip is a key that can be renamed or left out, so that the rest can still be checked."""
 
     key: Key
     place: Place | None
@@ -15,7 +15,7 @@ class Slip(NamedTuple):
 
 
 class Invalid(InputError):
-    """Reads as the first of its mistakes."""
+    """Its message is that of the first of its mistakes."""
 
     def __init__(self, mistakes: list[InputError], slips: list[Slip]) -> None:
         super().__init__(mistakes[0].cause, mistakes[0].path, mistakes[0].line)

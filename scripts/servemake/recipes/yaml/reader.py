@@ -1,4 +1,4 @@
-"""YAML 1.1 to blocks, within limits.
+"""Parses YAML 1.1 into blocks, and refuses a file that exceeds a limit.
 
 It builds on libyaml's events because PyYAML's loaders keep no lines, hide repeated keys, read
 8:00:00 as 28800 and crash on deep nesting.
@@ -25,7 +25,7 @@ _SCALARS: Any = yaml.SafeLoader("")
 
 
 class Unreadable(InputError):
-    """A file that cannot be opened, is no text, or is past a limit."""
+    """The file cannot be opened, is not text, or exceeds a limit."""
 
 
 class Duplicate(NamedTuple):

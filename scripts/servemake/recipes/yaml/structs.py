@@ -1,4 +1,4 @@
-"""YAML to typed structs. What people write loosely is coerced; the rest gets file and line."""
+"""Converts YAML to typed structs. Loose spellings are coerced, and mistakes get file and line."""
 
 import contextlib
 import functools
@@ -41,7 +41,7 @@ def convert_struct(data: Any, kind: type[T], source: object) -> T:
 
 
 def coerce(data: Any, kind: type) -> Any:
-    """A copy in which "8" is 8 where a number is due, 1.10 is "1.10" where text is, and so on."""
+    """Returns a copy in which "8" is 8 where a number is due, and 1.10 is "1.10" where text is."""
     return _shape_of(kind).coerce({} if data is None else data, None)
 
 
@@ -61,7 +61,7 @@ def _shape_of(kind: type) -> "_Shape":
 
 
 class _Shape:
-    """What one type accepts, taken apart once."""
+    """A shape describes the values that one type accepts. It is computed once for each type."""
 
     def __init__(self, info: inspect.Type) -> None:
         self.fields: dict[str, _Shape] | None = None

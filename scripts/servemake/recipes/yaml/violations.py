@@ -1,4 +1,4 @@
-"""A JSON Schema violation, told in the user's terms."""
+"""Explains a JSON Schema violation in the user's terms."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -47,7 +47,7 @@ def _slips(data: Any, error: Any) -> Iterator[Slip]:
 
 
 def _unknown_key(error: Any) -> tuple[Key, str | None]:
-    """The first one, and the key that it misspells, shortens or spells out."""
+    """Finds the first unknown key, and the key that it misspells, shortens or spells out."""
     known, block = error.schema["properties"], error.instance
     key = next(key for key in block if key not in known)
     fitting, text = _fitting(known, block[key]), str(key)
@@ -64,7 +64,7 @@ def _fitting(properties: dict[str, Any], value: Any) -> list[str]:
 
 
 def _causes(error: ValidationError) -> Iterator[ValidationError]:
-    """Of a union's failures, those of the branch that the value was meant for."""
+    """Among a union's failures, picks those of the branch that the value was meant for."""
     meant = [branch for branch in error.context if branch.path or branch.validator != "type"]
     if not meant:
         yield error
