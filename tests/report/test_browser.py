@@ -7,7 +7,11 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.studies import deployment, entry, version
+from benchmarks.studies import START, deployment, entry, version
+from servemake.formats.results import Diagnosis
+from servemake.store.inventory import Crash
+
+PHONE = {"width": 390, "height": 700}
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +122,7 @@ def test_the_pointer_reads_between_points_and_names_those_that_coincide(visit, l
 
 
 def test_a_phone_shows_a_name_beside_its_numbers_and_legible_charts(visit):
-    page = visit(viewport={"width": 390, "height": 700})
+    page = visit(viewport=PHONE)
     row = page.locator("#points tbody tr").first
     row.locator("td").nth(8).scroll_into_view_if_needed()
     name = row.locator("th").bounding_box()
@@ -172,3 +176,19 @@ def test_the_ranking_follows_the_readers_own_limits(visit, layout):
     expect(page.locator(".answer li")).to_have_text(re.compile(r"at concurrency 64$"))
     page.get_by_label("TPOT p95").fill("1")
     expect(page.locator(".answer")).to_contain_text("No point is shown to meet")
+
+
+def test_a_failure_leads_to_its_log_and_its_history_fits_a_phone(visit, layout):
+    old = version(layout, deployment(), [2, 16])
+    found = Diagnosis(cause="It ran out of memory.", log_lines=["x" * 300])
+    now = version(layout, deployment(flag=1), [2], speed=0.5)
+    now = replace(now, crashes=[Crash(point=old.asked[1], diagnosis=found, at=START)])
+    failure = replace(now.jobs[0], state="failed", diagnosis=found)
+    page = visit([entry("m", now, history=[old], failure=failure)], viewport=PHONE)
+    page.click("#attention a")
+    expect(page.locator(".diagnosis pre")).to_be_in_viewport()
+    expect(page.locator("#comparisons")).to_contain_text("Crashed at concurrency 16")
+    expect(page.locator("#comparisons td.worse")).to_have_text("worse")
+    page.locator("#trends [data-spots] svg use").last.click(force=True)
+    expect(page.locator("#tip")).to_contain_text("Run ")
+    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]

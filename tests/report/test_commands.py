@@ -4,15 +4,17 @@ import sys
 from pathlib import PurePath
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from benchmarks.studies import deployment, entry, version
+from benchmarks.studies import deployment, entry, records, version
 from servemake.analysis.ranking import groups_of
 from servemake.errors import InputError
+from servemake.formats.points import Load
 from servemake.metrics.collect import collect
 from servemake.metrics.importers.detection import parse
 from servemake.metrics.importers.grouping import with_imports
 from servemake.metrics.settings import ReportSettings
+from servemake.metrics.summary import summarize
 from servemake.report.export.inferencex import aggregates
 from servemake.report.export.points_csv import read_csv
 from servemake.store.inventory import Inventory
@@ -128,3 +130,15 @@ def test_faked_work_is_told_when_tables_are_compared(servemake, tabulate, layout
         tabulate([entry("a", version(layout, replace(deployment(), faked_work=faked), [2]))])
         layout.points_csv.rename(tmp_path / name)
     assert "a fakes work." in servemake("compare", "old.csv", "new.csv").stderr
+
+
+def test_our_own_json_imports_with_its_verdicts():
+    point = Load(isl=128, osl=16, concurrency=2, requests=20)
+    metrics = asdict(summarize(point, records(point, deployment())))
+    common = {"model": "m", "gpus": 8, "simulated": True} | metrics
+    lines = [common | {"valid": True}, common | {"concurrency": 4, "valid": False, "reason": "lag"}]
+    file = parse("\n".join(map(json.dumps, lines)).encode(), PurePath("l.jsonl"))
+    (series,) = with_imports([], [file], ReportSettings())
+    assert [(row.status, row.reason) for row in series.rows] == [("valid", ""), ("invalid", "lag")]
+    assert series.rows[0].values["total_tok_s_per_gpu"] == metrics["total_tok_s"] / 8
+    assert series.setup.simulated

@@ -101,3 +101,16 @@ def test_history_has_every_attempt_and_any_two_can_be_compared(layout):
     assert float(rows[0]["tpot_p50_ms"]) < 0.6 * float(rows[2]["tpot_p50_ms"])
     (result,) = compared(layout, inventory, *files)
     assert result.regressed and result.differences == [("driver", "570", "580")]
+
+
+def test_a_glob_passes_over_hidden_recipes_and_a_name_finds_them(layout):
+    def recipe(name, **fields):
+        past = version(layout, deployment(name=name, old=1), [2])
+        return entry(name, version(layout, deployment(name=name), [2]), history=[past], **fields)
+
+    settings = ReportSettings(hide=("gone",))
+    inventory = Inventory(entries=[recipe("kept"), recipe("gone", outdated=True)])
+    for glob, name in ("*", "kept"), ("gone", "gone"):
+        collector = Collector(layout, inventory, settings)
+        ((_, after),) = pairs_in_study(collector, f"{glob}~1", glob, settings, "")
+        assert after.name == name

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from servemake.analysis.gate import MISSING
 from servemake.analysis.references import find_pairs, find_series
 from servemake.errors import InputError
-from servemake.metrics.collect import Collector
+from servemake.metrics.collect import Collector, without_hidden
 from servemake.metrics.importers.grouping import with_imports
 from servemake.metrics.importers.result_files import read_results
 from servemake.metrics.settings import ReportSettings
@@ -59,7 +59,15 @@ def pairs_in_study(
     collector: Collector, before: str, after: str, settings: ReportSettings, cluster: str
 ) -> Pairs:
     """Each argument names deployments of the study, one stored attempt, or result files."""
-    study = collector.tables().series
+    everything = collector.tables()
+    named = {before.partition("~")[0], after.partition("~")[0]}
+    shown = {one.name for one in without_hidden(everything, settings).series}
+    # A glob passes over hidden recipes, and a name still finds them.
+    study = [
+        one
+        for one in everything.series
+        if one.name in shown or named & {one.name, one.recipe, *one.selectors}
+    ]
     names = [reference.removeprefix("./") for reference in (before, after)]
     if not any(name.endswith(_ATTEMPT) or _is_files(study, name) for name in names):
         return find_pairs(study, names[0], names[1], cluster)

@@ -31,7 +31,7 @@ def import_(
     topology: Annotated[str | None, typer.Option(help="A label, such as 1p1d-tp8-tp8.")] = None,
     json: JsonOption = False,
 ) -> None:
-    """Add results of InferenceX, sa-bench, vLLM, SGLang, aiperf, guidellm or lm-eval.
+    """Add results of InferenceX, sa-bench, vLLM, SGLang, aiperf, guidellm, lm-eval or servemake.
 
     Example: servemake import old-results/*.json --gpus 8
     """

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from servemake.recipes.schema.site import doc
 
@@ -10,6 +10,11 @@ Limit = Annotated[float, doc("An upper limit in milliseconds.", gt=0)] | None
 Share = Annotated[float, doc("From 0 to 1.", ge=0, le=1)]
 MAX_FAILED_FRACTION = 0.001
 LATENCY_NAMES = {"ttft": "TTFT", "tpot": "TPOT", "e2e": "E2E"}
+_LIMIT_FIELDS = {
+    f"{latency}_p{rank}_ms": (latency, rank)
+    for latency in LATENCY_NAMES
+    for rank in (50, 90, 95, 99)
+}
 
 
 class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -36,11 +41,8 @@ class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_
     @property
     def limits(self) -> list[tuple[str, int, float]]:
         """Lists the latency, percentile and milliseconds of each limit."""
-        return [
-            (field.split("_")[0], int(field.split("_")[1][1:]), limit)
-            for field, limit in structs.asdict(self).items()
-            if field.endswith("_ms") and limit is not None
-        ]
+        limits = ((*terms, getattr(self, field)) for field, terms in _LIMIT_FIELDS.items())
+        return [(latency, rank, ms) for latency, rank, ms in limits if ms is not None]
 
     @property
     def terms(self) -> str:

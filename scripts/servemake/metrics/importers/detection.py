@@ -7,12 +7,21 @@ from pathlib import PurePath
 
 from servemake.errors import InputError
 from servemake.formats.imports import ImportedFile, ImportedPoint, Score
-from servemake.metrics.importers import agentx, aiperf, bench_serving, guidellm, inferencex, lm_eval
+from servemake.metrics.importers import (
+    agentx,
+    aiperf,
+    bench_serving,
+    guidellm,
+    inferencex,
+    lm_eval,
+    own,
+)
 from servemake.metrics.importers.fields import Document, UnknownFormat
 
-LOAD_FORMATS = (bench_serving, inferencex, agentx, aiperf, guidellm)
+LOAD_FORMATS = (own, bench_serving, inferencex, agentx, aiperf, guidellm)
 SUPPORTED = (
-    "InferenceX, sa-bench, vllm bench serve, SGLang bench_serving, aiperf, guidellm or lm-eval"
+    "InferenceX, sa-bench, vllm bench serve, SGLang bench_serving, aiperf, guidellm, lm-eval"
+    " or servemake"
 )
 
 
