@@ -9,7 +9,6 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from servemake.checks.checker import check_before_submission
 from servemake.checks.finding import Finding
 from servemake.cluster.job_spec import JobSpec, Measuring, Task
 from servemake.cluster.launch import Assets, Launch
@@ -62,6 +61,10 @@ def plan_jobs(
     """Recipes that differ only in workload share a job, unless a finding blocks one."""
     settings, catalog = study.settings, study.catalog
     due = [(s, catalog.recipe(s.variant, settings.filters)) for s in agenda if s.launches]
+    if not due:
+        return []
+    from servemake.checks.checker import check_before_submission
+
     findings = check_before_submission([recipe for _, recipe in due], study.site, settings.checks)
     excused = SPOIL_ONLY_NUMBERS if settings.rehearse else ()
 

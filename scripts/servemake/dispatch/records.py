@@ -2,20 +2,20 @@
 
 import re
 from contextlib import suppress
+from datetime import UTC, datetime
 from functools import cache
 from importlib.metadata import version
 from typing import Any
 
 from msgspec.structs import replace
 
+from servemake.cluster.endings import RESUME, STOPPED
 from servemake.cluster.programs import run_program
 from servemake.cluster.slurm.commands import ask_slurm
 from servemake.dispatch.new_jobs import NewJob
 from servemake.errors import LaunchError
 from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis, JobRecord, RecipeRecord
-from servemake.job.journal import now
-from servemake.job.supervisor import RESUME, STOPPED
 from servemake.masking.logs import publishable
 from servemake.store import recipe_paths
 from servemake.store.claims import Claim, lock_claims, read_claim, release_claim
@@ -36,7 +36,7 @@ def record_recipe(study: Study, variant: Variant) -> None:
         name=variant.name,
         deployment=variant.deployment,
         points=variant.points,
-        recorded_at=now(),
+        recorded_at=datetime.now(UTC),
         key_without_site=study.catalog.key_without_site(variant, filters)
         if study.site_file
         else None,
@@ -118,7 +118,7 @@ def _save_job(layout: Layout, job: NewJob, **fields: Any) -> None:
     record = JobRecord(
         id=spec.id,
         deployment_key=spec.key,
-        submitted_at=now(),
+        submitted_at=datetime.now(UTC),
         asked=tuple(task.point for task in spec.measuring.tasks),
         partition=job.states[0].variant.partition,
         rerun_at=next((state.rerun_at for state in job.states if state.rerun_at), None),

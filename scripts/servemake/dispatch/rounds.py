@@ -7,6 +7,7 @@ from threading import Event
 
 from msgspec.structs import replace
 
+from servemake.cluster.endings import CALL_ENDED
 from servemake.cluster.launch import Launch
 from servemake.cluster.launchers.choice import AnyLauncher
 from servemake.cluster.slurm.commands import SlurmBusy, patiently
@@ -14,7 +15,6 @@ from servemake.dispatch.new_jobs import NewJob, plan_jobs
 from servemake.dispatch.preflight import Retry, check_before_queue
 from servemake.dispatch.records import close_job, record_recipe, record_refusal
 from servemake.formats.results import Diagnosis, JobRecord
-from servemake.job.supervisor import CALL_ENDED
 from servemake.store.files import load
 from servemake.study.agenda import make_agenda
 from servemake.study.catalog import Variant

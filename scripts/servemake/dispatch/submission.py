@@ -12,10 +12,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from servemake.cluster.assets.resolve import provide
+from servemake.cluster.endings import CALL_VARIABLE
 from servemake.cluster.launchers.base import Submission
 from servemake.cluster.scripts.render import write_scripts
 from servemake.cluster.slurm.commands import SlurmBusy, SubmitLimit, patiently
-from servemake.dispatch.lm_eval import with_lm_eval
 from servemake.dispatch.new_jobs import NewJob, known_jobs
 from servemake.dispatch.records import record_refusal, record_submission
 from servemake.dispatch.waiting import Waiter, cancel
@@ -23,9 +23,7 @@ from servemake.errors import LaunchError, ServemakeError
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.watch import Failure
 from servemake.job.environment import secret_variable
-from servemake.job.preparation.before_queue import prepare_ahead
 from servemake.job.progress import say
-from servemake.job.supervisor import CALL_VARIABLE
 from servemake.store.claims import (
     Claim,
     lock_claims,
@@ -60,6 +58,8 @@ class Submitter:
 
     def write_scripts(self, job: NewJob) -> None:
         """From here on the job no longer depends on the recipes."""
+        from servemake.dispatch.lm_eval import with_lm_eval
+
         folder = self._layout.job(job.name)
         folder.scripts.mkdir(parents=True, exist_ok=True)
         if self.interrupted.is_set() or not self._claim(job):
@@ -84,6 +84,8 @@ class Submitter:
         try:
             self._pause(job, 0)
             if spec.launch.preparation:
+                from servemake.job.preparation.before_queue import prepare_ahead
+
                 os.environ.update(env)
                 prepare_ahead(spec, self._layout, sys.executable)
             claim = self._submit(job, self._take_nodes(job, claim), os.environ | env)

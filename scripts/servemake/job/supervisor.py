@@ -12,6 +12,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from servemake.cluster.endings import CALL_ENDED, CALL_VARIABLE, OUT_OF_TIME, RESUME, STOPPED
 from servemake.cluster.job_spec import Task, read_job_spec
 from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.scripts.render import write_scripts
@@ -30,13 +31,8 @@ from servemake.job.processes import disk_failure
 from servemake.store import history
 from servemake.store.layout import Layout
 
-CALL_VARIABLE = "SERVEMAKE_CALL"  # holds the id of the process that started a local supervisor
 MOST_STARTS = 3  # after a node failure or preemption, and again after a race for a port
 PORT_WAIT_S = 3
-RESUME = "The next call measures only what is missing."
-STOPPED = Diagnosis(cause="The job was cancelled.", advice=RESUME)
-CALL_ENDED = Diagnosis(cause="Snakemake was ended while the job ran.", advice=RESUME)
-OUT_OF_TIME = Diagnosis(cause="The job reached its time limit.", advice=RESUME)
 
 
 class Supervisor:

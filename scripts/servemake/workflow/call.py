@@ -205,6 +205,7 @@ class Call:
     def _finish(self) -> int:
         """Says how the recipes fared, and returns the call's exit status."""
         launching, layout = self.launching, self.study.layout
+        self.study.save_caches()
         rounds = launching.rounds.so_far
         launched = {
             name for name, claim in launching.submitter.claims.items() if claim.is_submitted

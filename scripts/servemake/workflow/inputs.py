@@ -82,9 +82,12 @@ class Inputs:
 
     @_input
     def metrics_files(self, wildcards: Any) -> list[Path]:
-        if not self._call.has_fresh_tables:
-            self._mark_stale(self._call.report.tables.files)
-        return list(map(self._layout.metrics_file, self._call.metrics.selectors))
+        call = self._call
+        if not call.has_fresh_tables:
+            self._mark_stale(call.report.tables.files)
+        elif call.acts and not call.snakemake.forces_anything:
+            return []  # all are known to be fresh, and Snakemake would look at each one again
+        return list(map(self._layout.metrics_file, call.metrics.selectors))
 
     @_input
     def tables_of_plot(self, wildcards: Any) -> list[Path]:

@@ -42,6 +42,10 @@ class Snakemake:
         return sorted(map(str, _get(self._workflow, "dag_settings.forcerun")))
 
     @property
+    def forces_anything(self) -> bool:
+        return bool(self.forced_rules or _get(self._workflow, "dag_settings.forceall"))
+
+    @property
     def most_jobs(self) -> int | None:
         """The value of --jobs."""
         jobs: int | None = _get(self._workflow, "resource_settings.nodes")
