@@ -1,4 +1,4 @@
-"""The table of commands, and the exit status of errors."""
+"""Lists the commands, and turns errors into a message and an exit status."""
 
 import sys
 from typing import Annotated
@@ -11,8 +11,10 @@ from servemake.cli.compare import compare
 from servemake.cli.export import export
 from servemake.cli.import_ import import_
 from servemake.cli.init import init
+from servemake.cli.jobs import cancel, logs
 from servemake.cli.load import load
 from servemake.cli.plan import plan
+from servemake.cli.recipe import recipe
 from servemake.cli.schema import schema
 from servemake.cli.search import search
 from servemake.cli.simulate import simulate
@@ -47,6 +49,7 @@ def _options(
 
 
 app.command()(init)
+app.command(context_settings={"allow_interspersed_args": False})(recipe)
 app.command()(plan)
 app.command()(check)
 app.command()(schema)
@@ -55,6 +58,8 @@ app.command()(search)
 app.command()(needle)
 app.command()(gsm8k)
 app.command()(status)
+app.command()(logs)
+app.command()(cancel)
 app.command("import")(import_)
 app.command()(compare)
 app.command()(export)

@@ -1,6 +1,10 @@
-"""servemake status"""
+"""The command that tells where each recipe and job stands: servemake status."""
 
+import re
+import sys
+import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,9 +13,11 @@ from servemake.cli.output import JsonOption, note_if_no_study, print_json, print
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
+    from servemake.store.layout import Layout
     from servemake.study.status import StatusRow
 
 LONGEST_FAILURE_CELL = 70
+QUEUE_EVERY_S = 5
 
 
 def status(
@@ -21,6 +27,9 @@ def status(
     only: Annotated[str | None, typer.Option(help="Globs of names or topologies.")] = None,
     site: Annotated[str | None, typer.Option(help="The site file.")] = None,
     rehearse: Annotated[bool, typer.Option("--rehearse", help="Show the rehearsals.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Follow the jobs until all have ended.")
+    ] = False,
     json: JsonOption = False,
 ) -> None:
     """Say what is fresh, stale (and why), queued, running or failed.
@@ -32,6 +41,8 @@ def status(
 
     given = {"recipes": recipes, "only": only, "site": site, "rehearse": rehearse}
     study = open_study({name: value for name, value in given.items() if value})
+    if watch:
+        _watch(study.layout)
     rows, errors = survey(study, with_measured=not recipes and not only)
     if json:
         for row in rows:
@@ -48,12 +59,39 @@ def status(
     raise typer.Exit(2 if errors else 0)
 
 
+def _watch(layout: "Layout") -> None:
+    """Asks Slurm every few seconds, once for all jobs. The jobs' own files tell the rest."""
+    from rich.live import Live
+
+    from servemake.store.claims import read_claims
+    from servemake.study.live import live_rows, live_table
+    from servemake.study.open_jobs import open_job, read_queue
+
+    queue, asked_at, said = None, float("-inf"), set()
+    with Live(auto_refresh=False, transient=True) if sys.stdout.isatty() else nullcontext() as live:
+        while True:
+            claims = read_claims(layout)
+            if any(c.has_scheduler for c in claims) and time.monotonic() > asked_at + QUEUE_EVERY_S:
+                queue, asked_at = read_queue(timeout_s=5), time.monotonic()
+            if not (rows := live_rows(layout, (open_job(layout, c, queue) for c in claims))):
+                return
+            if live:
+                live.update(live_table(rows), refresh=True)
+            for row in () if live else rows:
+                # Without a terminal, the share of a point and the clock would fill the output.
+                if (gist := (*row[:3], re.sub(r"^\d+% of ", "", row.detail))) not in said:
+                    print_message(str(row))
+                    said.add(gist)
+            time.sleep(0.5)
+
+
 def _cells(row: "StatusRow") -> list[object]:
     cost = row.cost and row.cost + (", simulated" if row.simulated else "")
     why = "; ".join(row.reasons + row.notes)
     if row.diagnosis and len(why) > LONGEST_FAILURE_CELL:
         why = "see below"
-    return [row.recipe, row.topology, row.state, f"{row.measured}/{row.points}", cost, why]
+    state = row.state + f" ({row.slurm_job})" * bool(row.slurm_job)
+    return [row.recipe, row.topology, state, f"{row.measured}/{row.points}", cost, why]
 
 
 def _failure_lines(row: "StatusRow") -> Iterator[str]:

@@ -11,6 +11,7 @@ from servemake.cluster.endings import CALL_ENDED
 from servemake.cluster.launch import Launch
 from servemake.cluster.launchers.choice import AnyLauncher
 from servemake.cluster.slurm.commands import SlurmBusy, patiently
+from servemake.dispatch.budget import Budget
 from servemake.dispatch.new_jobs import NewJob, plan_jobs
 from servemake.dispatch.preflight import Retry, check_before_queue
 from servemake.dispatch.records import close_job, record_recipe, record_refusal
@@ -30,6 +31,7 @@ class Round:
     agenda: list[RecipeState]
     jobs: dict[str, NewJob]  # by name
     refused: list[NewJob]
+    deferred: list[NewJob]  # the budget has no room for them yet
     adopted: dict[str, OpenJob]  # the jobs of other calls that measure a selected recipe
     ended: list[OpenJob]  # jobs that nobody has closed
     unrecorded: list[Variant]  # recipes that have points, though they were never launched
@@ -46,6 +48,7 @@ class Rounds:
     launcher: AnyLauncher
     retry: Retry | None  # how the preflight meets an outage of Slurm; None skips the preflight
     directives: dict[str, str] = field(default_factory=dict)  # from Snakemake's options
+    budget: Budget | None = None
     so_far: list[Round] = field(default_factory=list)
     _tried: set[str] = field(default_factory=set)  # a call launches a point only once
     _given_up: set[str] = field(default_factory=set)  # deployments whose job did not finish
@@ -61,16 +64,20 @@ class Rounds:
                 p for p in state.wanted if snapshot.point_key(state.key, p) not in self._tried
             )
             state.wanted = [] if state.key in self._given_up else list(untried)
-            state.launches = bool(state.wanted)
+            is_deferred = any(job.spec.key == state.key for job in self.so_far[-1].deferred)
+            state.launches = bool(state.wanted) or (state.launches and is_deferred)
         claims = [job.claim for job in jobs if job.is_live or job.claim.is_submitted]
         planned = plan_jobs(self.study, snapshot, agenda, self.launcher, claims)
         for job in planned if self.retry else ():
             _add_directives(job, self.directives)
             check_before_queue(job, self.retry or once)
+        runnable = [job for job in planned if not job.refusal]
+        runnable, deferred = self.budget.admit(runnable) if self.budget else (runnable, [])
         self.so_far.append(
             Round(
                 agenda=agenda,
-                jobs={job.name: job for job in planned if not job.refusal},
+                jobs={job.name: job for job in runnable},
+                deferred=deferred,
                 refused=[job for job in planned if job.refusal],
                 adopted={job.claim.job: job for state in agenda for job in state.live},
                 ended=[job for job in jobs if not job.is_live],
@@ -92,9 +99,12 @@ class Rounds:
             record_recipe(study, variant)
         for new in (job for job in ended.jobs.values() if not job.is_overtaken):
             self._tried |= {task.key for task in new.spec.measuring.tasks}
-            record = layout.job_record(new.spec.key, new.spec.id)
-            if not record.exists() or load(record, JobRecord).state != "finished":
+            path = layout.job_record(new.spec.key, new.spec.id)
+            record = load(path, JobRecord) if path.exists() else None
+            if not record or record.state != "finished":
                 self._given_up.add(new.spec.key)
+            if self.budget:
+                self.budget.charge(new, record)
         for job in ended.adopted.values():
             found = record_of(layout, job.claim)
             # A job that died with its call, or was already ending, leaves its points to this call.
@@ -125,14 +135,17 @@ def _add_directives(job: NewJob, directives: dict[str, str]) -> None:
 
 
 def _is_unrecorded(state: RecipeState, snapshot: Snapshot) -> bool:
-    """A renamed recipe, or one whose twin was measured, has points without a record of its own."""
+    """A recipe may have points without a launch: it was renamed or undone, or has a twin."""
+    if not state.shown or state.launches:
+        return False
     variant = state.variant
+    records = snapshot.records_on(variant.selector, variant.deployment.cluster)
     return (
-        bool(state.counted)
-        and not state.launches
-        and not any(
+        not records
+        or records[-1].deployment.key != state.key
+        or not any(
             (record.deployment.key, record.points) == (state.key, variant.points)
             and record.partition in (None, variant.partition)
-            for record in snapshot.records.get(variant.selector, ())
+            for record in records
         )
     )

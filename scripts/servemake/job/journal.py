@@ -1,6 +1,7 @@
 """The journal stores a job's points, its timeline and its progress as the job goes."""
 
 import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -22,7 +23,9 @@ from servemake.job.processes import disk_failure
 from servemake.job.progress import say, say_evidence
 from servemake.masking.logs import publishable
 from servemake.store import history
+from servemake.store.durations import durations_of, expected_seconds
 from servemake.store.files import load, save
+from servemake.store.job_state import JobState
 from servemake.store.layout import Layout
 
 BALLAST_BYTES = 16 << 20
@@ -40,6 +43,7 @@ class Journal:
         self.record = load(self._path, JobRecord)
         self.record.diagnosis, self.record.format = None, FORMAT
         self._is_cancelled = False
+        self._state, self._shown_at = JobState(phase="queue"), 0.0
         self.private_words = {spec.launch.plan.allocation.account or "": "<account>"}
         timeline = self.record.timeline
         since = timeline[-1].end if timeline else self.record.submitted_at
@@ -62,6 +66,16 @@ class Journal:
         self._phase = Phase(kind=kind, label=label, start=start, end=start)
         self.record.state = "running"
         self._write(lambda: save(self._path, self.record, durable=False))
+        self._state = JobState(phase=kind, label=label, deadline=self._state.deadline)
+        self.show(points=self._points_done(), expected_end=self._expected_end())
+
+    def show(self, **fields: Any) -> None:
+        """Updates the live view. A count that only grows is written once a second at most."""
+        self._state, moment = replace(self._state, **fields), time.monotonic()
+        if fields.keys() != {"requests"} or moment > self._shown_at + 1:
+            self._shown_at = moment
+            with suppress(OSError):
+                save(self._folder.state, self._state, durable=False)
 
     def observe(self, **provenance: Any) -> None:
         self.record.provenance = replace(self.record.provenance, **provenance)
@@ -108,6 +122,17 @@ class Journal:
         if self._is_cancelled:
             self.record.state = "cancelled"
         save(self._path, self.record)
+
+    def _points_done(self) -> tuple[int, int]:
+        done = {point for point, _ in durations_of([self.record])}
+        return sum(point in done for point in self.record.asked), len(self.record.asked)
+
+    def _expected_end(self) -> float | None:
+        ran = durations_of([self.record])
+        known, done = [*self._spec.measuring.known_durations, *ran], {point for point, _ in ran}
+        left = [expected_seconds(point, known) for point in self.record.asked if point not in done]
+        is_known = self._phase.kind in ("point", "idle") and left and None not in left
+        return time.time() + sum(filter(None, left)) if is_known else None
 
     def _public(self, text: str) -> str:
         return publishable(text, self.private_words)

@@ -83,6 +83,8 @@ class Supervisor:
         adopt_environment(self._spec)
         self._budget_end = time.monotonic() + (self._spec.measuring.limit_s or float("inf"))
         self._deadline = min(time.monotonic() + held.seconds_left(), self._budget_end)
+        if (left_s := self._deadline - time.monotonic()) < float("inf"):
+            self._journal.show(deadline=time.time() + left_s)
         hosts = held.hosts
         self._journal.private_words |= {
             name: f"node{index}"

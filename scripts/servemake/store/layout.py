@@ -46,6 +46,10 @@ class JobFolder:
         return self.root / "progress.log"
 
     @property
+    def state(self) -> Path:
+        return self.root / "state.json"
+
+    @property
     def lock(self) -> Path:
         return self.root / ".lock"
 

@@ -14,7 +14,7 @@ from servemake.planning.benchmark import accuracy, workloads
 from servemake.planning.benchmark.profiling import default_profiling
 from servemake.planning.plan import Plan
 from servemake.planning.planner import plan
-from servemake.recipes.recipe import Recipe
+from servemake.recipes.recipe import Recipe, Spec
 from servemake.recipes.schema.benchmark import Profiling
 from servemake.recipes.schema.goals import Accuracy, SearchGoal
 from servemake.recipes.schema.site import Site, doc
@@ -44,6 +44,7 @@ class Additions(Struct, frozen=True, kw_only=True):
     search: bool | SearchGoal = False
     repeats: int = 1
     slos: tuple[Slo, ...] = ReportSettings().slos
+    image: str | None = None  # in place of the one that each recipe names
     profiling: Profiling | None = None  # set when the call is for profiles
 
     @classmethod
@@ -73,6 +74,8 @@ class Additions(Struct, frozen=True, kw_only=True):
         benchmark = replace(benchmark, repeats=max(benchmark.repeats, self.repeats))
         if not benchmark.search and workloads.is_closed_loop(benchmark):
             benchmark = replace(benchmark, search=self.search)
+        if self.image:
+            spec = _on_image(spec, self.image)
         if self.profiling and spec.profiling.type == "none":
             spec = replace(spec, profiling=default_profiling(recipe, self.profiling))
         return replace_recipe(recipe, spec=replace(spec, benchmark=benchmark))
@@ -89,6 +92,21 @@ class Additions(Struct, frozen=True, kw_only=True):
             cause = f"the search needs the SLO `{name}` among the config's `slos`. {hint}"
             raise recipe.error(cause, "benchmark", "search")
         yield from (replace(point, limits=tuple(slo.limits)) for slo in slos)
+
+
+def _on_image(spec: Spec, image: str) -> Spec:
+    """The workers get the image, and so does a frontend that named the same one as they did."""
+    roles = {name: getattr(spec.roles, name) for name in spec.roles.__struct_fields__}
+    theirs = {spec.model.container, *(role.container for role in roles.values() if role)}
+    frontend = spec.frontend
+    if frontend.container_image in theirs:
+        frontend = replace(frontend, container_image=None)
+    return replace(
+        spec,
+        model=replace(spec.model, container=image),
+        roles=replace(spec.roles, **{n: replace(r, container=None) for n, r in roles.items() if r}),
+        frontend=frontend,
+    )
 
 
 def _check(point: Point) -> str | None:

@@ -42,6 +42,7 @@ class Variant(Struct, frozen=True, kw_only=True):
     points: tuple[Point, ...]
     references: References
     partition: str
+    image_given: str | None = None  # by image=, in place of the recipe's own
     time_limit_minutes: int
 
     @property
@@ -72,11 +73,14 @@ class Catalog:
         self, work: Path, site: Site, *, rehearse: bool, additions: Additions = NO_ADDITIONS
     ) -> None:
         self._site, self._rehearse, self._additions = site, rehearse, additions
-        self._cache = Cache(work, "plans", _File, (site, rehearse, additions))
+        self._cache = Cache(
+            work, "image_plans" if additions.image else "plans", _File, (site, rehearse, additions)
+        )
         self._with_data = cache(with_data)
         self._recipes: dict[tuple[str, MasterFilters], Recipe] = {}
         self._plans: dict[tuple[str, MasterFilters], Plan] = {}
         self._digest = cache(file_digest)
+        self._work, self._on_images = work, {additions.image: self}
         self._bare: Catalog | None = None
 
     def variants(self, spec: str, filters: MasterFilters) -> Iterator[Variant | InputError]:
@@ -126,15 +130,30 @@ class Catalog:
         pinned = self._pinned(_summary(recipe, planned))
         return replace(planned, deployment=pinned.deployment)
 
+    @property
+    def cluster(self) -> str:
+        return self._site.cluster
+
+    def on_image(self, image: str | None) -> "Catalog":
+        """Returns the catalog of the same recipes, run on this image or else on their own."""
+        if image not in self._on_images:
+            additions = replace(self._additions, image=image)
+            other = Catalog(self._work, self._site, rehearse=self._rehearse, additions=additions)
+            other._on_images = self._on_images
+            self._on_images[image] = other
+        return self._on_images[image]
+
     def key_without_site(self, variant: Variant, filters: MasterFilters) -> str | None:
         """Returns the key that the recipe has on no site, by which all clusters know it."""
         self._bare = self._bare or Catalog(Path(os.devnull), Site(), rehearse=self._rehearse)
         with suppress(InputError):
-            return self._bare.plan(self._bare.recipe(variant, filters), filters).deployment.key
+            bare = self._bare.on_image(variant.image_given)
+            return bare.plan(bare.recipe(variant, filters), filters).deployment.key
         return None
 
     def save(self) -> None:
-        self._cache.save()
+        for catalog in self._on_images.values():
+            catalog._cache.save()
 
     def _variant(self, recipe: Recipe, filters: MasterFilters) -> Variant | InputError:
         self._recipes[_selector(recipe), filters] = recipe
@@ -159,7 +178,8 @@ class Catalog:
             deployment = replace(deployment, settings=deployment.settings | content)
         data = self._additions.gsm8k_data
         points = (self._with_data(p, data) if isinstance(p, Eval) else p for p in variant.points)
-        return replace(variant, deployment=deployment, points=tuple(points))
+        image = self._additions.image
+        return replace(variant, deployment=deployment, points=tuple(points), image_given=image)
 
 
 def _summary(recipe: Recipe, planned: Plan) -> Variant:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from servemake.formats.results import RecipeRecord
 from servemake.recipes.loading import split_selector
+from servemake.store import recipe_paths
 from servemake.store.inventory import Entry, Inventory, Version
 from servemake.study.catalog import EVERYTHING, Catalog, Variant, suffixed
 from servemake.study.past_attempts import past_attempts
@@ -21,17 +22,23 @@ from servemake.study.versions import past_versions, version_of
 
 
 def launched_variants(catalog: Catalog, snapshot: Snapshot) -> dict[str, Variant]:
-    """Returns today's version of each recipe that was launched and can still be read."""
+    """Returns today's version of each recipe that was launched and can still be read.
+
+    A recipe that was last run with image= is still shown on that image.
+    """
 
     @cache
-    def variants_in(path: str, selector: str | None) -> dict[str, Variant]:
-        found = catalog.of_file(Path(path).expanduser(), selector, EVERYTHING)
+    def variants_in(path: str, selector: str | None, image: str | None) -> dict[str, Variant]:
+        found = catalog.on_image(image).of_file(Path(path).expanduser(), selector, EVERYTHING)
         return {variant.selector: variant for variant in found if isinstance(variant, Variant)}
 
     variants: dict[str, Variant] = {}
-    for selector in sorted(snapshot.records):
+    for selector, records in sorted(snapshot.records.items()):
         path, name = split_selector(selector)
-        variant = variants_in(path, None).get(selector) or variants_in(path, name).get(selector)
+        given = (snapshot.records_on(selector, catalog.cluster) or records)[-1].image_given
+        image = given and recipe_paths.reveal(snapshot.layout, given)
+        variant = variants_in(path, None, image).get(selector)
+        variant = variant or variants_in(path, name, image).get(selector)
         variants |= {selector: variant} if variant else {}
     return variants
 

@@ -31,6 +31,11 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
         str | None, doc("The site file. Default: config/site.yaml, else srtslurm.yaml.")
     ] = None
     rehearse: Annotated[bool, doc("Runs the launch scripts with the simulator.")] = False
+    budget: Annotated[float, doc("The most GPU-hours that one call may use.", gt=0)] | None = None
+    image: Annotated[
+        str | None,
+        doc("Runs the selected recipes on this image. A tag that has moved is followed."),
+    ] = None
     filters: Annotated[
         MasterFilters, doc("Which entries of master configs are taken. Each is a --config key too.")
     ] = MasterFilters()

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from servemake.cluster.containers.registry import followed
 from servemake.formats.results import Measurement
 from servemake.recipes.schema.site import Site
 from servemake.recipes.site_file import default_site_file, read_site
@@ -47,13 +48,17 @@ def open_study(overrides: Mapping[str, Any] | None = None, *, profile: bool = Fa
     site_file = Path(settings.site).expanduser() if settings.site else default_site_file()
     site, unused_keys = read_site(site_file) if site_file else (Site(), [])
     additions, allowed = Additions.of(settings, profile=profile), settings.max_failed_fraction
+    image = settings.image
+    if image and not settings.rehearse:
+        image = followed(image, site)
+    catalog = Catalog(layout.work, site, rehearse=settings.rehearse, additions=additions)
     return Study(
         settings=settings,
         site=site,
         site_file=site_file,
         unused_site_keys=unused_keys,
         layout=layout,
-        catalog=Catalog(layout.work, site, rehearse=settings.rehearse, additions=additions),
+        catalog=catalog.on_image(image),
         attempts=AttemptIndex(layout, partial(_is_valid, allowed), allowed),
         digests=Cache(layout.work, "digests", str, None),
     )

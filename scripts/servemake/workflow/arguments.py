@@ -7,7 +7,7 @@ from servemake.errors import InputError
 from servemake.workflow.snakemake_internals import Snakemake
 
 # Snakemake reads values as YAML, which makes a list of the glob [12] and a number of 1e3.
-TEXT_SETTINGS = ("recipes", "only", "rerun", "site")
+TEXT_SETTINGS = ("recipes", "only", "rerun", "site", "image")
 SSH_RESOURCE = "over_ssh"  # a profile can pass nothing else that --config does not replace
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from servemake.cluster.launchers.choice import launcher_named
+from servemake.dispatch.budget import Budget
 from servemake.dispatch.rounds import Rounds, once, patient_retry
 from servemake.dispatch.submission import Submitter
 from servemake.errors import InputError, ServemakeError
@@ -25,8 +26,15 @@ from servemake.study.selection import Selection, select
 from servemake.study.snapshot import Snapshot
 from servemake.study.study import Study, open_study
 from servemake.workflow import arguments
-from servemake.workflow.console import error_lines, outcome_lines, print_agenda, refusal_lines
+from servemake.workflow.console import (
+    budget_lines,
+    error_lines,
+    outcome_lines,
+    print_agenda,
+    refusal_lines,
+)
 from servemake.workflow.launching import Launching
+from servemake.workflow.live_view import live_view
 from servemake.workflow.reporting import Metrics, Report
 from servemake.workflow.snakemake_internals import Execution, Snakemake, is_command_line, rule_error
 
@@ -94,6 +102,8 @@ class Call:
         submitter = Submitter(study)
         self._held.callback(submitter.close)
         rounds = Rounds(study, self._selection, launcher_named(name, study.site), None)
+        if study.settings.budget:
+            rounds.budget = Budget(study.settings.budget)
         if execution:
             rounds.retry = (
                 patient_retry(print_message, submitter.interrupted) if self.acts else once
@@ -199,6 +209,8 @@ class Call:
                 print_message(f"warning: {error}")
         if self.measures and not self._asks_only_for(self.study.layout.jobs):
             print_agenda(first)
+        if self.acts and first.has_work:
+            self._held.enter_context(live_view(self.launching.live_rows, self.launching.relay))
         if self._selection.errors and not self.acts:  # a dry run is there to find them
             raise InputError("Not every recipe can be planned. A real run measures the others.")
 
@@ -220,6 +232,7 @@ class Call:
             *error_lines("not measured", self._selection.errors),
             *refusal_lines(refused),
             *outcome_lines(agenda),
+            *budget_lines(launching.rounds.budget, rounds[-1].deferred),
         ):
             print_message(line)
         if arguments.wants_profiles(self.targets):

@@ -1,20 +1,16 @@
-"""Tells the user what a call will do, how its jobs get on, and how they ended."""
+"""Tells the user what a call will do, and how its jobs have ended."""
 
-import threading
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from pathlib import Path
 
+from servemake.dispatch.budget import Budget
 from servemake.dispatch.new_jobs import NewJob
 from servemake.dispatch.records import NOT_SUBMITTED
 from servemake.dispatch.rounds import Round
 from servemake.errors import InputError
 from servemake.formats.labels import label
 from servemake.formats.points import Needle, Point
-from servemake.messages import print_message
-from servemake.study.cost import hours_text
+from servemake.study.cost import Cost, hours_text
 from servemake.study.staleness import RecipeState
 
 MOST_IN_FULL = 12  # with more jobs than this, each gets one line and equal messages are grouped
@@ -49,6 +45,7 @@ def _agenda_lines(planned: Round) -> Iterator[str]:
         + ", none of them on a real GPU" * (bool(jobs) and not any(map(_holds_gpus, jobs)))
         + "."
         + f" {len(planned.refused)} cannot run." * bool(planned.refused)
+        + f" {len(planned.deferred)} more wait for room in the budget." * bool(planned.deferred)
     )
 
 
@@ -122,6 +119,17 @@ def refusal_lines(jobs: Sequence[NewJob]) -> Iterator[str]:
     return grouped("not submitted", [(job.spec.name, str(job.refusal)) for job in jobs])
 
 
+def budget_lines(budget: Budget | None, deferred: Sequence[NewJob]) -> Iterator[str]:
+    if budget:
+        yield f"The call has used {budget.spent:.3g} of its {hours_text(budget.gpu_hours)}."
+    if deferred:
+        costs = [job.cost for job in deferred]
+        more = Cost(sum(cost.gpu_hours for cost in costs), all(c.from_earlier_runs for c in costs))
+        names = [job.spec.name for job in deferred]
+        listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+        yield f"The budget left no room for {listed}. That would take {more}."
+
+
 def outcome_lines(agenda: list[RecipeState]) -> Iterator[str]:
     for state in agenda:
         name, failure = state.variant.name, state.failure and state.failure.diagnosis
@@ -131,45 +139,3 @@ def outcome_lines(agenda: list[RecipeState]) -> Iterator[str]:
             yield f"{name} was cancelled. The next call measures only what is missing."
         if invalid := [p for p, attempts in state.counted.items() if not attempts[-1].valid]:
             yield f"{name} has invalid points: {_points(invalid)}"
-
-
-class Relay:
-    """Repeats the jobs' progress files here: a Slurm job's own output reaches no terminal."""
-
-    def __init__(self) -> None:
-        self._files: dict[
-            Path, tuple[str, int]
-        ] = {}  # each has a name, and is read up to an offset
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
-
-    @contextmanager
-    def following(self, path: Path, name: str) -> Iterator[None]:
-        with self._lock:
-            self._files[path] = name, path.stat().st_size if path.exists() else 0
-            if not self._thread:
-                self._thread = threading.Thread(target=self._run, daemon=True)
-                self._thread.start()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._repeat(path)
-                del self._files[path]
-
-    def _run(self) -> None:
-        while True:
-            time.sleep(0.3 + len(self._files) / 100)
-            with self._lock:
-                for path in self._files:
-                    self._repeat(path)
-
-    def _repeat(self, path: Path) -> None:
-        name, offset = self._files[path]
-        if path.exists():
-            with path.open("rb") as file:
-                file.seek(offset)
-                lines = [line for line in file if line.endswith(b"\n")]
-            self._files[path] = name, offset + sum(map(len, lines))
-            for line in lines:
-                print_message(f"[{name}] {line.decode(errors='replace').rstrip()}")

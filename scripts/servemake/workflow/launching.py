@@ -9,8 +9,10 @@ from servemake.dispatch.rounds import Round, Rounds
 from servemake.dispatch.submission import Submitter
 from servemake.errors import InputError
 from servemake.store.files import write_atomically
+from servemake.study.live import LiveRow, live_rows
 from servemake.study.open_jobs import OpenJob, open_jobs
-from servemake.workflow.console import Relay, print_agenda
+from servemake.workflow.console import print_agenda
+from servemake.workflow.live_view import Relay
 
 SIMULATED_NODES_AT_ONCE = 8
 
@@ -22,6 +24,7 @@ class Launching:
         self.relay = Relay()
         self.jobs: dict[str, NewJob] = {}
         self.adopted: dict[str, OpenJob] = {}
+        self._ended: set[str] = set()
         self._markers: dict[str, list[Path]] = {}  # of the first round, by recipe selector
 
     @property
@@ -40,6 +43,15 @@ class Launching:
         for state in planned.agenda:
             waits = [self.adoption_marker(job.claim.job) for job in state.live]
             self._markers.setdefault(state.variant.selector, []).extend(waits)
+
+    def live_rows(self) -> list[LiveRow]:
+        submitter = self.submitter
+        claims = list(submitter.claims.values())
+        waiting = [
+            OpenJob(claim, True, "waiting") for claim in claims if claim.job not in self._ended
+        ]
+        jobs = {job.claim.job: job for job in waiting} | dict(submitter.waiter.watched)
+        return live_rows(self._layout, jobs.values())
 
     def marker(self, job: str) -> Path:
         return self._layout.work / "jobs" / f"{job}.measured"
@@ -90,6 +102,7 @@ class Launching:
         if (new := self.jobs.get(job)) and not new.is_overtaken:
             with self.relay.following(self._layout.job(job).progress, new.spec.name):
                 self.submitter.run(new)
+            self._ended.add(job)
 
     def wait_for_job(self, job: str) -> None:
         claim = self.adopted[job].claim

@@ -1,0 +1,84 @@
+"""Describes each open job in one short row, for `status --watch` and the workflow's terminal."""
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from servemake.store.job_state import JobState, read_job_state
+from servemake.store.layout import Layout
+from servemake.study.open_jobs import OpenJob
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+_PHASES = {"start-up": "starting", "load": "loading", "idle": "serving", "teardown": "stopping"}
+
+
+class LiveRow(NamedTuple):
+    recipe: str
+    slurm_id: str
+    phase: str
+    detail: str  # why it waits, or what it is doing
+    progress: str = ""
+    left: str = ""
+
+    def __str__(self) -> str:
+        job = f" (Slurm job {self.slurm_id})" if self.slurm_id else ""
+        rest = (self.phase, self.detail, self.progress, self.left and f"{self.left} left")
+        return f"[{self.recipe}]{job} {', '.join(filter(None, rest))}"
+
+
+def live_rows(layout: Layout, jobs: Iterable[OpenJob]) -> list[LiveRow]:
+    """Running jobs come first, since a short terminal cuts the list."""
+    rows = [_row(job, read_job_state(layout.job(job.claim.job))) for job in jobs if job.is_live]
+    return sorted(rows, key=lambda row: (row.phase == "waiting", row.phase == "queued", row.recipe))
+
+
+def live_table(rows: list[LiveRow]) -> "Table":
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    def column(heading: str, ratio: int | None = None, justify: str = "left") -> Column:
+        return Column(heading, ratio=ratio, no_wrap=True, justify=justify)  # type: ignore[arg-type]
+
+    columns = [column("recipe", 1), column("job"), column("phase"), column("", 1), column("done")]
+    table = Table(
+        *columns, column("left", justify="right"), box=None, padding=(0, 1, 0, 0), expand=True
+    )
+    for row in rows:
+        table.add_row(*map(Text, row))
+    return table
+
+
+def _row(job: OpenJob, state: JobState | None) -> LiveRow:
+    who = job.claim.recipe, job.slurm_id or ""
+    if not job.is_certain and not state:
+        return LiveRow(*who, "queued", "Slurm does not answer")
+    if job.state == "queued" and job.queued:
+        start = job.queued.start_time.partition("T")[2][:5]
+        reason = job.queued.reason.replace("None", "just submitted")
+        return LiveRow(*who, "queued", reason + f", starts {start}" * bool(start))
+    if not state:
+        is_starting = job.state == "running" and job.claim.has_scheduler
+        return LiveRow(*who, *(("starting", "") if is_starting else ("waiting", "for its turn")))
+    detail = state.label.replace(" at concurrency ", " x")
+    if state.phase == "load" and state.workers:
+        detail = f"{state.workers[0]}/{state.workers[1]} workers ready"
+    if state.requests:
+        detail = f"{state.requests[0] / max(state.requests[1], 1):.0%} of {detail}"
+    progress = f"{state.points[0]}/{state.points[1]}" if state.points[1] else ""
+    return LiveRow(*who, _PHASES.get(state.phase, "point"), detail, progress, _time_left(state))
+
+
+def _time_left(state: JobState) -> str:
+    """~ marks an estimate from earlier points, and < the time limit."""
+    now, sign, end = time.time(), "<", state.deadline
+    if state.expected_end and now < state.expected_end < (end or float("inf")):
+        sign, end = "~", state.expected_end
+    if not end:
+        return ""
+    minutes, seconds = divmod(int(max(end - now, 0)), 60)
+    hours, minutes = divmod(minutes, 60)
+    return sign + (
+        f"{hours}h{minutes:02}" if hours else f"{minutes}m" if minutes else f"{seconds}s"
+    )
