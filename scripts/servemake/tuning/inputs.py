@@ -102,6 +102,6 @@ class Goal:
     tpot_ms: float = float("inf")
     e2e_ms: float = float("inf")
     tolerance: float = 0.05  # a gain below this is not worth measuring
-    risk: float = 0.05  # tuning ends when the chance of a greater gain is below this
+    risk: float = 0.01  # tuning ends when the chance of a greater gain is below this
     # It also ends when that chance is below this times the next launch's share of the whole grid.
     thrift: float = 1.3

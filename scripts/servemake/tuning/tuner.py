@@ -23,6 +23,7 @@ from servemake.tuning.predictions import Prediction, predict_best, why_not
 from servemake.tuning.prior import Prior
 
 COST_MARGIN = 1.25  # a launch must fit the budget even if it takes this much longer
+UNLIKELY = 0.05  # a candidate whose chance of winning is below this counts as ruled out
 GRID_LOADS = 6
 SMALLEST_GRID_GPU_S = 3600  # to skip a launch of a smaller grid saves too little for its risk
 
@@ -86,7 +87,7 @@ def next_round(
     ruled_out = {
         c.name: why_not(predictions.get(c.name), held[-1] * divisor(c, goal), chance, goal)
         for c, chance in zip(candidates, chances, strict=True)
-        if chance <= goal.risk and c.name not in names
+        if chance <= UNLIKELY and c.name not in names
     }
     scheduler = _Scheduler(candidates, options, worlds, running)
     # Without any answer, even a small chance of one is worth a launch, though not several at once.
