@@ -1,4 +1,4 @@
-"""The SLO search against doubling and bisecting, and against a dense grid.
+"""Compares the SLO search with doubling and bisecting, and with a dense grid.
 
 python -m benchmarks.search [--deployments N] [--first-seed N] [--stray-share X]
 python -m benchmarks.search --url URL --isl N --osl N --tpot-p95-ms MS

@@ -1,4 +1,4 @@
-"""Made-up deployments in virtual time: continuous batching with noise, for judging the search."""
+"""Runs made-up deployments in virtual time, with continuous batching and noise, for the search."""
 
 import heapq
 from collections import deque

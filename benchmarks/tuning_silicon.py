@@ -1,4 +1,4 @@
-"""Reads tables of measurements on real GPUs, with the columns that docs/tuning.md lists."""
+"""Turns a table of measurements on real GPUs into the tuner's candidates and points."""
 
 import csv
 import json
