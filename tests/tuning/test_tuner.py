@@ -172,6 +172,12 @@ def test_an_import_informs_predictions_but_cannot_win():
     assert not decided.best and decided.launches[0].loads[0] == 32
 
 
+def test_thousands_of_imports_of_other_models_change_nothing():
+    others = [replace(SIZES[0], name=str(n), model="another") for n in range(1000)]
+    imported = [measure(one, load) for one in others for load in LOADS]
+    assert next_round(SIZES, GOAL, imported) == next_round(SIZES, GOAL)
+
+
 def test_the_cheapest_may_not_be_the_fastest():
     dear, cheap = replace(SIZES[2], name="dear", gpu_price=9), SIZES[0]
     assert tune([dear, cheap])[0].best[0].candidate == dear

@@ -24,6 +24,7 @@ from servemake.tuning.prior import Prior
 
 COST_MARGIN = 1.25  # a launch must fit the budget even if it takes this much longer
 UNLIKELY = 0.05  # a candidate whose chance of winning is below this counts as ruled out
+MOST_POINTS = 250  # up to which the points of other deployments are added; the fit is cubic
 GRID_LOADS = 6
 SMALLEST_GRID_GPU_S = 3600  # to skip a launch of a smaller grid saves too little for its risk
 
@@ -69,7 +70,7 @@ def next_round(
     candidates = sorted(candidates, key=lambda candidate: candidate.name)
     if not candidates or len({candidate.name for candidate in candidates}) < len(candidates):
         raise ValueError("The tuner needs candidates, each with a name of its own.")
-    points = sorted(points, key=lambda point: (point.candidate.name, point.concurrency))
+    points = _relevant(points, candidates)
     model = Model(candidates, points, prior)
     options = list_options(model, goal, highest_loads(candidates, crashes))
     worth = values(model, goal, options.forecast) * options.is_allowed[..., None]
@@ -150,6 +151,19 @@ class _Scheduler:
                 launch.candidate.workers,
             ):
                 self._is_free[row] = False
+
+
+def _relevant(points: Sequence[Measured], candidates: Sequence[Candidate]) -> list[Measured]:
+    """Keeps the candidates' own points, and those of the nearest workloads on their platforms."""
+    names, platforms = {c.name for c in candidates}, {c.platform for c in candidates}
+    isl, osl = candidates[0].isl, candidates[0].osl
+    points = sorted(points, key=lambda point: (point.candidate.name, point.concurrency))
+    own = [point for point in points if point.candidate.name in names]
+    others = sorted(
+        (p for p in points if p.candidate.name not in names and p.candidate.platform in platforms),
+        key=lambda p: abs(math.log(p.candidate.isl / isl)) + abs(math.log(p.candidate.osl / osl)),
+    )
+    return own + others[: max(MOST_POINTS - len(own), 0)]
 
 
 def _judge(
