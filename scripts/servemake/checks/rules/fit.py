@@ -28,8 +28,8 @@ def weights_memory(subject: Subject) -> Iterator[Problem]:
         limit = f" (`{share.key}: {share.value}`)" if share.value else ""
         yield Problem(
             _size_place(subject, fit),
-            f"the weights take at least {fit.least_weights / GIB:.0f} GiB on each of the "
-            f"{fit.shape.gpus_per_worker} GPU(s) of a {name} worker, but it may use only "
+            f"the weights take at least {fit.least_weights / GIB:.0f} GiB on each {name} GPU, "
+            f"with {fit.shape.gpus_per_worker} to a worker, but the engine may use only "
             f"{fit.most_memory / GIB:.0f} GiB of each {subject.spec.resources.gpu_type}{limit}. "
             f"Split the model over {math.ceil(fit.weights / fit.most_memory)} times as many GPUs "
             "or more, or use quantised weights.",
