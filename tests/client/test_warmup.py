@@ -1,4 +1,4 @@
-"""A warm-up is repeated until a pass takes as long as the one before it."""
+"""A short point runs unmeasured until the server has stopped getting faster."""
 
 import time
 
@@ -28,21 +28,23 @@ def measure(server, monkeypatch):
         server.requests.clear()
         observer = Observer(warmed_up=lambda: sent.append(len(server.measured)))
         client.run_point(Load(**SETTINGS | settings), RunOptions(steady_s=steady_s), observer)
-        return sent[0]
+        return sent[-1]  # the requests before the run that counts
 
     return run
 
 
-def test_the_warm_up_goes_on_while_the_server_pauses(measure, server):
-    assert measure({2: 1.2, 4: 0.5}) == 8
-    assert len({request["text"] for request in server.measured}) == 12
+def test_a_short_point_first_runs_with_its_own_lengths_and_other_text(measure, server):
+    assert measure({}, range_ratio=0.5, concurrency=1) == 6
+    sent = [(len(one["text"].split()), one["max_tokens"]) for one in server.measured]
+    assert sent[2:6] == sent[6:]
+    assert len({request["text"] for request in server.measured}) == 10
 
 
-def test_a_steady_server_costs_one_more_pass_and_a_repeat_none(measure):
-    assert measure({}) == 4
+def test_it_is_measured_again_while_the_server_gets_faster(measure):
+    assert measure({6: 1.6, 10: 0.8}) == 14
+
+
+def test_a_repeat_a_long_point_and_one_without_a_warm_up_run_once(measure):
+    assert measure({}, steady_s=0.05) == 2
     assert measure({}, repeat=1) == 2
-
-
-def test_a_long_warm_up_and_a_missing_one_are_not_repeated(measure):
-    assert measure({2: 0.6}, steady_s=1) == 2
     assert measure({}, warmup=0) == 0

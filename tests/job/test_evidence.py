@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from servemake.client.http.target import SIMULATOR_OWNER
+from servemake.job import live_deployment
 from tests.job.lab import ROUTED, Case, run_case
 
 OOM = "[2027-01-02 10:00:00 TP0] CUDA out of memory. Tried to allocate 2.00 GiB"
@@ -196,7 +197,8 @@ def outcomes(request, tmp_path_factory):
     cases = HEALTHY | {name: case for name, (case, _) in ILL.items()}
     calls = (getattr(item, "callspec", None) for item in request.session.items)
     selected = {call.id for call in calls if call}
-    with ThreadPoolExecutor(8) as pool:
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(8) as pool:
+        patch.setattr(live_deployment, "STEADY_S", 0)  # the scripts count requests
         yield {
             name: pool.submit(run_case, case, tmp_path_factory.mktemp("case"))
             for name, case in cases.items()

@@ -27,7 +27,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     salt: str = ""  # makes the prompts differ from those of every other point
     stall_timeout_s: float = 300
     warmup_timeout_s: float | None = None  # replaces stall_timeout_s for unmeasured requests
-    steady_s: float = 0  # how long the warm-up may be repeated until the server is steady
+    steady_s: float = 0  # a point shorter than this first runs unmeasured, if it has a warm-up
     give_up_above: float | None = None  # the share of failed requests that ends a point
     limits: Limits = ()  # a point ends once it cannot stay within them
 

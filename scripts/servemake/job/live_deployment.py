@@ -117,7 +117,13 @@ class LiveDeployment:
         return self.nodes.fill(symbols.LOG_DIR, process)
 
     def take(
-        self, task: Task, salt: str, progress: Callable[[int, int], None], limits: Limits = ()
+        self,
+        task: Task,
+        salt: str,
+        progress: Callable[[int, int], None],
+        limits: Limits = (),
+        *,
+        is_probe: bool = False,
     ) -> Records:
         if task.client:
             return self._run_harness(task.client)
@@ -127,7 +133,7 @@ class LiveDeployment:
             salt=salt,
             stall_timeout_s=measuring.timeouts.token_s,
             warmup_timeout_s=NO_TIMEOUT_S,  # the guard decides
-            steady_s=0 if self.plan.deployment.simulated else STEADY_S,
+            steady_s=0 if is_probe or self.plan.deployment.simulated else STEADY_S,
             give_up_above=measuring.max_failed_fraction,
             limits=limits,
         )

@@ -15,7 +15,7 @@ from servemake.client.load.limits import check_point
 from servemake.client.load.processes import PhaseResult, process_count, raise_file_limit, run_phase
 from servemake.client.load.scoreboard import unix_offset
 from servemake.client.load.sender import LoadPhase
-from servemake.client.load.warmup import warm_until_steady
+from servemake.client.load.warmup import is_short, measure_when_steady
 from servemake.client.prompts.chat_template import read_template
 from servemake.client.prompts.datasets import PromptRow, read_rows
 from servemake.client.prompts.random_text import COMMON_WORDS, OPENING, Scale, Text, fit_scale
@@ -99,45 +99,44 @@ def run_load(
         return run_phase(phase, streams, processes, report)
 
     style, counted = _local_style(endpoint, point)
-    outcome = None
+    outcome, probe = None, partial(run, rate=None, done=None, allowed=1)
     try:
-        if not counted and not point.dataset:
-            style = _calibrate(
-                endpoint, point, style, partial(run, rate=None, done=None, allowed=1)
-            )
-            _check_room(point, style)
+        style = style if counted or point.dataset else _calibrate(endpoint, point, style, probe)
     except _ProbeStalled as stall:
         outcome = stall.outcome
-    warmup_failed = 0
+    warmup_failed, unmeasured = 0, None
+    workload = partial(make_workload, point, style, salt)
+    allowed = 1 if give_up_above is None else give_up_above
     if point.warmup and not outcome:
-        warmup = partial(make_workload, point, style, salt)
-        outcome = run(warmup(warmup=1), point.warmup_rate or point.rate, 0, 1)
+        outcome = run(workload(warmup=True), point.warmup_rate or point.rate, 0, 1)
         warmup_failed = outcome.scoreboard.failed.value
-        warm_until_steady(
-            outcome.scoreboard,
-            lambda number: run(warmup(warmup=number), point.rate, 0, 1).scoreboard,
-            steady_s,
-        )
-    measured = not (outcome and outcome.scoreboard.stalled.value)
-    if measured or not outcome:
+        if is_short(point, outcome, steady_s):
+            outcome = unmeasured = run(workload(), point.rate, None, allowed, limits)
+
+    def measure(run_number: int) -> PhaseResult:
         if warmed_up:
             warmed_up()
-        allowed = 1 if give_up_above is None else give_up_above
-        workload = make_workload(point, style, salt)
-        outcome = run(workload, point.rate, point.warmup, allowed, limits, stall_timeout_s)
+        requests = workload(run_number=run_number)
+        return run(requests, point.rate, point.warmup, allowed, limits, stall_timeout_s)
+
+    measured = not (outcome and outcome.scoreboard.stalled.value)
+    if measured or not outcome:
+        outcome = measure_when_steady(unmeasured, measure, steady_s) if unmeasured else measure(0)
 
     records = _records(outcome, measured=measured)
     records.template = _template(style)
     records.counted_by = "tokenizer" if counted else "server"
     records.warmup_failed = warmup_failed
     if len(records.sent_s) < point.requests:
-        records.stopped = (
-            GIVEN_UP if outcome.scoreboard.is_out_of_reach else "too many requests had failed"
-        )
-        if outcome.scoreboard.stalled.value:
-            waited_s = stall_timeout_s if measured else warmup_timeout_s or stall_timeout_s
-            records.stopped = f"the server stalled: {STALL} for {waited_s:g} s"
+        waited_s = stall_timeout_s if measured else warmup_timeout_s or stall_timeout_s
+        records.stopped = _why_stopped(outcome, waited_s)
     return records
+
+
+def _why_stopped(outcome: PhaseResult, stall_timeout_s: float) -> str:
+    if outcome.scoreboard.stalled.value:
+        return f"the server stalled: {STALL} for {stall_timeout_s:g} s"
+    return GIVEN_UP if outcome.scoreboard.is_out_of_reach else "too many requests had failed"
 
 
 def _most_in_flight(point: Load) -> int:
@@ -203,7 +202,8 @@ def _calibrate(
     verified = style.words is not COMMON_WORDS
     if scale := _server_scales.get(key) or fit_scale(count, words, verified=verified):
         _server_scales[key] = scale
-        return replace(style, scale=scale)
+        style = replace(style, scale=scale)
+    _check_room(point, style)
     return style
 
 

@@ -41,14 +41,24 @@ class RequestStyle:
 class RandomRequests:
     """Makes random prompts, alone or as conversations, with or without a shared prefix."""
 
-    def __init__(self, point: Load, style: RequestStyle, salt: str, *, warmup: int = 0) -> None:
-        """`warmup` is the number of a pass of the warm-up, and 0 for the measurement."""
+    def __init__(
+        self,
+        point: Load,
+        style: RequestStyle,
+        salt: str,
+        *,
+        warmup: bool = False,
+        run_number: int = 0,
+    ) -> None:
+        """Each `run_number` has the same lengths and shared prefix, and otherwise other text."""
         self.point = point
         self.style = style
         self.turns = point.turns
         self.count = point.warmup if warmup else point.requests
         salt = f"{point.seed}" if point.repeat_prompts else f"{point.seed} {salt}"
-        self.salt = f"{salt} warm-up {warmup}" if warmup and not point.repeat_prompts else salt
+        self.salt = (
+            salt if point.repeat_prompts else f"{salt} {'warm-up' if warmup else run_number}"
+        )
         self.text = Text(style.words, self.salt)
         self._prefix_words = style.scale.words(point.prefix_tokens)
         self._prefix = OPENING + Text(style.words, f"{salt} prefix").passage(0, self._prefix_words)
@@ -163,7 +173,7 @@ class TraceRequests(RandomRequests):
 
 
 def make_workload(
-    point: Load, style: RequestStyle, salt: str, *, warmup: int = 0
+    point: Load, style: RequestStyle, salt: str, *, warmup: bool = False, run_number: int = 0
 ) -> RandomRequests:
     kind = TraceRequests if point.trace else FileRequests if point.dataset else RandomRequests
-    return kind(point, style, salt, warmup=warmup)
+    return kind(point, style, salt, warmup=warmup, run_number=run_number)

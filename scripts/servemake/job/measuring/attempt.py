@@ -43,7 +43,7 @@ def attempt(
     journal.begin("point", name)
     salt = f"{live.nodes.values['RANDOM_HEX']}-{len(journal.record.timeline)}"
     with live.sampler.watching():
-        records = live.take(task, salt, _progress(journal, point), limits)
+        records = live.take(task, salt, _progress(journal, point), limits, is_probe=is_probe)
     journal.begin("idle", ended=None if records.was_cut_short else point)
     if isinstance(point, Load) and isinstance(records, LoadRecords):
         point = as_sent(point, records)
