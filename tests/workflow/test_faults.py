@@ -248,7 +248,7 @@ def test_running_out_of_memory_is_remembered(study):
     assert "ran out of GPU memory" in study.run(status=1, SERVEMAKE_SIM_FAULT="oom-above:3")
     kept = study.stored()
     assert len(kept) == 2
-    assert "rerun=small" in study.run()
+    assert "rerun=small" in study.run(status=1)
     assert len(study.jobs()) == 1
     assert "ran out of GPU memory" in study.report()
     study.run("--config", "rerun=small")

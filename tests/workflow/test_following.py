@@ -40,7 +40,7 @@ def test_a_long_name_leaves_room_for_the_rest_in_80_columns():
     console = Console(width=80, record=True)
     console.print(live_table([row]))
     line = console.export_text().splitlines()[1]
-    assert all(part in line for part in (name[:20], *row[1:]))
+    assert all(part in line for part in (name[:6], name[-14:], *row[1:]))
 
 
 @pytest.mark.slow

@@ -68,5 +68,5 @@ class Inventory(Struct, frozen=True, kw_only=True):
     imports: list[str] = []  # files relative to results/
     rehearsal: bool = False
     attempts: list[PastAttempt] = []  # every one that was ever made, oldest first
-    deployments: dict[str, Deployment] = {}  # by key; absent if their record is damaged
+    deployments: dict[str, Deployment] = {}  # those of the attempts, by key
     metrics: dict[str, list[str]] = {}  # the attempts' files, by the name of their metrics file

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from servemake.formats.differences import changes
+from servemake.formats.differences import Difference, changes
 from servemake.formats.labels import label
 from servemake.formats.points import Command, Load, Point, Search
 from servemake.formats.results import Conditions, Diagnosis, JobRecord
@@ -119,7 +119,7 @@ class Curve:
             return [_unmeasured(point)]
         then = job.provenance.conditions if attempt.conditions is None else attempt.conditions
         now = self.conditions | self._harness if isinstance(point, Command) else self.conditions
-        return [f"{name}: now {after}, was {before}" for name, before, after in changes(then, now)]
+        return [in_words(change) for change in changes(then, now)]
 
     def _retiring_job(self, point: Point, attempt: Attempt) -> JobRecord | None:
         """Finds a later job that was to measure the point again, or that shows it would crash."""
@@ -132,6 +132,13 @@ class Curve:
 
 def ended_at(job: JobRecord) -> datetime:
     return job.timeline[-1].end if job.timeline else job.submitted_at
+
+
+def in_words(change: Difference) -> str:
+    """A digest tells a reader only that something differs."""
+    if any(value.startswith(("#", "files:")) for value in change[1:]):
+        return f"{'model files' if change.name == 'model' else change.name} changed"
+    return str(change)
 
 
 def _unmeasured(point: Point) -> str:

@@ -1,5 +1,6 @@
 """Describes each open job in one short row, for `status --watch` and the workflow's terminal."""
 
+import shutil
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,6 +12,7 @@ from servemake.study.open_jobs import OpenJob
 if TYPE_CHECKING:
     from rich.table import Table
 
+OTHER_COLUMNS = 34  # the width of the job, phase, done and left columns
 _PHASES = {"start-up": "starting", "load": "loading", "idle": "serving", "teardown": "stopping"}
 
 
@@ -41,13 +43,26 @@ def live_table(rows: list[LiveRow]) -> "Table":
     def column(heading: str, ratio: int | None = None, justify: str = "left") -> Column:
         return Column(heading, ratio=ratio, no_wrap=True, justify=justify)  # type: ignore[arg-type]
 
-    columns = [column("recipe", 1), column("job"), column("phase"), column("", 1), column("done")]
+    columns = [
+        column("recipe", 1),
+        column("job"),
+        column("phase"),
+        column("now", 1),
+        column("done"),
+    ]
     table = Table(
         *columns, column("left", justify="right"), box=None, padding=(0, 1, 0, 0), expand=True
     )
+    longest = (shutil.get_terminal_size().columns - OTHER_COLUMNS) // 2
     for row in rows:
-        table.add_row(*map(Text, row))
+        table.add_row(*map(Text, row._replace(recipe=_shortened(row.recipe, longest))))
     return table
+
+
+def _shortened(name: str, longest: int) -> str:
+    """Names differ at their end more often than in the middle."""
+    head = longest // 3
+    return name if len(name) <= longest else f"{name[:head]}…{name[head + 1 - longest :]}"
 
 
 def _row(job: OpenJob, state: JobState | None) -> LiveRow:
@@ -55,8 +70,9 @@ def _row(job: OpenJob, state: JobState | None) -> LiveRow:
     if not job.is_certain and not state:
         return LiveRow(*who, "queued", "Slurm does not answer")
     if job.state == "queued" and job.queued:
-        start = job.queued.start_time.partition("T")[2][:5]
-        reason = job.queued.reason.replace("None", "just submitted")
+        day, _, clock = job.queued.start_time.partition("T")
+        start = clock[:5] if day == time.strftime("%Y-%m-%d") else day * bool(clock)
+        reason = job.queued.reason.partition(",")[0].replace("None", "just submitted")
         return LiveRow(*who, "queued", reason + f", starts {start}" * bool(start))
     if not state:
         is_starting = job.state == "running" and job.claim.has_scheduler

@@ -5,7 +5,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from servemake.cluster.conditions.inspection import Inspector, host_marks
-from servemake.cluster.conditions.site import site_conditions
+from servemake.cluster.conditions.site import UNSET, site_conditions
 from servemake.cluster.launchers.choice import launcher_named
 from servemake.errors import ServemakeError
 from servemake.formats.results import Conditions, JobRecord, Provenance
@@ -42,6 +42,8 @@ class LoginView:
         runtime = self._site.runtime or launcher_named(launcher, self._site).default_runtime
         general, contained = self._site_conditions(runtime) if knows_site else ({}, {})
         circumstances = {"launcher": launcher, "partition": variant.partition or "(default)"}
+        if knows_site:
+            circumstances["site hosts"] = " ".join(host_marks(self._site.hosts)) or UNSET
         if variant.references.image or variant.deployment.simulated:
             general = general | contained
         else:

@@ -10,6 +10,20 @@ from servemake.study.curve import ended_at
 from servemake.study.snapshot import Snapshot
 
 UNKNOWN_RECIPE = "(its record is damaged)"
+UNKNOWN_DEPLOYMENT = Deployment(
+    settings={},
+    topology="",
+    model="",
+    precision="",
+    gpu_type="",
+    engine="",
+    frontend="",
+    image="",
+    nodes=0,
+    gpus_per_node=0,
+    roles=(),
+    slots=(),
+)
 
 
 def past_attempts(
@@ -30,6 +44,7 @@ def past_attempts(
     attempts = []
     for key, history in list(snapshot.histories.items()):
         names.setdefault(key, UNKNOWN_RECIPE)
+        deployments.setdefault(key, UNKNOWN_DEPLOYMENT)
         conditions = {
             j.id: j.provenance.conditions | j.provenance.circumstances for j in history.jobs
         }

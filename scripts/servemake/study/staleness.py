@@ -11,7 +11,7 @@ from servemake.formats.results import JobRecord, Measurement
 from servemake.store.attempts import Attempt
 from servemake.store.files import load
 from servemake.study.catalog import Variant
-from servemake.study.curve import Curve
+from servemake.study.curve import Curve, in_words
 from servemake.study.open_jobs import OpenJob
 from servemake.study.snapshot import Snapshot
 
@@ -105,9 +105,9 @@ def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> Rec
     if last and last.state == "cancelled" and state.missing:
         state.reasons.insert(0, "its job was cancelled")
     state.reasons = _briefly(state.reasons)
-    if last:
-        moved = changes(last.provenance.circumstances, seen.circumstances)
-        state.notes = [f"{change}, which makes nothing stale" for change in moved]
+    if jobs:
+        moved = changes(jobs[-1].provenance.circumstances, seen.circumstances)
+        state.notes = [f"{in_words(change)}, which makes nothing stale" for change in moved]
     return state
 
 

@@ -125,17 +125,24 @@ def budget_lines(budget: Budget | None, deferred: Sequence[NewJob]) -> Iterator[
     if deferred:
         costs = [job.cost for job in deferred]
         more = Cost(sum(cost.gpu_hours for cost in costs), all(c.from_earlier_runs for c in costs))
-        names = [job.spec.name for job in deferred]
-        listed = ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5)
+        listed = _listed([job.spec.name for job in deferred])
         yield f"The budget left no room for {listed}. That would take {more}."
 
 
 def outcome_lines(agenda: list[RecipeState]) -> Iterator[str]:
+    cancelled = []
     for state in agenda:
         name, failure = state.variant.name, state.failure and state.failure.diagnosis
         if failure and not failure.cause.startswith(NOT_SUBMITTED):
             yield f"{name} failed: {failure.cause}"
         elif state.missing and state.curve.jobs and state.curve.jobs[-1].state == "cancelled":
-            yield f"{name} was cancelled. The next call measures only what is missing."
+            cancelled.append(name)
         if invalid := [p for p, attempts in state.counted.items() if not attempts[-1].valid]:
             yield f"{name} has invalid points: {_points(invalid)}"
+    if cancelled:
+        verb = "was" if len(cancelled) == 1 else "were"
+        yield f"{_listed(cancelled)} {verb} cancelled. The next call measures only what is missing."
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
