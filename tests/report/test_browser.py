@@ -180,7 +180,7 @@ def test_the_ranking_follows_the_readers_own_limits(visit, layout):
 
 def test_a_failure_leads_to_its_log_and_its_history_fits_a_phone(visit, layout):
     old = version(layout, deployment(), [2, 16])
-    found = Diagnosis(cause="It ran out of memory.", log_lines=["x" * 300])
+    found = Diagnosis(cause="It ran out of memory.", log_lines=["x" * 300], point=old.asked[1])
     now = version(layout, deployment(flag=1), [2], speed=0.5)
     now = replace(now, crashes=[Crash(point=old.asked[1], diagnosis=found, at=START)])
     failure = replace(now.jobs[0], state="failed", diagnosis=found)

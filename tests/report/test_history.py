@@ -25,7 +25,7 @@ def compared(layout, inventory, before, after, cluster=""):
 
 def test_a_crashed_load_is_shown_and_fails_the_gate(build, tabulate, layout):
     old = version(layout, deployment(), [2, 16])
-    crash = Crash(point=old.asked[1], diagnosis=OOM, at=START)
+    crash = Crash(point=old.asked[1], diagnosis=replace(OOM, point=old.asked[1]), at=START)
     now = replace(version(layout, deployment(flag=1), [2]), crashes=[crash])
     entries = [entry("m", now, history=[old])]
     page, text = build(entries), "crashed at concurrency 16"

@@ -129,6 +129,7 @@ class Collector:
         crashed = (
             failed_row(crash.point, explained(public_diagnosis(crash.diagnosis)), crash.at)
             for crash in version.crashes
+            if crash.diagnosis.point  # a start that failed is the recipe's failure, not a load's
         )
         # A stale point keeps its one row, and the failure of its recipe is told beside it.
         taken = {(row.place, row.repeat) for row in rows}
