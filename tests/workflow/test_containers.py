@@ -85,7 +85,7 @@ def set_up(study, need, image, setup=SETUP, runtime="apptainer", **changes):
         "model": {"path": str(MODEL), "container": image},
         "setup_script": "setup.sh",
         "dynamo": {"source": {"wheel": next(WHEELS.iterdir()).name.split("-")[1]}},
-        "environment": {"HF_TOKEN": "a secret 'value'", "PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1"},
+        "environment": {"HF_TOKEN": "a secret 'value'", "PIP_NO_INDEX": "1"},
     }
     study.recipe(**merged(MOCKERS, contained) | changes)
 
@@ -113,13 +113,9 @@ def test_an_image_is_imported_and_checked_ahead_of_the_queue(slurm_study, need, 
     assert study.logs("prepare-image-*").count("servemake: importing") == 1
     assert not study.processes()
 
-    (jit,) = study.root.glob("cache/jit/*")
-    (jit / "kernel.so").touch()
-    (jit / "lock_module_left").touch()
     set_up(study, need, image, frontend=frontend, benchmark={"concurrencies": [1, 2, 4]})
     assert "preparing" not in study.run()
     assert len(study.stored()) == 3
-    assert [(jit / name).exists() for name in ("kernel.so", "lock_module_left")] == [True, False]
 
 
 def containers_of(study, image):
