@@ -65,6 +65,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.endswith("_profile"):
+            print(f"{self.path} after {counts['request']} requests", flush=True)
+            (folder := Path(SCRIPT["traces"])).mkdir(exist_ok=True)
+            (folder / "trace.json").write_text("{}")
+            return self.reply(200, {})
         if self.path not in SCRIPT.get("paths", [self.path]):
             return self.reply(404, "Not Found")
         if unknown := body.keys() & SCRIPT.get("unknown_fields", []):

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from servemake.cluster.assets.disks import Disk
+from servemake.cluster.assets.resolve import provide, resolve_assets
 from servemake.cluster.launch import Assets
 from servemake.cluster.scripts.render import render_scripts, write_scripts
 from servemake.cluster.scripts.shell import NODE_SCRIPTS
@@ -145,3 +147,17 @@ def test_docker_goes_through_sudo_only_where_the_daemon_refuses_the_user(tmp_pat
         program.chmod(0o755)
     command = ["/bin/bash", NODE_SCRIPTS / "docker.sh", "run"]
     assert subprocess.check_output(command, env={"PATH": str(tmp_path)}, text=True) == f"{called}\n"
+
+
+@pytest.mark.parametrize("runtime", ["docker", "pyxis"])
+def test_a_squashed_root_can_write_logs_and_caches_as_the_users_group(
+    make_launch, tmp_path, runtime
+):
+    (tmp_path / "some-model").mkdir()
+    launch, folder = make_launch(runtime=runtime), Layout(tmp_path / "results").job("job")
+    launch = provide(replace(launch, assets=resolve_assets(launch, Disk())), folder, Disk())
+    write_scripts(launch, folder)
+    start = (folder.scripts / "start/decode-0-node1.sh").read_text()
+    assert (f"--group-add={os.getgid()}" in start) == (runtime == "docker")
+    for path in (folder.logs, Path(launch.assets.cache)):
+        assert (path.stat().st_mode & 0o2070 == 0o2070) == (runtime == "docker")

@@ -231,6 +231,22 @@ def test_what_cannot_be_checked_is_stored_and_a_missing_page_is_asked_for_once(t
     assert (outcome.logs / "agg-0-node0.log").read_text().count("no /metrics") == 1
 
 
+@pytest.mark.parametrize(("first_step", "skips_ramp"), [(0, False), (10, True)])
+def test_sglangs_profile_window_opens_once_the_load_runs(tmp_path, first_step, skips_ramp):
+    window = {"start_step": first_step, "stop_step": 20}
+    recipe = {
+        "engine": "sglang",
+        "profiling": {"type": "torch", "aggregated": window},
+        "benchmark": {"num_warmups": 0},
+    }
+    script = {"traces": "FOLDER/results/jobs/job/logs/profiles"}
+    outcome = run_case(Case(script, recipe=recipe), tmp_path)
+    assert outcome.reasons == [[]]
+    log = (outcome.logs / "agg-0-node0.log").read_text()
+    assert log.count("/start_profile") == 1
+    assert ("/start_profile after 0 requests" not in log) == skips_ramp
+
+
 @pytest.mark.parametrize("owner", ["vllm", SIMULATOR_OWNER])
 def test_the_simulator_is_known_by_its_answer(tmp_path, owner):
     outcome = run_case(Case({"owner": owner}, **PATIENT), tmp_path)

@@ -10,17 +10,14 @@ from tests.studies import until
 # Runs inside the cluster's network.
 ASK_ONCE = """
 import sys, requests
-from servemake.job.proof import faults
-from servemake.measure.engine_metrics import read_engine
-from servemake.planning.plan import Listener, Worker
+from servemake.client.telemetry.engine_metrics import read_engine
 
 def read():
     return [read_engine([f"http://10.77.0.{n + 1}:{7500 + n}/metrics"]) for n in range(2)]
 
 before, body = read(), {"model": sys.argv[1], "prompt": "One", "max_tokens": 2}
 requests.post("http://10.77.0.1:8000/v1/completions", json=body, proxies={"no_proxy": "*"})
-workers = [Worker(role="agg", index=n, metrics=(Listener(node_index=n, port=0),)) for n in range(2)]
-print(*faults(workers, 8, before, read()))
+print(*(new.get("work", 0) - old.get("work", 0) for old, new in zip(before, read())))
 """
 
 
@@ -58,6 +55,6 @@ def test_the_workers_own_metrics_show_which_of_them_sat_idle(study):
     controller = study.start()
     until(lambda: "To stop it" in controller.output() or controller.poll())
     printed = study.cluster.run(sys.executable, "-c", ASK_ONCE, MODEL.name)
-    assert printed.count("sat idle") == 1
+    assert sorted(float(gain) > 0 for gain in printed.split()) == [False, True]
     (next(study.results.glob("jobs/*/scripts")).parent / "stop").touch()
     assert controller.wait(120) == 0

@@ -17,7 +17,7 @@ def test_a_flag_that_the_program_refuses_keeps_only_its_recipe_from_the_queue(sl
     study.recipe("worker.yaml", **MOCKERS | {"roles": MOCKERS["roles"] | {"decode": decode}})
     study.recipe("frontend.yaml", **MOCKERS, frontend={"args": {"no-such-mode": "kv"}})
     output = study.run(status=1)
-    assert output.count("has been submitted with SLURM") == 1
+    assert output.count("has been submitted as Slurm job") == 1
     assert [point["recipe"] for point in study.points() if point["valid"] == "true"] == ["good"] * 2
     for told in ("refuses a flag of decode", "--no-such-flag", "--no-such-mode"):
         assert told in output

@@ -24,7 +24,7 @@ from servemake.cluster.containers.images import (
     is_file_image,
     registry_name,
 )
-from servemake.cluster.containers.runtimes import JOB_DIR
+from servemake.cluster.containers.runtimes import JOB_DIR, open_to_container
 from servemake.cluster.launch import Assets, Launch
 from servemake.cluster.programs import pipe
 from servemake.errors import InputError, suggestion
@@ -101,7 +101,10 @@ def provide(launch: Launch, folder: JobFolder, disk: Disk) -> Launch:
 
     if launch.plan.deployment.simulated:
         return launch
-    disk.make_folders([Path(m.host) for m in launch.assets.mounts if m.container in OWN_MOUNTS])
+    caches = [Path(mount.host) for mount in launch.assets.mounts if mount.container in OWN_MOUNTS]
+    disk.make_folders(caches)
+    for cache in caches:
+        open_to_container(launch, cache)
     model = launch.assets.model
     if not launch.launcher.shares_files and model.startswith("/"):
         copy = folder.root / "tokenizer"

@@ -2,7 +2,9 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -110,6 +112,13 @@ RUNTIMES: dict[Runtime, Callable[[Container], list[str]]] = {
     "podman": _podman,
     "apptainer": _apptainer,
 }
+
+
+def open_to_container(launch: Launch, folder: Path) -> None:
+    """NFS may turn Docker's root into nobody, who then writes as a member of the user's group."""
+    if launch.runtime == "docker" and launch.launcher.shares_files and launch.assets.images:
+        with suppress(PermissionError):  # a cache may belong to a colleague
+            folder.chmod(folder.stat().st_mode | stat.S_IRWXG | stat.S_ISGID)
 
 
 def enter_container(launch: Launch, process: Process) -> tuple[list[str], str]:

@@ -3,13 +3,12 @@
 import os
 import re
 import shutil
-import stat
 from string import Template
 
 import msgspec
 
 from servemake.cluster.assets.site_folders import find_setup_script
-from servemake.cluster.containers.runtimes import enter_container
+from servemake.cluster.containers.runtimes import enter_container, open_to_container
 from servemake.cluster.launch import Launch
 from servemake.cluster.scripts import preparation_steps, shell
 from servemake.masking.secrets import SECRET_PREFIX
@@ -45,9 +44,7 @@ def write_scripts(launch: Launch, folder: JobFolder) -> None:
     for name in COPIED_SCRIPTS:
         shutil.copy(shell.NODE_SCRIPTS / name, folder.scripts)
     folder.logs.mkdir(exist_ok=True)
-    if launch.runtime == "docker" and launch.launcher.shares_files:
-        # NFS may turn Docker's root into nobody, who then writes as a member of the user's group.
-        folder.logs.chmod(folder.logs.stat().st_mode | stat.S_IRWXG | stat.S_ISGID)
+    open_to_container(launch, folder.logs)
     for name, source in launch.assets.uploads.items():
         (folder.root / name).unlink(missing_ok=True)
         (folder.root / name).symlink_to(source)
