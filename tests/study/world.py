@@ -15,6 +15,7 @@ import yaml
 from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.launchers.local import Local
 from servemake.dispatch import submission as submission_module
+from servemake.dispatch.budget import Budget
 from servemake.dispatch.rounds import Rounds, once
 from servemake.dispatch.submission import Submitter
 from servemake.formats.records import LoadRecords
@@ -38,6 +39,7 @@ class World:
         self.root = root
         self.firmware = 0  # only a running engine tells it, as its version
         self.crashes_above = self.dies_at_start = self.before_start = None
+        self.per_stream_ms = 0
         self.launches = []
         for part in PARTS:
             self.set(part, 1)
@@ -69,11 +71,12 @@ class World:
     def entered(self):
         return _entered(self.root)
 
-    def run(self, **settings):
+    def run(self, most_rounds=None, **settings):
         """Does what one call of the workflow does, round by round."""
         with self.entered(), self._engine():
             study = open_study(settings)
             rounds = Rounds(study, select(study.settings, study.catalog), Local(), once)
+            rounds.budget = Budget(settings["budget"]) if "budget" in settings else None
             submitter = Submitter(study)
             while True:
                 planned = rounds.plan_next(study.snapshot(), open_jobs(study.layout))
@@ -82,7 +85,7 @@ class World:
                     submitter.run(job)
                     assert not job.refusal, job.refusal
                 rounds.close(planned)
-                if not planned.jobs:
+                if not planned.jobs or len(rounds.so_far) == most_rounds:
                     return submitter.close()
 
     def inventory(self, **settings):
@@ -140,10 +143,11 @@ class World:
                 self.spec = spec
 
             def start(self, journal):
-                if world.dies_at_start:
+                settings = self.spec.launch.plan.deployment.settings
+                if world.dies_at_start or settings.get("agg broken"):
                     raise Failure(Diagnosis(cause="It exited with status 1.", process="agg"))
                 journal.observe(engine_versions={"command": str(world.firmware)})
-                self.journal, flag = journal, self.spec.launch.plan.deployment.settings["agg cost"]
+                self.journal, flag = journal, settings["agg cost"]
                 self.step_ms = world.true_ms(int(flag))
 
             def run(self, tasks):
@@ -155,7 +159,11 @@ class World:
                         raise Failure(Diagnosis(cause=cause, process="agg", outlook="recurs"))
                     self.journal.begin("idle", ended=point)
                     self.journal.store(
-                        self.journal.measurement(point, _records(point, self.step_ms), [])
+                        self.journal.measurement(
+                            point,
+                            _records(point, self.step_ms + world.per_stream_ms * point.concurrency),
+                            [],
+                        )
                     )
                     world.launches[-1].append(point.concurrency)
 

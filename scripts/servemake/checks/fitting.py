@@ -11,6 +11,7 @@ from servemake.cluster.assets.models import find_model
 from servemake.errors import InputError
 from servemake.formats.deployment import RoleName, RoleShape
 from servemake.planning.context import SIMULATOR_IMAGE
+from servemake.planning.fit.checkpoint import Checkpoint, read_checkpoint
 from servemake.planning.fit.gpus import GIB
 from servemake.planning.fit.memory import RoleFit, fit_role
 from servemake.recipes.recipe import Recipe
@@ -30,6 +31,10 @@ class Fitter:
         if recipe.spec.model.container == SIMULATOR_IMAGE or not (folder := self._folder(recipe)):
             return {}
         return {shape.name: fit for shape in shapes if (fit := fit_role(recipe, shape, folder))}
+
+    def checkpoint(self, recipe: Recipe) -> Checkpoint | None:
+        folder = recipe.spec.model.container != SIMULATOR_IMAGE and self._folder(recipe)
+        return read_checkpoint(folder) if folder else None
 
     def _folder(self, recipe: Recipe) -> Path | None:
         path = self._site.model_paths.get(recipe.spec.model.path, recipe.spec.model.path)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from servemake.checks import table
 from servemake.checks.checker import Checker
+from servemake.checks.combinations import impossible_combinations
 from servemake.checks.finding import problem_of
 from servemake.checks.fitting import Fitter
 from servemake.checks.masters import changed_keys, read_entries
@@ -110,6 +111,12 @@ class Survey:
             subjects = [
                 known.get(r.variant) or Subject(r, self.site, self.settings) for r in recipes
             ]
+        recipes = [subject.recipe for subject in subjects]
+        dropped, counted = impossible_combinations(recipes, self.site, self.settings)
+        if counted:
+            problem = problem_of(counted)._replace(is_certain=False)
+            self.checker.report(table.UNPLANNABLE, [problem], path)
+        subjects = [subject for subject in subjects if subject.recipe.selector not in dropped]
         for subject in subjects:
             self._check_subject(subject)
         return subjects

@@ -71,11 +71,12 @@ def plan(
 def _plans(
     paths: list[str], site: "Site", filters: "MasterFilters"
 ) -> Iterator["tuple[PlanContext, Plan] | InputError"]:
+    from servemake.checks.settings import CheckSettings
     from servemake.planning.planner import lay_out, plan_in_context
-    from servemake.recipes.loading import load_recipes
+    from servemake.study.loading import possible_recipes
 
     for path in paths:
-        for recipe in load_recipes(path, site, filters):
+        for recipe in possible_recipes(path, site, filters, CheckSettings()):
             if isinstance(recipe, InputError):
                 yield recipe
                 continue

@@ -104,7 +104,8 @@ def plan_jobs(
             states=states,
             recipes=recipes,
             expected=expected,
-            cost=cost_of(variant, (task.point for task in measuring.tasks), snapshot, minutes),
+            cost=states[0].cost
+            or cost_of(variant, (task.point for task in measuring.tasks), snapshot, minutes),
             known_jobs=known,
             secrets=secrets,
             refusal=blocking or _lack_of_time(spec, history),

@@ -41,6 +41,7 @@ def record_recipe(study: Study, variant: Variant) -> None:
         if study.site_file
         else None,
         partition=variant.partition,
+        is_candidate=bool(variant.tuning),
         image_given=variant.image_given and recipe_paths.hide(layout, variant.image_given),
     )
     record_key = content_key((variant.selector, variant.points))

@@ -1,9 +1,13 @@
 """A call measures in rounds. Each round's jobs follow from what the earlier rounds have found."""
 
+import secrets
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from statistics import median_low
 from threading import Event
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -25,6 +29,11 @@ from servemake.study.snapshot import Snapshot
 from servemake.study.staleness import RecipeState
 from servemake.study.study import Study
 
+if TYPE_CHECKING:
+    from servemake.dispatch.tuning.choosing import Choice, Chooser
+
+MOST_REFUSED_ROUNDS = 3
+
 
 @dataclass
 class Round:
@@ -34,11 +43,13 @@ class Round:
     deferred: list[NewJob]  # the budget has no room for them yet
     adopted: dict[str, OpenJob]  # the jobs of other calls that measure a selected recipe
     ended: list[OpenJob]  # jobs that nobody has closed
+    tuning: "Choice | None"
     unrecorded: list[Variant]  # recipes that have points, though they were never launched
 
     @property
     def has_work(self) -> bool:
-        return any((self.jobs, self.refused, self.adopted, self.ended, self.unrecorded))
+        has_news = self.tuning and self.tuning.has_news
+        return any((has_news, self.jobs, self.refused, self.adopted, self.ended, self.unrecorded))
 
 
 @dataclass
@@ -50,6 +61,8 @@ class Rounds:
     directives: dict[str, str] = field(default_factory=dict)  # from Snakemake's options
     budget: Budget | None = None
     so_far: list[Round] = field(default_factory=list)
+    _chooser: "Chooser | None" = None
+    _id: str = field(default_factory=lambda: secrets.token_hex(4))
     _tried: set[str] = field(default_factory=set)  # a call launches a point only once
     _given_up: set[str] = field(default_factory=set)  # deployments whose job did not finish
 
@@ -59,11 +72,16 @@ class Rounds:
         began = {s.variant.selector: s.rerun_at for one in self.so_far[:1] for s in one.agenda}
         rerun = {selector: began.get(selector) for selector in selection.rerun}
         agenda = make_agenda(selection.variants, snapshot, jobs, rerun)
+        choice = self._choose_candidates(agenda, snapshot)
         for state in agenda if self.so_far else ():
             untried = (
                 p for p in state.wanted if snapshot.point_key(state.key, p) not in self._tried
             )
-            state.wanted = [] if state.key in self._given_up else list(untried)
+            # A candidate that crashed under a heavy load may yet win with a lighter one.
+            may_win = (
+                state.variant.tuning and state.curve.lasting_failures and state.has_valid_point
+            )
+            state.wanted = list(untried) if may_win or state.key not in self._given_up else []
             is_deferred = any(job.spec.key == state.key for job in self.so_far[-1].deferred)
             state.launches = bool(state.wanted) or (state.launches and is_deferred)
         claims = [job.claim for job in jobs if job.is_live or job.claim.is_submitted]
@@ -78,6 +96,7 @@ class Rounds:
                 agenda=agenda,
                 jobs={job.name: job for job in runnable},
                 deferred=deferred,
+                tuning=choice,
                 refused=[job for job in planned if job.refusal],
                 adopted={job.claim.job: job for state in agenda for job in state.live},
                 ended=[job for job in jobs if not job.is_live],
@@ -85,6 +104,31 @@ class Rounds:
             )
         )
         return self.so_far[-1]
+
+    def goes_on_after(self, ended: Round) -> bool:
+        """Tuning goes on past a candidate that was refused, unless it meets only refusals."""
+        last = self.so_far[-MOST_REFUSED_ROUNDS:]
+        is_stuck = len(last) == MOST_REFUSED_ROUNDS and not any(one.jobs for one in last)
+        return bool(
+            ended.jobs or ended.adopted or (ended.tuning and ended.refused and not is_stuck)
+        )
+
+    def _choose_candidates(self, agenda: list[RecipeState], snapshot: Snapshot) -> "Choice | None":
+        candidates = [state.variant.deployment for state in agenda if state.variant.tuning]
+        if not candidates:
+            return None
+        if not self._chooser:
+            from servemake.dispatch.tuning.choosing import Chooser
+
+            site, launcher = self.study.site, self.launcher
+            room = len(site.hosts) if not launcher.shares_files else site.max_nodes or sys.maxsize
+            at_once = max(room // median_low(deployment.nodes for deployment in candidates), 1)
+            if launcher.is_local:
+                at_once = at_once if candidates[0].simulated else 1
+            dropped = [e.cause for e in self.selection.skipped if "combinations" in e.cause]
+            self._chooser = Chooser(self.study, at_once, dropped)
+        left = self.budget.left if self.budget else float("inf")
+        return self._chooser.choose(agenda, snapshot, self._given_up, left)
 
     def close(self, ended: Round) -> None:
         """Stores what a round leaves to record, once its jobs have ended."""
@@ -95,6 +139,8 @@ class Rounds:
         for refused in ended.refused:
             record_refusal(study, refused, Diagnosis(cause=str(refused.refusal)))
             self._given_up.add(refused.spec.key)
+        if ended.tuning and ended.tuning.has_news:
+            ended.tuning.save(layout, self._id)
         for variant in ended.unrecorded:
             record_recipe(study, variant)
         for new in (job for job in ended.jobs.values() if not job.is_overtaken):

@@ -101,4 +101,5 @@ class RecipeRecord(Struct, frozen=True, kw_only=True):
     recorded_at: datetime
     key_without_site: str | None = None  # lets a reader with no site file tell that it is current
     partition: str | None = None
+    is_candidate: bool = False  # a tuning chose its points, so it owes no others
     image_given: str | None = None  # by image=, in place of the recipe's own

@@ -44,7 +44,7 @@ def _outcomes(layout: Layout, inventory: Inventory, settings: ReportSettings) ->
     for entry in () if recipes else inventory.entries:
         versions = (entry.shown, *entry.history)
         recipes[entry.name] += [point.file for one in versions for point in one.points]
-    return read_outcomes(layout, settings, recipes)
+    return read_outcomes(layout, settings, recipes, may_write=inventory.may_write)
 
 
 class Collector:
@@ -69,7 +69,8 @@ class Collector:
         imports = [self._take_scores(files.load(path, ImportedFile)) for path in paths]
         measured = [self._entry(*found) for found in joined(self._inventory.entries)]
         series = with_imports(measured, imports, self._settings)
-        return Tables(series=series, rehearsal=self._inventory.rehearsal)
+        inventory = self._inventory
+        return Tables(series=series, rehearsal=inventory.rehearsal, tunings=inventory.tunings)
 
     def attempts(self) -> Iterator[tuple[PastAttempt, str, Series]]:
         """Yields every attempt, oldest first, with its point's label and a series of its own."""

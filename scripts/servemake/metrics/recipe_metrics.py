@@ -32,7 +32,11 @@ def write_metrics(
 
 
 def read_outcomes(
-    layout: Layout, settings: ReportSettings, recipes: Mapping[str, Sequence[str]]
+    layout: Layout,
+    settings: ReportSettings,
+    recipes: Mapping[str, Sequence[str]],
+    *,
+    may_write: bool = True,
 ) -> dict[str, Outcome]:
     """Returns the outcome of each stored file, and derives those that are not up to date."""
     outcomes: dict[str, Outcome] = {}
@@ -44,13 +48,19 @@ def read_outcomes(
         else:
             stale.append((name, stored))
     processes = processes_for(sum(len(stored) for _, stored in stale), ATTEMPTS_PER_PROCESS)
-    for derived, _ in spread(partial(_derive, layout, settings), stale, processes):
+    for derived, _ in spread(
+        partial(_derive, layout, settings, may_write=may_write), stale, processes
+    ):
         outcomes |= derived
     return outcomes
 
 
 def _derive(
-    layout: Layout, settings: ReportSettings, recipe: tuple[str, Sequence[str]]
+    layout: Layout,
+    settings: ReportSettings,
+    recipe: tuple[str, Sequence[str]],
+    *,
+    may_write: bool = True,
 ) -> tuple[dict[str, Outcome], list[Attempt]]:
     name, stored = recipe
     metrics, attempts = RecipeMetrics(_key(layout, settings, stored), {}), []
@@ -63,6 +73,8 @@ def _derive(
         else:
             metrics.outcomes[file], valid = outcome_of(layout.root, settings, measurement)
             attempts.append(Attempt.of(file, stamp, measurement, valid=valid))
+    if not may_write:
+        return metrics.outcomes, attempts
     with suppress(PermissionError):  # a study that is read-only can still be compared and exported
         files.ignore_in_git(layout.metrics)
         files.save(layout.metrics_file(name), metrics, durable=False)

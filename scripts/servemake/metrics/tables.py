@@ -12,6 +12,7 @@ from servemake.formats.deployment import Deployment
 from servemake.formats.imports import Setup
 from servemake.formats.points import Point
 from servemake.formats.results import Diagnosis, JobRecord, Provenance
+from servemake.formats.tuning import Tuning
 
 THROUGHPUT = "total_tok_s_per_gpu"
 # A column with this prefix leaves out the ramp-up and the drain. Only own loads have these.
@@ -231,6 +232,7 @@ class Tables(_Data, frozen=True, kw_only=True):
     series: list[Series]  # in the order of their first measurement, which fixes their colours
     hidden: int = 0
     rehearsal: bool = False
+    tunings: list[Tuning] = []
 
 
 def explained(diagnosis: Diagnosis) -> str:

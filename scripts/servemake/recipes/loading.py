@@ -3,6 +3,7 @@
 import glob
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,8 +14,10 @@ from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.paths import with_home
 from servemake.recipes.recipe import Recipe, Spec
 from servemake.recipes.schema.site import Site
-from servemake.recipes.yaml.blocks import Block, find_value
+from servemake.recipes.schema.tune import Tune
+from servemake.recipes.yaml.blocks import Block, error_at, find_place, find_value
 from servemake.recipes.yaml.reader import Document, Unreadable, read_document
+from servemake.recipes.yaml.structs import convert_struct
 
 __all__ = ["Skipped", "find_recipe_files", "load_recipes"]
 
@@ -159,11 +162,32 @@ def _load_variants(
     document: Document, selector: str | None, site: Site
 ) -> Iterator[Recipe | InputError]:
     beside_base, reported = variants.keys_beside_base(document.data), set()
-    for variant in variants.expand(document.data, selector):
+    for variant in _expanded(document, selector, site):
         try:
             written, unused = to_schema2(variant.data, document.path)
-            yield build_recipe(written, site, [document], variant.name, beside_base + unused)
+            unused = [*beside_base, *variant.unused, *unused]
+            recipe = build_recipe(written, site, [document], variant.name, unused)
+            yield replace(recipe, is_combination=True) if variant.is_swept else recipe
         except InputError as error:
             if str(error) not in reported:  # a mistake in the base recurs in every variant
                 reported.add(str(error))
                 yield error if error.path else InputError(error.cause, document.path)
+
+
+def _expanded(document: Document, selector: str | None, site: Site) -> list[variants.RawVariant]:
+    data = document.data
+    if "tune" not in data and not find_value(data, "base", "tune"):
+        return variants.expand(data, selector)
+    place = data.places.get("tune") or find_place(data, "base", "tune")
+    if data.keys() & {"base", "sweep"}:
+        cause = "`tune` needs one recipe, without `base` or `sweep`."
+        raise error_at(f"{cause} To tune among those, use --config tune=true.", place)
+    from servemake.recipes.candidates import candidates
+
+    written, unused = to_schema2(data, document.path)
+    tune = convert_struct(written["tune"], Tune, document.path)
+    made = candidates(written, tune, site, place)
+    found = [
+        variants.RawVariant(name, (name,), one, True, tuple(unused)) for name, one in made.items()
+    ]
+    return found if selector is None else variants.select(found, selector)

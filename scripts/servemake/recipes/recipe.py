@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from servemake.errors import InputError
 from servemake.recipes.datasets import Dataset
@@ -15,6 +15,8 @@ from servemake.recipes.schema.benchmark import (
     Profiling,
     TelemetrySpec,
 )
+from servemake.recipes.schema.site import doc
+from servemake.recipes.schema.tune import Tune
 from servemake.recipes.schema.v2 import EngineOptions, Free, Role, RoleName, Section, Text
 from servemake.recipes.yaml.blocks import Block, Key, Place, error_at, find_place
 from servemake.recipes.yaml.reader import Duplicate
@@ -47,6 +49,9 @@ class Common(Section, frozen=True, kw_only=True):
     output: Free = {}
     reporting: Free = {}
     lock: Any = None
+    tune: (
+        Annotated[Tune, doc("Generates candidates, and measures those that may be best.")] | None
+    ) = None
 
 
 class Spec(Common, frozen=True, kw_only=True):
@@ -76,6 +81,7 @@ class Recipe:
     dataset: Dataset | None = None
     duplicates: tuple[Duplicate, ...] = ()
     unused_keys: tuple[UnusedKey, ...] = ()
+    is_combination: bool = False  # a sweep or `tune` made it, so it may be one that cannot run
 
     @property
     def name(self) -> str:

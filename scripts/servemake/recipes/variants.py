@@ -21,6 +21,8 @@ class RawVariant(NamedTuple):
     name: str | None
     selectors: tuple[str, ...]  # srt-slurm's ways to choose it
     data: Block
+    is_swept: bool = False
+    unused: tuple[UnusedKey, ...] = ()
 
 
 def expand(data: Block, selector: str | None) -> list[RawVariant]:
@@ -28,7 +30,7 @@ def expand(data: Block, selector: str | None) -> list[RawVariant]:
     count = sum(math.prod(map(len, _axes(variant.data).values())) for variant in overridden)
     _limit(count, data.places.get("sweep") or next(iter(data.places.values())))
     variants = [swept for variant in overridden for swept in _sweep(variant)]
-    return variants if selector is None else _select(variants, selector)
+    return variants if selector is None else select(variants, selector)
 
 
 def keys_beside_base(data: Block) -> list[UnusedKey]:
@@ -45,7 +47,7 @@ def keys_beside_base(data: Block) -> list[UnusedKey]:
     return [UnusedKey(key, "it stands outside `base`", place) for key, place in others]
 
 
-def _select(variants: list[RawVariant], selector: str) -> list[RawVariant]:
+def select(variants: list[RawVariant], selector: str) -> list[RawVariant]:
     if exact := [variant for variant in variants if variant.name == selector]:
         return exact
     chosen = [
@@ -140,13 +142,19 @@ def _axes(data: Block) -> dict[str, Items]:
 
 def _sweep(variant: RawVariant) -> Iterator[RawVariant]:
     axes, data = _axes(variant.data), merge(variant.data, {"sweep": None})
-    if not axes:
-        yield variant._replace(data=data)
+    used = set(_PLACEHOLDER.findall(repr(data))) if axes else set()
+    unused = tuple(
+        UnusedKey(
+            f"sweep.{name}",
+            f'it is used nowhere, so the recipe runs once. Write "{{{name}}}" where it belongs',
+            variant.data["sweep"].places.get(name),
+        )
+        for name in axes
+        if name not in used
+    )
+    if not (axes := {name: values for name, values in axes.items() if name in used}):
+        yield variant._replace(data=data, unused=unused)
         return
-    used = set(_PLACEHOLDER.findall(repr(data)))
-    for name in axes.keys() - used:
-        cause = f'the sweep\'s `{name}` is used nowhere. Write "{{{name}}}" where it belongs.'
-        raise error_at(cause, variant.data["sweep"].places.get(name))
     for choice in itertools.product(*(entries(values) for values in axes.values())):
         chosen = {name: (value, at) for name, (_, value, at) in zip(axes, choice, strict=True)}
         label = "_".join(name + _text(*pair) for name, pair in chosen.items())
@@ -154,7 +162,7 @@ def _sweep(variant: RawVariant) -> Iterator[RawVariant]:
         if filled.get("name") is not None:
             filled["name"] = f"{filled['name']}_{label}"
         name = label if variant.name is None else f"{variant.name}+{label}"
-        yield RawVariant(name, (*variant.selectors, name), filled)
+        yield RawVariant(name, (*variant.selectors, name), filled, True, unused)
 
 
 _Written = tuple[Any, Place | None]

@@ -8,6 +8,7 @@ from msgspec import Struct
 from servemake.formats.deployment import Deployment
 from servemake.formats.points import Point
 from servemake.formats.results import Conditions, Diagnosis, JobRecord
+from servemake.formats.tuning import Tuning
 
 
 class StoredPoint(Struct, frozen=True, kw_only=True):
@@ -70,3 +71,5 @@ class Inventory(Struct, frozen=True, kw_only=True):
     attempts: list[PastAttempt] = []  # every one that was ever made, oldest first
     deployments: dict[str, Deployment] = {}  # those of the attempts, by key
     metrics: dict[str, list[str]] = {}  # the attempts' files, by the name of their metrics file
+    tunings: list[Tuning] = []
+    may_write: bool = True  # false while the graph is built, which changes no file

@@ -90,6 +90,10 @@ class Layout:
         return self.root / "metrics"
 
     @property
+    def tunings(self) -> Path:
+        return self.root / "tunings"
+
+    @property
     def imports(self) -> Path:
         return self.root / "imports"
 

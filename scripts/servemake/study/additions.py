@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Struct
 from msgspec.structs import replace
 
+from servemake.checks.settings import CheckSettings
 from servemake.errors import suggestion
 from servemake.formats.points import Eval, Needle, Point, Search
 from servemake.metrics.settings import ReportSettings, Slo
@@ -36,6 +37,9 @@ class AddingSettings(ReportSettings, frozen=True, kw_only=True, forbid_unknown_f
     profiling: Annotated[
         Profiling, doc("What `snakemake profile` does with a recipe that has no `profiling`.")
     ] = Profiling()
+    checks: Annotated[CheckSettings, doc("What `check` and the workflow look for.")] = (
+        CheckSettings()
+    )
 
 
 class Additions(Struct, frozen=True, kw_only=True):
@@ -44,6 +48,7 @@ class Additions(Struct, frozen=True, kw_only=True):
     search: bool | SearchGoal = False
     repeats: int = 1
     slos: tuple[Slo, ...] = ReportSettings().slos
+    checks: CheckSettings = CheckSettings()  # they tell which combinations are impossible
     image: str | None = None  # in place of the one that each recipe names
     profiling: Profiling | None = None  # set when the call is for profiles
 
@@ -55,6 +60,7 @@ class Additions(Struct, frozen=True, kw_only=True):
             search=settings.search,
             repeats=settings.repeats,
             slos=settings.slos,
+            checks=settings.checks,
             profiling=settings.profiling if profile else None,
         )
 

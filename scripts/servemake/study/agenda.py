@@ -47,7 +47,7 @@ def make_agenda(
 
 def _ask_again(state: RecipeState, asked_at: datetime | None) -> None:
     """A rerun that was interrupted goes on where it stopped."""
-    points = dict.fromkeys(state.variant.points)
+    points = dict.fromkeys(state.shown if state.variant.tuning else state.variant.points)
     since = asked_at or state.curve.unfinished_rerun(points) or datetime.now(UTC)
     state.rerun_at = since
     state.wanted = [p for p in points if p in state.missing or not state.curve.attempts(p, since)]

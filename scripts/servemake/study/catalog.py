@@ -16,7 +16,7 @@ from servemake.cluster.conditions.references import References, references_of
 from servemake.errors import InputError, Skipped
 from servemake.formats.deployment import Deployment
 from servemake.formats.keys import content_key
-from servemake.formats.points import Eval, Point
+from servemake.formats.points import Eval, Load, Point, Search
 from servemake.planning.plan import Plan
 from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.loading import (
@@ -28,8 +28,10 @@ from servemake.recipes.loading import (
 from servemake.recipes.paths import file_digest
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.site import Site
+from servemake.recipes.schema.tune import TuneGoal
 from servemake.store.cache import Cache
 from servemake.study.additions import Additions
+from servemake.study.loading import possible_recipes
 
 EVERYTHING = MasterFilters()
 NO_ADDITIONS = Additions()
@@ -42,8 +44,15 @@ class Variant(Struct, frozen=True, kw_only=True):
     points: tuple[Point, ...]
     references: References
     partition: str
+    tuning: TuneGoal | None = None  # set if it is a candidate, which is measured only if it may win
     image_given: str | None = None  # by image=, in place of the recipe's own
     time_limit_minutes: int
+
+    @property
+    def closed_loops(self) -> list[Load | Search]:
+        """The points whose concurrency the tuner can choose."""
+        loads = [p for p in self.points if isinstance(p, Load) and not (p.rate or p.trace_speed)]
+        return [*loads, *(point for point in self.points if isinstance(point, Search))]
 
     @property
     def suffixed_name(self) -> str:
@@ -62,6 +71,7 @@ class _File(Struct):
     digests: dict[str, str | None]
     variants: list[Variant]
     seen_in_folder: bool  # else it may be a master config, which counts only when it is named
+    skipped: list[tuple[str, str | None, int | None]] = []
 
 
 def suffixed(name: str, selector: str) -> str:
@@ -98,15 +108,19 @@ class Catalog:
             known = None
         if known and all(self._digest(Path(name)) == old for name, old in known.digests.items()):
             yield from map(self._pinned, known.variants)
+            yield from (Skipped(*told) for told in known.skipped)
             return
         file, is_sound = _File({str(path): self._digest(path)}, [], in_folder), True
-        for recipe in load_recipes(_spec(path, selector), self._site, filters, in_folder=in_folder):
+        spec, checks = _spec(path, selector), self._additions.checks
+        for recipe in possible_recipes(spec, self._site, filters, checks, in_folder=in_folder):
             variant = self._variant(recipe, filters) if isinstance(recipe, Recipe) else recipe
             if isinstance(recipe, Recipe) and isinstance(variant, Variant):
                 file.variants.append(variant)
                 file.digests |= {str(name): self._digest(name) for name in recipe.source_files}
                 variant = self._pinned(variant)
-            elif not isinstance(recipe, Skipped):
+            elif isinstance(recipe, Skipped):
+                file.skipped.append((recipe.cause, recipe.path, recipe.line))
+            else:
                 is_sound = False
             yield variant
         if is_sound and file.variants:
@@ -190,6 +204,8 @@ def _summary(recipe: Recipe, planned: Plan) -> Variant:
         points=planned.points,
         references=references_of(planned),
         partition=planned.allocation.partition or "",
+        tuning=(tune := recipe.spec.tune)
+        and TuneGoal(**{n: getattr(tune, n) for n in TuneGoal.__struct_fields__}),
         time_limit_minutes=planned.allocation.time_limit_minutes,
     )
 

@@ -12,7 +12,14 @@ from servemake.cluster.programs import run_program
 from servemake.errors import LaunchError
 from servemake.recipes.site_file import load_site
 
-COPIED = ("config/config.yaml", "profiles/*/*", "slurm/*", "ssh/*", "recipes/quickstart/*")
+COPIED = (
+    "config/config.yaml",
+    "profiles/*/*",
+    "slurm/*",
+    "ssh/*",
+    "recipes/quickstart/*",
+    "recipes/tuning/*",
+)
 
 SNAKEFILE = """\
 from servemake.study.creation import WORKFLOW

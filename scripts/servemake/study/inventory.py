@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from servemake.formats.results import RecipeRecord
 from servemake.recipes.loading import split_selector
+from servemake.recipes.schema.tune import TuneGoal
 from servemake.store import recipe_paths
 from servemake.store.inventory import Entry, Inventory, Version
+from servemake.store.tunings import latest_tunings
 from servemake.study.catalog import EVERYTHING, Catalog, Variant, suffixed
 from servemake.study.past_attempts import past_attempts
 from servemake.study.snapshot import Snapshot
@@ -24,7 +26,7 @@ from servemake.study.versions import past_versions, version_of
 def launched_variants(catalog: Catalog, snapshot: Snapshot) -> dict[str, Variant]:
     """Returns today's version of each recipe that was launched and can still be read.
 
-    A recipe that was last run with image= is still shown on that image.
+    A recipe that was last run with image= or tune= is still shown that way.
     """
 
     @cache
@@ -35,10 +37,12 @@ def launched_variants(catalog: Catalog, snapshot: Snapshot) -> dict[str, Variant
     variants: dict[str, Variant] = {}
     for selector, records in sorted(snapshot.records.items()):
         path, name = split_selector(selector)
-        given = (snapshot.records_on(selector, catalog.cluster) or records)[-1].image_given
-        image = given and recipe_paths.reveal(snapshot.layout, given)
+        last = (snapshot.records_on(selector, catalog.cluster) or records)[-1]
+        image = last.image_given and recipe_paths.reveal(snapshot.layout, last.image_given)
         variant = variants_in(path, None, image).get(selector)
         variant = variant or variants_in(path, name, image).get(selector)
+        if variant and last.is_candidate:
+            variant = replace(variant, tuning=variant.tuning or TuneGoal())
         variants |= {selector: variant} if variant else {}
     return variants
 
@@ -81,6 +85,7 @@ def take_inventory(study: Study, snapshot: Snapshot | None = None) -> Inventory:
         imports=[str(p.relative_to(layout.root)) for p in sorted(layout.imports.glob("*.json"))],
         rehearsal=study.settings.rehearse,
         attempts=attempts,
+        tunings=latest_tunings(layout),
         deployments=deployments,
         metrics={name: stored_files(snapshot, s, keys.get(s)) for s, name in names.items()},
     )

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from servemake.errors import InputError, Skipped, nearest
+from servemake.recipes.schema.tune import TuneGoal
 from servemake.study.catalog import Catalog, Unplannable, Variant
 from servemake.study.settings import Settings
 
@@ -37,6 +40,9 @@ def select(settings: Settings, catalog: Catalog) -> Selection:
         variants = [variant for variant in variants if _matches(variant, only)]
         skipped += [error for error in errors if not _matches(error, only)]
         errors = [error for error in errors if _matches(error, only)]
+    if settings.tune:
+        goal = TuneGoal() if settings.tune is True else settings.tune
+        variants = [replace(v, tuning=v.tuning or goal) if v.closed_loops else v for v in variants]
     rerun = _split(settings.rerun)
     if unmatched := _unmatched("rerun", rerun, variants, errors):
         return Selection([], set(), [*errors, *unmatched], skipped)

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import msgspec
 
-from servemake.checks.settings import CheckSettings
 from servemake.cluster.job_spec import Timeouts
 from servemake.metrics.settings import ReportSettings
 from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.schema.site import doc
+from servemake.recipes.schema.tune import TuneGoal
 from servemake.recipes.yaml.structs import convert_struct, read_struct
 from servemake.study.additions import AddingSettings
 
@@ -39,9 +39,10 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
     filters: Annotated[
         MasterFilters, doc("Which entries of master configs are taken. Each is a --config key too.")
     ] = MasterFilters()
-    checks: Annotated[CheckSettings, doc("What `check` and the workflow look for.")] = (
-        CheckSettings()
-    )
+    tune: Annotated[
+        bool | TuneGoal,
+        doc("The selected recipes are candidates. Only those that may win are measured."),
+    ] = False
     patience: Annotated[Timeouts, doc("When a job is taken to have hung.")] = Timeouts()
 
     @property

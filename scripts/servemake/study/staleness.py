@@ -11,6 +11,7 @@ from servemake.formats.results import JobRecord, Measurement
 from servemake.store.attempts import Attempt
 from servemake.store.files import load
 from servemake.study.catalog import Variant
+from servemake.study.cost import Cost
 from servemake.study.curve import Curve, in_words
 from servemake.study.open_jobs import OpenJob
 from servemake.study.snapshot import Snapshot
@@ -35,6 +36,7 @@ class RecipeState:
     wanted: list[Point] = field(default_factory=list)
     launches: bool = False
     rerun_at: datetime | None = None
+    cost: Cost | None = None  # as the tuner expects it
     live: list[OpenJob] = field(default_factory=list)
 
     @property
@@ -59,6 +61,8 @@ class RecipeState:
             return self.live[0].state
         if self.failure:
             return "failed"
+        if self.variant.tuning and not self.launches and not self.shown:
+            return "candidate"
         return "stale" if self.launches else "fresh"
 
     def head_start(self, search: Search) -> tuple[tuple[Load, ...], int | None]:
@@ -85,7 +89,7 @@ def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> Rec
     for point in dict.fromkeys(variant.points):
         if counted := curve.attempts(point):
             state.counted[point] = counted
-        if counted and not needs_retry(counted):
+        if variant.tuning or (counted and not needs_retry(counted)):
             continue
         if isinstance(point, Search) and not counted and _is_answered(point, state, snapshot):
             continue
@@ -96,6 +100,8 @@ def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> Rec
             state.reasons += curve.why_missing(point)
 
     last = curve.jobs[-1] if curve.jobs else None
+    if variant.tuning:
+        _assess_candidate(state)
     if last and last.state == "failed" and not (state.is_fresh and state.has_valid_point):
         state.failure = last
     elif state.would_fail:
@@ -109,6 +115,15 @@ def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> Rec
         moved = changes(jobs[-1].provenance.circumstances, seen.circumstances)
         state.notes = [f"{in_words(change)}, which makes nothing stale" for change in moved]
     return state
+
+
+def _assess_candidate(state: RecipeState) -> None:
+    """A candidate owes no point. It has the repeats that confirmed it, and may have gone stale."""
+    curve = state.curve
+    for point in [point for point in state.counted if isinstance(point, Load)]:
+        state.counted |= curve.further_repeats(point)
+    if not state.shown and curve.has_other_conditions():
+        state.reasons = ["its conditions have changed"]
 
 
 def needs_retry(attempts: list[Attempt]) -> bool:

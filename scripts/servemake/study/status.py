@@ -1,11 +1,13 @@
 """Makes the rows of `servemake status`: where each recipe stands, and what it would cost."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from servemake.errors import InputError
 from servemake.formats.results import Diagnosis
+from servemake.recipes.loading import split_selector
 from servemake.study.agenda import make_agenda
 from servemake.study.cost import cost_of
 from servemake.study.inventory import launched_variants
@@ -42,9 +44,26 @@ def survey(study: Study, *, with_measured: bool) -> tuple[list[StatusRow], list[
     if with_measured:
         variants |= launched_variants(study.catalog, snapshot)
     agenda = make_agenda(variants.values(), snapshot, open_jobs(study.layout, timeout_s=5))
+    agenda, untried = _without_untried_candidates(agenda)
     uses = Counter(variant.name for variant in variants.values())
     rows = [_row(state, snapshot, uses[state.variant.name] > 1) for state in agenda]
+    for state, count in untried:
+        name = state.variant.name.removesuffix(f"_{split_selector(state.variant.selector)[1]}")
+        reasons = [f"{count} more, each measured only if it may win"]
+        row = _row(state, snapshot, shares_name=False)
+        rows.append(replace(row, recipe=name, topology="", reasons=reasons, points=0))
     return rows, selection.errors
+
+
+def _without_untried_candidates(
+    agenda: list[RecipeState],
+) -> tuple[list[RecipeState], list[tuple[RecipeState, int]]]:
+    """Hundreds of candidates get one row for their file."""
+    untried = defaultdict(list)
+    for state in (state for state in agenda if state.word == "candidate"):
+        untried[split_selector(state.variant.selector)[0]].append(state)
+    others = [state for state in agenda if state.word != "candidate"]
+    return others, [(states[0], len(states)) for states in untried.values()]
 
 
 def _row(state: RecipeState, snapshot: Snapshot, shares_name: bool) -> StatusRow:
@@ -60,8 +79,8 @@ def _row(state: RecipeState, snapshot: Snapshot, shares_name: bool) -> StatusRow
         state=state.word,
         reasons=state.reasons,
         notes=state.notes + ["Slurm does not answer, so this is the last known state"] * is_unsure,
-        points=len(variant.points),
-        measured=len(state.counted),
+        points=len(state.shown if variant.tuning else variant.points),
+        measured=len(state.shown if variant.tuning else state.counted),
         missing=len(state.missing),
         nodes=variant.deployment.nodes,
         gpus=variant.deployment.gpus,

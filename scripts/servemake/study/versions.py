@@ -23,7 +23,7 @@ def version_of(
     records: Sequence[RecipeRecord],
 ) -> Version:
     """Also shows what an earlier call added to the recipe: repeats, a search, accuracy checks."""
-    key = deployment.key
+    key, is_candidate = deployment.key, bool(records) and records[-1].is_candidate
     earlier = [record for record in records if record.points != asked]
     earlier = [record for record in earlier if record.deployment.settings == deployment.settings]
     points = dict.fromkeys((*asked, *_added_earlier(asked, earlier)))
@@ -40,11 +40,13 @@ def version_of(
         deployment = replace(deployment, simulated=True)
     return Version(
         deployment=deployment,
-        asked=asked,
+        asked=tuple(shown) if is_candidate else asked,
         points=_stored(snapshot, key, shown),
         jobs=curve.jobs,
         conditions=curve.conditions,
-        crashes=curve.crashes(asked),
+        crashes=curve.crashes(
+            dict.fromkeys(p for job in curve.jobs for p in job.asked) if is_candidate else asked
+        ),
     )
 
 

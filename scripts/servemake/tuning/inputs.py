@@ -87,6 +87,7 @@ class Crash(NamedTuple):
     candidate: Candidate
     concurrency: int = 0  # 0 if it did not start
     role: RoleName | None = None  # whose worker failed to start, if that is known
+    is_own: bool = False  # it says nothing about other candidates with the same workers
 
 
 class Launch(NamedTuple):

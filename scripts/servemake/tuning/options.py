@@ -32,7 +32,11 @@ class Options(NamedTuple):
 def highest_loads(candidates: Sequence[Candidate], crashes: Iterable[Crash]) -> Floats:
     """A crash also bounds the candidates that differ only in their numbers of workers."""
     fatal: dict[object, float] = defaultdict(lambda: math.inf)  # loads for each decoding worker
-    for candidate, load, role in crashes:
+    own: dict[str, float] = {}
+    for candidate, load, role, is_own in crashes:
+        if is_own:
+            own[candidate.name] = load
+            continue
         culprits = tuple(w for w in candidate.workers if load or role in (None, w.role))
         key = candidate.platform, culprits, (candidate.isl, candidate.osl) if load else None
         fatal[key] = min(fatal[key], load / candidate.roles[-1].workers)
@@ -41,6 +45,7 @@ def highest_loads(candidates: Sequence[Candidate], crashes: Iterable[Crash]) -> 
         keys = [(c.platform, c.workers, lengths) for lengths in (None, (c.isl, c.osl))]
         keys += [(c.platform, (worker,), None) for worker in c.workers]
         limit = min(fatal[key] for key in keys) * c.roles[-1].workers
+        limit = min(limit, own.get(c.name, limit))
         return min(max(c.loads, default=c.highest), float(np.ceil(limit)) - 1)
 
     return np.array([highest(candidate) for candidate in candidates])

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from servemake.analysis.tunings import tuning_lines
 from servemake.cluster.launchers.choice import launcher_named
 from servemake.dispatch.budget import Budget
 from servemake.dispatch.rounds import Rounds, once, patient_retry
@@ -164,10 +165,9 @@ class Call:
             keys = ", ".join(study.unused_site_keys)
             print_message(f"note: {study.site_file}: no effect here: {keys}")
         for kind, errors in (("skipped", selection.skipped), ("error", selection.errors)):
-            for line in (
-                error_lines(kind, errors) if self.execution or not selection.variants else ()
-            ):
-                print_message(line)
+            if self.execution or not selection.variants:
+                for line in error_lines(kind, errors):
+                    print_message(line)
         if not selection.variants:
             sys.exit(2)
         if self._asks_only_for(study.layout.metrics):
@@ -208,7 +208,7 @@ class Call:
             for error in history.damaged:
                 print_message(f"warning: {error}")
         if self.measures and not self._asks_only_for(self.study.layout.jobs):
-            print_agenda(first)
+            print_agenda(first, is_dry_run=not self.acts)
         if self.acts and first.has_work:
             self._held.enter_context(live_view(self.launching.live_rows, self.launching.relay))
         if self._selection.errors and not self.acts:  # a dry run is there to find them
@@ -228,10 +228,12 @@ class Call:
         refused = [
             job for one in rounds for job in (*one.refused, *one.jobs.values()) if job.refusal
         ]
+        tunings = rounds[-1].tuning.tunings if rounds[-1].tuning else []
         for line in (
             *error_lines("not measured", self._selection.errors),
             *refusal_lines(refused),
             *outcome_lines(agenda),
+            *(line for tuning in tunings for line in tuning_lines(tuning, layout.root)),
             *budget_lines(launching.rounds.budget, rounds[-1].deferred),
         ):
             print_message(line)
@@ -245,7 +247,13 @@ class Call:
         failed = (
             s for s in agenda if s.failure and (not s.launches or job_name(s.failure.id) in ran)
         )
-        return int(any((*refused, *self._selection.errors, *failed)))
+        # A candidate that fails is a finding of the tuning, and no failure of the call.
+        return int(
+            any(not state.variant.tuning for job in refused for state in job.states)
+            or any(not state.variant.tuning for state in failed)
+            or any(not t.winners and t.state != "budget" for t in tunings)
+            or bool(self._selection.errors)
+        )
 
     def _interrupt(self, number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)

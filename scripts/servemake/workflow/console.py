@@ -17,11 +17,20 @@ MOST_IN_FULL = 12  # with more jobs than this, each gets one line and equal mess
 MOST_LINES = 60
 
 
-def print_agenda(planned: Round) -> None:
-    print("\n".join(_agenda_lines(planned)), flush=True)
+def print_agenda(planned: Round, number: int = 1, *, is_dry_run: bool = False) -> None:
+    lines = [f"Round {number}:"] if number > 1 else list(_contest_lines(planned, is_dry_run))
+    print("\n".join([*lines, *_agenda_lines(planned, is_first=number == 1)]), flush=True)
 
 
-def _agenda_lines(planned: Round) -> Iterator[str]:
+def _contest_lines(planned: Round, lists_candidates: bool) -> Iterator[str]:
+    for tuning in planned.tuning.tunings if planned.tuning else ():
+        yield f"tuning {tuning.name}: {tuning.candidates} candidates, for {tuning.goal}"
+    candidates = [state.variant for state in planned.agenda if state.variant.tuning]
+    lines = [f"  {one.name}: {one.deployment.gpus} GPUs" for one in candidates]
+    yield from _shortened(lines, "candidates") if lists_candidates else ()
+
+
+def _agenda_lines(planned: Round, *, is_first: bool) -> Iterator[str]:
     jobs = list(planned.jobs.values())
     if len(jobs) + len(planned.refused) <= MOST_IN_FULL:
         for job in (*jobs, *planned.refused):
@@ -35,13 +44,16 @@ def _agenda_lines(planned: Round) -> Iterator[str]:
         for live in state.live:
             slurm_id = live.slurm_id
             yield f"{name} is {live.state}" + (f" as Slurm job {slurm_id}" if slurm_id else "")
-        if state.word == "failed" and not state.launches:
+        if state.word == "failed" and not state.launches and is_first:
             yield f"{name} is not tried again: {'; '.join(state.reasons)}"
     yield from grouped("note", [(s.variant.name, note) for s in planned.agenda for note in s.notes])
-    fresh = sum(state.word == "fresh" for state in planned.agenda)
+    if not is_first:
+        return
+    words = [state.word for state in planned.agenda if not state.variant.tuning]
+    fresh = f"{words.count('fresh')} of {len(words)} recipes are fresh. " * bool(words)
     total = hours_text(sum(job.cost.gpu_hours for job in jobs))
     yield (
-        f"{fresh} of {len(planned.agenda)} recipes are fresh. New jobs: {len(jobs)}, {total}"
+        f"{fresh}New jobs: {len(jobs)}, {total}"
         + ", none of them on a real GPU" * (bool(jobs) and not any(map(_holds_gpus, jobs)))
         + "."
         + f" {len(planned.refused)} cannot run." * bool(planned.refused)

@@ -83,6 +83,7 @@ class Inputs:
     @_input
     def metrics_files(self, wildcards: Any) -> list[Path]:
         call = self._call
+        call.metrics.include(s.variant for job in call.launching.jobs.values() for s in job.states)
         if not call.has_fresh_tables:
             self._mark_stale(call.report.tables.files)
         elif call.acts and not call.snakemake.forces_anything:

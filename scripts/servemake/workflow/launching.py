@@ -114,11 +114,11 @@ class Launching:
         number = int(wildcard)
         ended = self.rounds.so_far[number - 1]
         self.rounds.close(ended)
-        if (ended.jobs or ended.adopted) and not self.submitter.interrupted.is_set():
+        if self.rounds.goes_on_after(ended) and not self.submitter.interrupted.is_set():
             jobs = open_jobs(self._layout)
             planned = self.rounds.plan_next(self._study.snapshot(), jobs)
             self.add(planned)
             if planned.jobs or planned.refused:
-                print_agenda(planned)
+                print_agenda(planned, number + 1)
         names = "".join(f"{name}\n" for name in (*ended.jobs, *ended.adopted))
         write_atomically(self.round_file(number), names.encode(), durable=False)

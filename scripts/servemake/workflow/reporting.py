@@ -1,6 +1,6 @@
 """Serves the rules that derive files from measurements: metrics, tables, plots and the report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -48,6 +48,13 @@ class Metrics:
             if stored_key(layout.metrics_file(name)) != metrics_key(layout, stored, settings):
                 stale[name] = len(stored)
         return stale
+
+    def include(self, variants: Iterable[Variant]) -> None:
+        """Adds the recipes that a later round launches for the first time."""
+        if new := [variant for variant in variants if variant.selector not in self._keys]:
+            self._keys |= {variant.selector: variant.deployment.key for variant in new}
+            names = metrics_names(self._snapshot, new)
+            self.selectors = {names[v.selector]: v.selector for v in new} | self.selectors
 
     def selector(self, name: str) -> str:
         if name not in self.selectors:

@@ -26,6 +26,7 @@ from servemake.report.page.sections import (
     curves,
     deployments,
     points,
+    tunings,
 )
 from servemake.report.page.sections.context import PageContext
 from servemake.report.plots.lengths import length_charts
@@ -44,6 +45,7 @@ class PageSection(NamedTuple):
 
 SECTIONS = (
     PageSection("best", "What to run", best.build),
+    PageSection("tunings", "Tuning", tunings.build),
     PageSection("attention", "Needs attention", attention.build),
     PageSection("notes", "Notes", lambda study: study.settings.notes),
     PageSection("curves", "Charts", curves.build),
@@ -97,7 +99,9 @@ def render_summary(tables: Tables, settings: ReportSettings) -> str:
 
 def _study(tables: Tables, shown: list[Series], settings: ReportSettings) -> PageContext:
     styles = styles_of(tables.series)
-    return PageContext(tables.series, shown, groups_of(shown), styles, settings, tables.rehearsal)
+    return PageContext(
+        tables.series, shown, groups_of(shown), styles, settings, tables.rehearsal, tables.tunings
+    )
 
 
 def _overview(tables: Tables) -> str:

@@ -1,6 +1,7 @@
 from typing import NamedTuple
 
 from servemake.analysis.ranking import Group
+from servemake.formats.tuning import Tuning
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Series
 from servemake.report.plots.specs import Style
@@ -13,3 +14,4 @@ class PageContext(NamedTuple):
     styles: dict[str, Style]
     settings: ReportSettings
     rehearsal: bool
+    tunings: list[Tuning]

@@ -1,0 +1,148 @@
+"""Gathers what the study's tables tell a contest: its points, its crashes and its neighbours'."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from dataclasses import replace as replace_candidate
+from typing import Any, get_args
+
+from servemake.dispatch.records import NOT_SUBMITTED
+from servemake.dispatch.tuning.contests import Contest, Entrant, lengths, platform, role_settings
+from servemake.formats.deployment import RoleName, RoleShape
+from servemake.formats.points import Load
+from servemake.metrics.tables import STEADY, THROUGHPUT, Row, Series, Tables
+from servemake.study.staleness import needs_retry
+from servemake.tuning.inputs import Candidate, Crash, Measured
+
+MOST_NEIGHBOURS = 300  # points of other deployments; more would only slow a round down
+
+
+@dataclass
+class Evidence:
+    points: list[Measured] = field(default_factory=list)
+    crashes: list[Crash] = field(default_factory=list)
+    # The valid runs of each candidate, by its name and concurrency.
+    runs: dict[tuple[str, int], list[Row]] = field(default_factory=lambda: defaultdict(list))
+    verdicts: dict[str, str] = field(default_factory=dict)  # why a candidate is out, as measured
+
+
+def gather(contest: Contest, tables: Tables, given_up: Container[str]) -> Evidence:
+    """`given_up` has the keys of the deployments that this call will not launch again."""
+    found = Evidence()
+    by_key = {s.deployment.key: s for s in tables.series if s.deployment and not s.stale}
+    for name, entrant in contest.entrants.items():
+        series = by_key.get(entrant.state.key)
+        rows = [row for row in series.rows if row.workload == contest.workload] if series else []
+        if series and series.disqualified:
+            found.verdicts[name] = f"It failed an accuracy check: {series.disqualified}."
+            found.crashes.append(Crash(entrant.candidate))
+            continue
+        listed = entrant.candidate.loads
+        for row in sorted(rows, key=lambda row: row.measured_at or ""):
+            is_own = not listed or row.concurrency in listed
+            if is_own and (point := _measured(contest, entrant.candidate, row)):
+                found.points.append(point)
+                found.runs[name, point.concurrency].append(row)
+        for crash, why in _crashes(entrant, entrant.state.key in given_up):
+            found.crashes.append(crash)
+            found.verdicts[name] = why
+    keys = {entrant.state.key for entrant in contest.entrants.values()}
+    others = (s for s in tables.series if not (s.deployment and s.deployment.key in keys))
+    neighbours = [point for series in others for point in _neighbours(contest, series)]
+    found.points += neighbours[-MOST_NEIGHBOURS:]
+    return found
+
+
+def _measured(contest: Contest, candidate: Candidate, row: Row) -> Measured | None:
+    values = row.values
+    ttft, tpot = (
+        values.get(f"{name}_p{contest.percentile(name)}_ms") or values.get(f"{name}_p50_ms")
+        for name in ("ttft", "tpot")
+    )
+    rate = values.get(STEADY + THROUGHPUT) or values.get(THROUGHPUT)
+    if not (row.is_usable and row.concurrency and not row.rate and ttft and tpot and rate):
+        return None
+    # The winner is then the one that the report ranks first.
+    requests_per_s = rate * candidate.gpus / (candidate.isl + candidate.osl)
+    passes = not contest.slo or row.slos.get(contest.slo.label, False)
+    return Measured(candidate, row.concurrency, ttft, tpot, requests_per_s, passes)
+
+
+def _crashes(entrant: Entrant, is_given_up: bool) -> Iterator[tuple[Crash, str]]:
+    """A failure of one of its processes counts for good. Any other counts only in this call."""
+    state, candidate = entrant.state, entrant.candidate
+    has_crashed = False
+    for job in state.curve.jobs:
+        failure = job.diagnosis if job.state == "failed" else None
+        if not failure or not (failure.process or failure.outlook == "recurs"):
+            continue
+        if isinstance(point := failure.point, Load) and not state.curve.attempts(point):
+            has_crashed = True
+            yield (
+                Crash(candidate, point.concurrency),
+                f"At concurrency {point.concurrency}, {failure.cause}",
+            )
+        elif not point and not state.has_valid_point:
+            role = next(
+                (r for r in get_args(RoleName) if (failure.process or "").startswith(r)), None
+            )
+            has_crashed = True
+            yield Crash(candidate, 0, role), f"It did not start: {failure.cause}"
+    for load, tried in state.shown.items():
+        if isinstance(load, Load) and not tried[-1].valid and not needs_retry(tried):
+            has_crashed = True
+            yield (
+                Crash(candidate, load.concurrency),
+                f"It was invalid at concurrency {load.concurrency}.",
+            )
+    if is_given_up and not has_crashed:
+        loads = [load.concurrency for load in state.shown if isinstance(load, Load)]
+        last = state.curve.jobs[-1].diagnosis if state.curve.jobs else None
+        why = (
+            last.cause.replace(NOT_SUBMITTED, "It was not submitted.")
+            if last
+            else "It was cancelled."
+        )
+        # Its workers are not to blame, so the other candidates that have them stay in the race.
+        yield Crash(candidate, max(loads, default=-1) + 1, is_own=True), why
+
+
+def _neighbours(contest: Contest, series: Series) -> Iterator[Measured]:
+    """Other deployments and imports of the same model inform the predictions, and cannot win."""
+    like = next(iter(contest.entrants.values()))
+    ours, setup = like.state.variant.deployment, series.setup
+    is_alike = series.model_key == ours.model.rpartition("/")[2].casefold()
+    if not (is_alike and setup.gpus and not series.stale):
+        return
+    if (setup.simulated, series.faked) != (ours.simulated, bool(ours.faked_work)):
+        return
+    described: dict[str, Any]
+    if deployment := series.deployment:
+        described = platform(deployment) | {
+            "roles": deployment.roles,
+            "settings": role_settings(deployment),
+        }
+    else:
+        told = {"precision": setup.precision, "gpu_type": setup.gpu_type, "engine": setup.engine}
+        described = {name: value or "unknown" for name, value in told.items()}
+        described |= {"roles": _imported_roles(series), "settings": ()}
+    for row in (row for row in series.rows if row.workload.isl and row.workload.osl):
+        isl, osl = lengths(row.workload)
+        own: dict[str, Any] = {
+            "name": f"{series.name} {isl}/{osl} (not a candidate)",
+            "most_requests": None,
+        }
+        candidate = replace_candidate(like.candidate, isl=isl, osl=osl, **own, **described)
+        yield from filter(None, [_measured(contest, candidate, row)])
+
+
+def _imported_roles(series: Series) -> tuple[RoleShape, ...]:
+    """An import tells only its GPUs, so each role is taken for one worker."""
+    setup = series.setup
+    sizes: dict[RoleName, int] = {"agg": setup.gpus or 1}
+    if setup.prefill_gpus and setup.decode_gpus:
+        sizes = {"prefill": setup.prefill_gpus, "decode": setup.decode_gpus}
+    return tuple(
+        RoleShape(name=name, workers=1, gpus_per_worker=gpus, tensor_parallel=gpus)
+        for name, gpus in sizes.items()
+    )

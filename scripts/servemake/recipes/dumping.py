@@ -1,0 +1,32 @@
+"""Writes a loaded recipe as a file of its own, which describes the same deployment."""
+
+from typing import Any
+
+import msgspec
+import yaml
+
+from servemake.formats.keys import without_defaults
+from servemake.masking.secrets import PLACEHOLDER
+from servemake.recipes.recipe import Recipe
+
+
+def recipe_keys(recipe: Recipe) -> dict[str, Any]:
+    """Returns its keys in schema 2, with the site's defaults and without `tune`."""
+    keys: dict[str, Any] = {"name": recipe.name, "schema": 2}
+    keys |= msgspec.to_builtins(without_defaults(recipe.spec)) | {"schema": 2}
+    keys.pop("tune", None)
+    if recipe.dataset:  # a relative path would be read from the new file's folder
+        load = keys["benchmark"]
+        load["dataset_path" if "dataset_path" in load else "trace_file"] = str(recipe.dataset.path)
+    return keys
+
+
+def as_yaml(keys: dict[str, Any]) -> str:
+    """Leaves out the secrets, which the user then has to export."""
+    return yaml.safe_dump(_without_secrets(keys), sort_keys=False, allow_unicode=True)
+
+
+def _without_secrets(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {k: _without_secrets(v) for k, v in value.items() if not PLACEHOLDER.fullmatch(str(v))}

@@ -1,0 +1,102 @@
+"""Tuning in the workflow: it measures only what may win, confirms it, and resumes."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from tests.studies import until
+from tests.study.world import World
+
+LOADS = (4, 8, 16, 32, 64)
+
+
+@pytest.fixture
+def world(tmp_path):
+    """A token takes 4 ms, the flag's cost, and 1 ms for each stream. The SLO allows 50."""
+    made = World(tmp_path / "study")
+    made.per_stream_ms = 1
+    (made.root / "recipes/m.yaml").unlink()
+    for cost in (2, 16, 24, 40):
+        made.recipe(f"cost{cost}", flag=cost, loads=LOADS)
+    return made
+
+
+def test_the_selected_recipes_are_candidates(world):
+    world.run(tune=True)
+    (tuning,) = (inventory := world.inventory()).tunings
+    (winner,) = tuning.winners
+    assert (tuning.state, winner.name, winner.concurrency, winner.runs) == (
+        "answered",
+        "cost2",
+        32,
+        3,
+    )
+    assert sum(map(len, world.launches)) < 4 * len(LOADS)
+    assert {entry.state for entry in inventory.entries} == {"fresh"}
+    launches = len(world.launches)
+    world.run(tune=True)
+    world.run(recipes=[f"results/{winner.recipe_file}"])
+    assert len(world.launches) == launches
+    assert world.inventory().tunings == [tuning]
+
+
+def test_a_call_that_is_cut_short_resumes(world, tmp_path):
+    whole = world.clone(tmp_path / "whole")
+    whole.run(tune=True)
+    world.run(most_rounds=2, tune=True)
+    assert world.inventory().tunings[0].state == "running"
+    world.run(tune=True)
+    assert world.inventory().tunings[0].winners[0].name == "cost2"
+    assert len(world.stored()) == sum(map(len, world.launches)) <= len(whole.stored()) + 3
+
+
+def test_a_candidate_that_crashes_costs_one_launch(world):
+    world.recipe("cost2", flag=2, loads=LOADS, roles={"agg": {"args": {"broken": True}}})
+    world.run(tune=True)
+    world.run(tune=True)
+    (tuning,) = world.inventory().tunings
+    assert world.launches.count([]) == 1
+    assert tuning.winners[0].name == "cost16"
+    assert "did not start" in tuning.ruled_out["cost2"]
+
+
+def test_the_budget_ends_it_and_tells_what_more_would_buy(world):
+    world.run(tune=True, budget=0.001)
+    (tuning,) = world.inventory().tunings
+    assert (tuning.state, world.launches) == ("budget", [])
+    assert tuning.next_gpu_hours > 0.001
+
+
+def test_the_frontier_has_a_point_for_each_speed(world):
+    world.run(tune={"goal": "frontier"})
+    winners = world.inventory().tunings[0].winners
+    assert {winner.name for winner in winners} == {"cost2"}
+    assert len(winners) >= 3
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1500)
+def test_a_large_space_under_slurm_is_killed_and_resumed(slurm_study):
+    study = slurm_study
+    study.configure(recipes=["recipes/tuning"])
+    study.edit(
+        "recipes/tuning/quickstart.yaml",
+        "  gpus: 4\n",
+        "  gpus: 16\n  flags: {max-num-seqs: [16, 32]}\n",
+    )
+    call = study.start()
+    until(lambda: "Round 3:" in call.output(), 400)
+    os.killpg(call.pid, signal.SIGKILL)
+    kept = study.stored()
+    call = study.start()
+    assert call.wait() == 0, call.output()
+    launched, candidates = map(
+        int, re.search(r"(\d+) of (\d+) candidates were", call.output()).groups()
+    )
+    assert candidates >= 200
+    assert launched < candidates / 4
+    assert kept.items() <= study.stored().items()
+    assert "has had 3 runs" in study.report()
+    print(call.output()[-900:])
