@@ -21,7 +21,8 @@ def measure(server, monkeypatch):
 
     def run(pauses, steady_s=30, **settings):
         def pausing(body):
-            time.sleep(pauses.get(len(server.measured), 0) if body["max_tokens"] > 1 else 0)
+            if body["max_tokens"] > 1:
+                time.sleep(pauses.get(server.measured.index(body) + 1, 0))
             yield from answer(body)
 
         server.answer, sent = pausing, []
