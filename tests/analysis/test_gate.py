@@ -136,3 +136,14 @@ def test_a_recipe_that_never_starts_fails_every_night_with_one_sentence(through_
     dead = replace(dead, state="failed", reasons=["bad flag"])
     for before in GOOD, dead:
         assert through_csv([before], [dead])[0].failures == ["a failed: bad flag."]
+
+
+def test_a_comment_details_only_the_recipes_that_moved():
+    def pair(name, now):
+        return compare(series(row(100), name=name), series(row(now), name=name), 3)
+
+    comment = as_markdown([pair(f"r{n}", 100) for n in range(9)] + [pair("slow", 80)])
+    assert comment.count("| Workload |") == 1
+    assert comment.count("Noise was not measured") == 2
+    assert len(comment.splitlines()) < 40
+    assert "| Workload |" in as_markdown([pair("alone", 100)])

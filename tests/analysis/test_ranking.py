@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -140,3 +142,24 @@ def test_losing_accuracy_is_a_regression_however_fast():
     wrong = replace(series(row(200), name="b"), disqualified="it missed the needle")
     result = compare(series(row(100)), wrong, 3)
     assert result.regressed and "b is disqualified: it missed the needle." in result.failures
+
+
+@pytest.mark.parametrize(
+    "speeds", [(100, 100, 100), (100, 101, 100.5), (101, 99, 100), (99, 100, 60)]
+)
+def test_flat_tpot_gives_no_change_at_equal_interactivity(speeds):
+    rows = [
+        row(50 * load, load, speed=speed) for load, speed in zip((2, 4, 16), speeds, strict=True)
+    ]
+    some = [[one] for one in rows] + [rows[:2], rows[1:], rows[::2], rows]
+    for old, new in itertools.product([rows[::2], rows], some):
+        if len(old) == 3 or speeds[2] != 60:
+            result = compare(series(*old), series(*new), 3)
+            assert all(match.verdict == "within noise" for match in result.matches)
+            assert all(abs(match.at_equal_interactivity or 0) < 1 for match in result.matches)
+
+
+def test_a_point_far_below_a_steep_curve_is_worse_by_the_least_that_is_certain():
+    before = series(row(100, 2, speed=100), row(800, 16, speed=99))
+    (match,) = compare(before, series(row(50, 4, speed=99.5)), 3).matches
+    assert (match.verdict, match.at_equal_interactivity) == ("worse", pytest.approx(-50))

@@ -1,12 +1,11 @@
 """Tells whether one deployment is better or worse than another, beyond noise."""
 
-import math
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
+from servemake.analysis.equal_speed import at_equal_interactivity
 from servemake.analysis.gate import MISSING, failures
 from servemake.analysis.noise import Change, Verdict, change
 from servemake.analysis.ranking import by_workload, frontier, rate_prefix
@@ -16,9 +15,6 @@ from servemake.metrics.tables import INTERACTIVITY, THROUGHPUT, Row, Series
 
 TTFT_NOISE_FACTOR = 5  # TTFT scatters far more between runs than throughput does
 INTERPOLATED = "interpolated"
-_SAME_SPEED = 0.005
-# Where 1% of interactivity is worth more percent of throughput than this, noise would decide.
-_STEEPEST = 3
 _WIDE_PERCENT = 10
 
 
@@ -27,8 +23,12 @@ class Match(NamedTuple):
 
     row: Row
     changes: dict[str, Change]  # by column, the most telling first
-    at_equal_interactivity: float | None  # the change in throughput per GPU, in percent
+    at_equal_speed: Change | None  # of throughput per GPU
     traded: bool = False  # TTFT and TPOT made up for each other, so neither decides
+
+    @property
+    def at_equal_interactivity(self) -> float | None:
+        return self.at_equal_speed and self.at_equal_speed.percent
 
     @property
     def throughput(self) -> Change | None:
@@ -146,21 +146,23 @@ def what_changed(found: list[Difference], most: int = 2) -> str:
 
 def _matches(old: list[Row], new: list[Row], column: str, noise: float) -> Iterator[Match]:
     by_load = {row.load: row for row in old}
-    curve = frontier(old, column, INTERACTIVITY) if column.endswith(THROUGHPUT) else []
+    # Nobody would run a point that another of its own deployment beats in both respects.
+    best = {id(row) for rows in (old, new) for row in frontier(rows, column, INTERACTIVITY)}
     floors = {column: noise, "tpot_p50_ms": noise, "ttft_p50_ms": noise * TTFT_NOISE_FACTOR}
     for row in new:
-        level = _at_equal_interactivity(curve, row, column, noise)
         earlier = by_load.get(row.load)
+        is_best = column.endswith(THROUGHPUT) and {id(row), id(earlier or row)} <= best
+        level = at_equal_interactivity(old, row, column, noise) if is_best else None
         changes = {
             name: change(earlier, row, name, floor)
             for name, floor in floors.items()
             if earlier and earlier.values.get(name) and name in row.values
         }
         if earlier and changes:
-            gain = level[0].percent if level and level[1] <= _STEEPEST else None
+            gain = level.change if level and level.is_sharp else None
             yield Match(row, changes, gain, column in changes and _is_traded(earlier, row, floors))
-        elif level:
-            yield Match(row, {INTERPOLATED: level[0]}, level[0].percent)
+        elif level and (level.is_sharp or level.change.verdict != "within noise"):
+            yield Match(row, {INTERPOLATED: level.change}, level.change)
 
 
 def _is_traded(before: Row, after: Row, floors: dict[str, float]) -> bool:
@@ -180,23 +182,3 @@ def _is_traded(before: Row, after: Row, floors: dict[str, float]) -> bool:
     both_moved = all(abs(moved[name]) > before.values[name] * floors[name] / 100 for name in tokens)
     shifts = [moved[name] * tokens[name] for name in tokens]
     return both_moved and abs(sum(shifts)) < max(map(abs, shifts)) / 2
-
-
-def _at_equal_interactivity(
-    curve: list[Row], row: Row, column: str, noise: float
-) -> tuple[Change, float] | None:
-    """Returns the change against the curve, and the curve's slope there on logarithmic axes."""
-    if not (speed := row.values.get(INTERACTIVITY)):
-        return None
-    for fast, slow in pairwise(curve if len(curve) > 1 else curve * 2):
-        high, low = fast.values[INTERACTIVITY], slow.values[INTERACTIVITY]
-        if low * (1 - _SAME_SPEED) <= speed <= high * (1 + _SAME_SPEED):
-            gain = math.log(slow.values[column] / fast.values[column])
-            slope = gain / math.log(high / low) if high > low else 0.0
-            level = fast.values[column] * (high / min(max(speed, low), high)) ** slope
-            own = change(fast, row, column, noise)
-            # Noise in the interactivity moves the point along the curve.
-            along = slope * change(fast, row, INTERACTIVITY, noise).noise_percent
-            total = math.hypot(own.noise_percent, along)
-            return Change.of(level, own.after, 1, total, own.noise_measured), slope
-    return None

@@ -1,6 +1,8 @@
 """Lays out comparisons as table rows, and as Markdown for a comment on a pull request."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from servemake.analysis.compare import INTERPOLATED, Comparison, Match, what_changed
 from servemake.analysis.noise import Change
@@ -14,20 +16,22 @@ _MOST_ROWS, _MOST_DIFFERENCES = 100, 15
 
 def cells(match: Match) -> tuple[str, ...]:
     """Returns the workload, load, verdict, throughput, LATENCIES and gain at equal speed."""
-    gain = match.at_equal_interactivity
     changes = match.throughput, *map(match.changes.get, LATENCIES)
     return (
         match.row.workload.label,
         match.row.load_label,
         match.verdict,
         *("" if one is None or INTERPOLATED in match.changes else _shown(one) for one in changes),
-        "" if gain is None else f"{gain:+z.1f}%",
+        _percent(match.at_equal_speed) if match.at_equal_speed else "",
     )
 
 
+def _percent(change: Change) -> str:
+    return f"{change.percent:+z.1f}% ±{change.noise_percent:.1f}"
+
+
 def _shown(change: Change) -> str:
-    percent = f"{change.percent:+z.1f}% ±{change.noise_percent:.1f}"
-    return f"{figure(change.before)} → {figure(change.after)} ({percent})"
+    return f"{figure(change.before)} → {figure(change.after)} ({_percent(change)})"
 
 
 def headline(comparison: Comparison) -> str:
@@ -44,8 +48,8 @@ def headline(comparison: Comparison) -> str:
 
 
 def as_markdown(comparisons: Sequence[Comparison]) -> str:
-    """Puts the verdict first, then a line for each recipe, then the details that fit."""
-    ordered = sorted(comparisons, key=lambda one: not one.regressed)
+    """Puts the verdict first, then a line for each recipe, then the details of those that moved."""
+    ordered = sorted(comparisons, key=lambda one: (not one.regressed, not _has_moved(one)))
     regressed, total = sum(one.regressed for one in ordered), counted(len(ordered), "recipe")
     rows = [
         (one.after.name, _verdict(one), headline(one), what_changed(one.differences))
@@ -56,12 +60,36 @@ def as_markdown(comparisons: Sequence[Comparison]) -> str:
     if any(one.after.setup.simulated for one in ordered):
         lines.append("\n**Simulated numbers say nothing about any real model or GPU.**")
     lines += table(("Recipe", "Verdict", "Result", "What changed"), rows, _MOST_ROWS)
+    detailed = [one for one in ordered if _has_moved(one) or (one.matches and len(ordered) == 1)]
+    lines += _remarks([one for one in ordered if one not in detailed])
     text = "\n".join(lines)
-    for details in ("\n".join(_details(one)) for one in ordered if one.matches or one.failures):
+    for details in ("\n".join(_details(one)) for one in detailed):
         if len(text) + len(details) > _LONGEST_COMMENT:
             return f"{text}\n\nThe other details are left out for length.\n"
         text += f"\n{details}"
     return f"{text}\n"
+
+
+def _has_moved(comparison: Comparison) -> bool:
+    return comparison.regressed or _verdict(comparison) == "better"
+
+
+def _remarks(comparisons: Sequence[Comparison]) -> list[str]:
+    """Gives each remark once, with the recipes that it is about unless it is about them all."""
+    about = defaultdict(list)
+    for comparison in comparisons:
+        for text in comparison.remarks:
+            about[text].append(comparison.after.name)
+    items = [
+        f"- {escaped(text if len(names) == len(comparisons) else f'{_listed(names)}: {text}')}"
+        for text, names in islice(about.items(), _MOST_DIFFERENCES)
+    ]
+    summary = "\n<details><summary>Remarks on the recipes that did not move</summary>\n"
+    return [summary, *items, "\n</details>"] if items else []
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def _verdict(comparison: Comparison) -> str:
