@@ -75,6 +75,21 @@ def test_waves_of_prefills_and_a_faster_drain_leave_the_steady_rate(lengths, rou
     assert rates(16 * rounds)["steady_output_tok_s"] == pytest.approx(truth, rel=error)
 
 
+@pytest.mark.parametrize("rounds", [2, 3, 10])
+@pytest.mark.parametrize("lengths", [drawn, lambda count: ([20] * 15 + [400]) * (count // 16)])
+def test_the_interval_of_a_short_window_holds_the_rate_of_an_endless_run(lengths, rounds):
+    def run(asked, factor=1):
+        return closed_loop(asked, lambda batch: factor * (0.008 + 0.0004 * batch), factor * 0.05)
+
+    asked, column = lengths(16 * rounds), "steady_output_tok_s"
+    endless = np.random.default_rng(0).permutation(asked * (200 // rounds)).tolist()
+    row = run(asked)
+    assert abs(row.values[column] - run(endless).values[column]) <= row.margins[column]
+    (match,) = compare(as_series(row), as_series(run(asked, 1.1)), 3).matches
+    whole = 100 * row.margins["output_tok_s"] / row.values["output_tok_s"]
+    assert match.throughput.noise_percent == pytest.approx(np.hypot(3, 2**0.5 * whole), rel=1e-3)
+
+
 def test_replies_of_one_token_have_a_steady_rate():
     assert closed_loop([1] * 160).values["steady_output_tok_s"] == pytest.approx(1600)
 

@@ -4,7 +4,7 @@ import math
 from typing import Literal, NamedTuple
 
 from servemake.metrics.repeats import t_95
-from servemake.metrics.tables import Row
+from servemake.metrics.tables import STEADY, Row
 
 Verdict = Literal["better", "worse", "within noise"]
 
@@ -37,10 +37,23 @@ def change(before: Row, after: Row, column: str, floor_percent: float) -> Change
     if len(rows) == 2 and min(before.repeats, after.repeats) > 1:
         noise = 100 * _welch_margin(rows, column) / old
     else:
-        # A share of each side's own value, so that a side which is far slower hides nothing.
-        own = (100 * row.margins[column] / row.values[column] for row in rows if row.values[column])
-        noise = math.hypot(floor_percent, *own)
+        noise = math.hypot(floor_percent, *_own_margins(rows, column))
     return Change.of(old, new, sign, noise, len(rows) == 2)
+
+
+def _own_margins(rows: list[Row], column: str) -> list[float]:
+    """Each is in percent of its own value, so that a side which is far slower hides nothing."""
+
+    def percent(row: Row, key: str) -> float:
+        return 100 * row.margins[key] / row.values[key] if row.values[key] else 0
+
+    whole, own = column.removeprefix(STEADY), [percent(row, column) for row in rows]
+    counts = {(row.load, row.values.get("requests")) for row in rows}
+    if len(rows) < 2 or len(counts) > 1 or not all(whole in row.margins for row in rows):
+        return own
+    # Equal runs share the error of the steady rate's window, so only its difference is noise.
+    scatter = [percent(row, whole) for row in rows]
+    return [*scatter, (own[0] - scatter[0]) - (own[1] - scatter[1])]
 
 
 def _welch_margin(rows: list[Row], column: str) -> float:

@@ -30,12 +30,16 @@ _SAME_WORK = {
 _PLAIN = Load(isl=0, osl=0, concurrency=0, requests=0)
 # The widest range of lengths has its mean at half of what was asked for, give or take chance.
 _SHORTEST_SHARE = 0.3
-_MEASURED_MARGINS = {"output_tok_s": "rate", "ttft_p50_ms": "ttft", "tpot_p50_ms": "tpot"}
+_MEASURED_MARGINS = {
+    "output_tok_s": "rate",
+    STEADY + "output_tok_s": "steady",
+    "ttft_p50_ms": "ttft",
+    "tpot_p50_ms": "tpot",
+}
 # Each of these columns is as uncertain, in percent, as the one that it is derived from.
 _DERIVED_MARGINS = {
     THROUGHPUT: "output_tok_s",
-    STEADY + THROUGHPUT: "output_tok_s",
-    STEADY + "output_tok_s": "output_tok_s",
+    STEADY + THROUGHPUT: STEADY + "output_tok_s",
     INTERACTIVITY: "tpot_p50_ms",
 }
 
@@ -50,8 +54,11 @@ def load_row(
     # Input is counted in the workload's own ratio to output, which a window's edges would skew.
     if whole := values.get("output_tok_s"):
         rates = (name for name in ("output_tok_s", "total_tok_s") if name in values)
-        values |= {STEADY + n: round(values[n] * (steady or whole) / whole, 6) for n in rates}
+        gain = steady.output_tok_s / whole if steady else 1
+        values |= {STEADY + name: round(values[name] * gain, 6) for name in rates}
     shares = {} if reasons else relative_margins(point, good)
+    if "rate" in shares:
+        shares["steady"] = shares["rate"] + (steady.doubt if steady else 0)
     quantiles = {}
     for latency in ("ttft", "tpot", "e2e"):
         samples = getattr(good, f"{latency}_ms")

@@ -1,6 +1,7 @@
 """Derives the rate that a point sustained, without its ramp-up and its drain."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +11,17 @@ from servemake.metrics.summary import Floats, Successes
 TOO_SHORT = "steady rate: the run was too short, so the rate of the whole run stands in"
 
 
+class SteadyRate(NamedTuple):
+    output_tok_s: float
+    doubt: float  # the share by which the window and its edges may have put it off
+
+
 def is_paced(point: Load) -> bool:
     """Tells whether a clock sends the requests, and not the slots that become free."""
     return point.rate not in (None, math.inf) or bool(point.trace and point.trace_speed)
 
 
-def steady_output_rate(point: Load, good: Successes) -> float | None:
+def steady_output_rate(point: Load, good: Successes) -> SteadyRate | None:
     """Returns the output tokens a second under full load, or None if the run had no such part."""
     if not len(good.last_s):
         return None
@@ -36,8 +42,26 @@ def steady_output_rate(point: Load, good: Successes) -> float | None:
     # Requests speed up as the batch drains, so those that outlast the window get its mean pace.
     within = np.clip(good.last_s - np.maximum(good.first_s, start), 0, None) * (good.last_s <= end)
     pace = (paces * within).sum() / within.sum() if within.any() else paces
-    tokens = _tokens_by(good, end, pace) - _tokens_by(good, start, paces)
-    return tokens / float(end - start)
+    before = _tokens_by(good, start, paces)
+    if (tokens := _tokens_by(good, end, pace) - before) <= 0:
+        return None
+    # The opening round may have kept the pace of its first request to end, and slowed only then.
+    edge = abs(_tokens_by(good, start, paces[good.last_s.argmin()]) - before) / tokens
+    doubt = 0.0 if is_paced(point) else max(edge, _skew(good, tokens, start, end))
+    return SteadyRate(tokens / float(end - start), doubt)
+
+
+def _skew(good: Successes, tokens: float, start: float, end: float) -> float:
+    """A short window may hold more or fewer prefills for its tokens than the workload has.
+
+    That matters as far as prefills and queues take up the requests' time, which is at most all the
+    time that they would not have needed at the fastest pace of any.
+    """
+    prefills = np.count_nonzero((good.first_s > start) & (good.first_s <= end))
+    skew = abs(prefills * good.output_tokens.mean() / tokens - 1)
+    known = good.tpot_ms[~np.isnan(good.tpot_ms)]
+    decoding_ms = known.min() * good.output_tokens.sum() if len(known) else 0
+    return float(min(skew, 1) * np.clip(1 - decoding_ms / good.e2e_ms.sum(), 0, 1))
 
 
 def _tokens_by(good: Successes, moment: float, pace: Floats | float) -> float:
