@@ -7,7 +7,7 @@ import pytest
 
 from servemake.client.endpoint import Endpoint
 from servemake.client.load.run import prepare, run_load
-from servemake.client.prompts.random_text import COMMON_WORDS, Scale
+from servemake.client.prompts.random_text import Scale, common_pool
 from servemake.client.prompts.requests import RandomRequests, RequestStyle
 from servemake.client.prompts.tokenizer import resolve_tokenizer
 from servemake.errors import InputError
@@ -15,7 +15,7 @@ from servemake.formats.points import Load
 from servemake.metrics.verdict import judge
 
 STYLE = RequestStyle(
-    model="m", words=COMMON_WORDS, scale=Scale(), chat_endpoint=False, template=None
+    model="m", pool=common_pool(), scale=Scale(), chat_endpoint=False, template=None
 )
 
 

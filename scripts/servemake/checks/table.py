@@ -96,6 +96,7 @@ SECTIONS: dict[str, list[Rule]] = {
     ],
     "Load": [
         Rule("context-length", "blocks", {LOAD: load.context_length}, "Requests outgrow the context: ISL for prefill, ISL + OSL for decode."),
+        Rule("prompts-file", "blocks", {LOAD: load.prompts_file}, "A dataset or trace cannot be read, or has a field that cannot be sent."),
         Rule("decode-capacity", "warning", {LOAD: load.decode_capacity}, f"A concurrency is over {load.OVERBOOKING} times what decode runs at once."),
         Rule("repeated-concurrency", "warning", {LOAD: load.repeated_concurrency}, "A concurrency is listed twice."),
         Rule("chat-template", "error", {SPECULATIVE: load.chat_template}, "Speculative decoding is measured without the chat template."),

@@ -2,19 +2,33 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Option
 
 from servemake.cli.output import JsonOption
 from servemake.errors import InputError
+from servemake.messages import print_message
+
+if TYPE_CHECKING:
+    from servemake.formats.points import Load
 
 
 class Arrivals(StrEnum):
     poisson = "poisson"
     constant = "constant"
     gamma = "gamma"
+
+
+class TimeUnit(StrEnum):
+    ms = "ms"
+    s = "s"
+
+
+class TurnLengths(StrEnum):
+    whole = "whole"
+    new = "new"
 
 
 class Vendor(StrEnum):
@@ -51,10 +65,19 @@ def load(
     burstiness: Annotated[float, Option(help="Shape of gamma gaps; below 1 is burstier.")] = 1,
     prefix: Annotated[int, Option(help="Tokens of --isl that all prompts share.")] = 0,
     turns: Annotated[int, Option(help="Requests per conversation.")] = 1,
-    dataset: Annotated[Path | None, Option(help="JSON Lines file of prompts.")] = None,
-    trace: Annotated[Path | None, Option(help="Trace in Mooncake's format.")] = None,
+    dataset: Annotated[Path | None, Option(help="JSON or JSON Lines file of prompts.")] = None,
+    trace: Annotated[Path | None, Option(help="Trace of requests or sessions.")] = None,
     trace_speed: Annotated[
         float | None, Option(help="Replay speed. Default: 1, or no timing with --concurrency.")
+    ] = None,
+    trace_block_tokens: Annotated[
+        int | None, Option(min=1, help="Tokens for each hash id. Default: what fits the trace.")
+    ] = None,
+    trace_time_unit: Annotated[
+        TimeUnit | None, Option(help="Of `timestamp`. Default: ms, and s in Bailian's traces.")
+    ] = None,
+    trace_lengths: Annotated[
+        TurnLengths | None, Option(help="A turn's `input_length`: all its prompt, or the new part.")
     ] = None,
     ignore_eos: Annotated[bool, Option(help="Make the model write all --osl tokens.")] = True,
     repeat_prompts: Annotated[
@@ -94,12 +117,21 @@ def load(
     from servemake.cli import load_sweep
     from servemake.cli.endpoint_session import discover
     from servemake.client.load.limits import check_point
-    from servemake.client.prompts.datasets import PromptRow, TraceRow, read_rows
     from servemake.client.telemetry.power import PowerLog, power_command
     from servemake.formats.points import Load
 
-    lines = len(read_rows(str(trace), TraceRow)) if trace else 0
-    lines = len(read_rows(str(dataset), PromptRow)) if dataset else lines
+    source = Load(
+        isl=0,
+        osl=0,
+        concurrency=1,
+        requests=1,
+        dataset=str(dataset) if dataset else None,
+        trace=str(trace) if trace else None,
+        trace_block_tokens=trace_block_tokens,
+        trace_time_unit=trace_time_unit.value if trace_time_unit else None,
+        trace_lengths=trace_lengths.value if trace_lengths else None,
+    )
+    lines = _count_lines(source)
     if not lines and (isl is None or osl is None):
         raise InputError("Give --isl and --osl, or --dataset, or --trace.")
     if trace and trace_speed is None and concurrency is None:
@@ -111,7 +143,8 @@ def load(
         raise InputError("Give --concurrency, or --rate and --requests.")
     counts = _numbers(concurrency) if concurrency is not None else [load_sweep.open_slots(requests)]
     points = [
-        Load(
+        replace(
+            source,
             isl=0 if lines else isl or 0,
             osl=0 if trace else osl or 0,
             concurrency=count,
@@ -130,8 +163,6 @@ def load(
             ignore_eos=ignore_eos,
             prefix_tokens=prefix,
             turns=turns,
-            dataset=str(dataset) if dataset else None,
-            trace=str(trace) if trace else None,
             trace_speed=trace_speed,
             repeat_prompts=repeat_prompts,
         )
@@ -153,6 +184,22 @@ def load(
     )
     if not sweep.run(endpoint, points, simulated=simulated):
         raise typer.Exit(1)
+
+
+def _count_lines(point: "Load") -> int:
+    """Returns the requests in the point's file. It also says how a trace was read."""
+    from servemake.client.prompts.datasets import read_dataset
+    from servemake.client.prompts.traces import read_trace
+
+    if not point.trace:
+        return len(read_dataset(point.dataset)) if point.dataset else 0
+    trace = read_trace(point)
+    told = f"{len(trace)} requests, with blocks of {trace.block_tokens} tokens"
+    if trace.children:
+        counted = "its whole prompt" if trace.has_whole_prompts else "only what it adds"
+        told += f", in {trace.parents.count(-1)} sessions; a turn's input_length is {counted}"
+    print_message(f"{point.trace}: {told}.")
+    return len(trace)
 
 
 def _numbers(text: str) -> list[int]:

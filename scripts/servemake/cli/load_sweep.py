@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 from servemake.cli.endpoint_session import measure_load
 from servemake.cli.output import print_json, print_table
 from servemake.client.endpoint import Endpoint
+from servemake.client.prompts.tokenizer import prompt_kind
 from servemake.client.run_point import Client, RunOptions
 from servemake.client.telemetry.power import FEWEST_SAMPLES, LONGEST_GAP_S, PowerLog
 from servemake.client.telemetry.sampling import sampled
@@ -107,6 +108,10 @@ class LoadSweep:
         if told := telemetry_values(telemetry, known(asdict(metrics))):
             figures = ", ".join(f"{name} {value:.4g}" for name, value in told.items())
             print_message(f"{label}: {figures}")
+        if (possible := metrics.possible_cache_hit_rate) is not None:
+            hits = told.get("cache_hit_rate", metrics.cache_hit_rate)
+            observed = "the server tells none" if hits is None else f"{hits:.1%} observed"
+            print_message(f"{label}: cache hits: {possible:.1%} possible, {observed}")
         if power and not telemetry.watts:
             print_message(f"{label}: no energy: that takes {FEWEST_SAMPLES} samples of each GPU")
         return {
@@ -122,6 +127,7 @@ class LoadSweep:
             "rate": point.rate,
             "total_tok_s_per_gpu": total / self.gpus if total and self.gpus else None,
             **told,
+            "prompts": prompt_kind(client.endpoint.tokenizer),
             "template": records.template,
             "warmup_failed": records.warmup_failed,
             "client": records.client,

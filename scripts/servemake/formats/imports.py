@@ -34,6 +34,8 @@ class ImportedPoint(Struct, frozen=True, kw_only=True, omit_defaults=True):
     measured_at: datetime | None = None
     values: dict[str, float] = {}  # under the names and in the units of points.csv
     faults: list[str] = []
+    labels: dict[str, str] = {}  # whatever else the file tells runs apart by
+    repeat: int = 0  # if the file numbers the runs of one point
 
 
 class Score(Struct, frozen=True, kw_only=True, omit_defaults=True):

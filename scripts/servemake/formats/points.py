@@ -48,10 +48,14 @@ class Load(_Point, frozen=True, kw_only=True, tag="load"):
     ignore_eos: bool = True
     prefix_tokens: int = 0  # the part of isl that all prompts share
     turns: int = 1  # requests per conversation
-    trace: str | None = None  # a file in Mooncake's format
+    trace: str | None = None  # a file of recorded lengths and times
     data_digest: str | None = None  # of the dataset or trace, so that an edit makes it stale
     trace_speed: float | None = None  # None ignores the trace's timestamps
     repeat_prompts: bool = False  # the same prompts in warm-up and in every point
+    # How to read the trace. None is what the file itself suggests.
+    trace_block_tokens: int | None = None
+    trace_time_unit: Literal["ms", "s"] | None = None
+    trace_lengths: Literal["whole", "new"] | None = None  # what a later turn's input_length counts
 
     @property
     def sent_load(self) -> "Load":

@@ -80,6 +80,9 @@ class LoadRecords(_Records, kw_only=True, tag="load"):
     stopped: str | None = None  # why some requests were never sent
     started_unix_s: float | None = None
     event_gaps_us: dict[int, int] = {}  # gap -> count, on a sample of the streams
+    first_event_tokens: list[int] = []  # empty if each first event had one token
+    cached_tokens: int | None = None  # of all prompts, as the server's usage tells
+    reusable_tokens: int | None = None  # those that one endless prefix cache would have held
 
     @property
     def failures(self) -> list[str]:

@@ -12,6 +12,9 @@ from servemake.formats.version import FORMAT
 
 Conditions = dict[str, str]
 
+# The kind of prompt is a condition. A job that did not record it sent the oldest kind.
+PROMPTS, FEW_WORDS = "prompts", "three-letter words"
+
 PhaseKind = Literal["queue", "start-up", "load", "point", "idle", "teardown"]
 
 

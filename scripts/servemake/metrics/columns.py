@@ -95,6 +95,13 @@ COLUMNS = {
         Column("queue_peak", "Queue", "", True, "The most requests that waited in the engines."),
         Column("preemptions", "Preemptions", shown=True),
         Column("cache_hit_rate", "Cache hits", "", True, "The share of prompt tokens in a cache."),
+        Column(
+            "possible_cache_hit_rate",
+            "Possible hits",
+            "",
+            True,
+            "The share of prompt tokens that one cache without a limit would have held.",
+        ),
         Column("accept_length", "Accepted", "tok/step", True, "Tokens of one speculative step."),
     )
 }

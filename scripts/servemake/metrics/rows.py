@@ -15,6 +15,12 @@ from servemake.masking.published import mask
 from servemake.metrics.course import request_courses
 from servemake.metrics.importers.fields import known, scaled, share
 from servemake.metrics.intervals import relative_margins
+from servemake.metrics.plausibility import (
+    impossible_timing,
+    too_many_failures,
+    too_short,
+    unreached,
+)
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.slos import goodput, meets
 from servemake.metrics.steady import TOO_SHORT, steady_output_rate
@@ -28,8 +34,6 @@ _SAME_WORK = {
     *("chat_template", "chat_endpoint", "custom_tokenizer"),
 }
 _PLAIN = Load(isl=0, osl=0, concurrency=0, requests=0)
-# The widest range of lengths has its mean at half of what was asked for, give or take chance.
-_SHORTEST_SHARE = 0.3
 _MEASURED_MARGINS = {
     "output_tok_s": "rate",
     STEADY + "output_tok_s": "steady",
@@ -144,6 +148,7 @@ def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
         status="invalid" if reasons else "unverified" if unverified else "valid",
         reason="; ".join(reasons) or unverified,
         values=values,
+        repeat=point.repeat,
         measured_at=point.measured_at.isoformat() if point.measured_at else None,
     )
 
@@ -156,17 +161,20 @@ def imported_faults(point: ImportedPoint, max_failed_fraction: float) -> list[st
 def _implausible(point: ImportedPoint, allowed: float) -> Iterator[str]:
     values = point.values
     sent, failed = values.get("requests"), values.get("failed", 0)
-    shortest = max(_SHORTEST_SHARE, 0.95 * (point.range_ratio or 0))
-    if sent and (failed / sent > allowed or failed == sent):
-        yield f"{failed:.0f} of {sent:.0f} requests failed"
+    if sent and (failures := too_many_failures(failed, sent, allowed)):
+        yield failures
     elif values.get("completed") == 0:
         yield "no request completed"
     elif 0 in (values.get("osl_mean"), values.get("output_tok_s"), values.get(THROUGHPUT)):
         yield "the requests delivered no tokens"
     elif not values.keys() & {"output_tok_s", THROUGHPUT}:
         yield "its file gives no throughput"
-    elif point.osl and values.get("osl_mean", point.osl) < shortest * point.osl:
-        yield f"replies had {values['osl_mean']:.0f} tokens on average, not {point.osl}"
+    else:
+        yield from too_short("replies", values.get("osl_mean"), point.osl, point.range_ratio)
+        yield from too_short("prompts", values.get("isl_mean"), point.isl, point.range_ratio)
+        yield from impossible_timing(values)
+        if point.concurrency and sent and not point.rate:
+            yield from unreached(point.concurrency, sent)
 
 
 def completed(row: Row, setup: Setup, settings: ReportSettings) -> Row:

@@ -46,6 +46,8 @@ class LoadMetrics(Struct, frozen=True, kw_only=True):
     interactivity_tok_s: float | None = None
     isl_mean: float | None = None
     osl_mean: float | None = None
+    cache_hit_rate: float | None = None
+    possible_cache_hit_rate: float | None = None
 
 
 class Successes(Struct, frozen=True):
@@ -74,12 +76,13 @@ def successes(records: LoadRecords) -> Successes:
             records.output_tokens,
         )
     )
+    later = output - (np.array(records.first_event_tokens or good, float)[good]).clip(1)
     return Successes(
         sent_s=sent,
         first_s=first,
         last_s=last,
         ttft_ms=(first - sent) * 1000,
-        tpot_ms=(last - first) * 1000 / np.where(output > 1, output - 1, np.nan),
+        tpot_ms=(last - first) * 1000 / np.where(later > 0, later, np.nan),
         e2e_ms=(last - sent) * 1000,
         prompt_tokens=np.where(np.isnan(counted) & (asked > 0), asked, counted),
         output_tokens=output,
@@ -93,6 +96,7 @@ def summarize(point: Load, records: LoadRecords, good: Successes | None = None) 
         values |= _statistics(name, samples[~np.isnan(samples)])
     if tpot_ms := values.get("tpot_p50_ms"):
         values["interactivity_tok_s"] = 1000 / tpot_ms
+    values |= _cache_hit_rates(records)
     ends = [end for end in records.last_token_s if end is not None]
     if ends and (duration_s := max(ends) - min(records.sent_s)) > 0:
         values["duration_s"] = duration_s
@@ -132,6 +136,16 @@ def _rates(good: Successes, duration_s: float) -> dict[str, float]:
         "isl_mean": good.prompt_tokens.mean(),
         "osl_mean": good.output_tokens.mean(),
     }
+
+
+def _cache_hit_rates(records: LoadRecords) -> dict[str, float]:
+    pairs = zip(records.prompt_tokens, records.asked_prompt_tokens, strict=True)
+    total = sum(counted or asked for counted, asked in pairs)
+    hits = {
+        "cache_hit_rate": records.cached_tokens,
+        "possible_cache_hit_rate": records.reusable_tokens,
+    }
+    return {name: min(1, hit / total) for name, hit in hits.items() if total and hit is not None}
 
 
 def _gap_percentiles(gaps_us: dict[int, int]) -> dict[str, float]:

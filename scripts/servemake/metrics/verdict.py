@@ -7,18 +7,18 @@ import numpy as np
 
 from servemake.formats.points import Load, Needle
 from servemake.formats.records import ClientHealth, LoadRecords, NeedleRecords
+from servemake.metrics.plausibility import impossible_timing, too_many_failures, unreached
 from servemake.metrics.settings import MAX_FAILED_FRACTION
 from servemake.metrics.steady import is_paced
 from servemake.metrics.summary import Floats, Successes, percentiles, successes
 
 _PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
 _PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
-_CONCURRENCY_REACHED = 0.98
 # Lag makes a point invalid when it is past both an absolute and a relative limit.
 _MEAN_LAG_S, _MEAN_LAG_SHARE = 0.02, 0.05
 _TAIL_LAG_S, _TAIL_LAG_SHARE = 0.05, 0.1
-# A reply of some length was held back if it came after a wait, and faster than any model writes.
-_HELD_TOKENS, _HELD_TTFT_MS, _HELD_TPOT_MS = 32, 250, 0.05
+# One event cannot time a reply of some length. A point bears a few such replies.
+_UNTIMED_TOKENS, _UNTIMED_SHARE = 8, 0.1
 
 
 def judge(
@@ -29,7 +29,7 @@ def judge(
     return [
         *_failures(point, records, max_failed_fraction),
         *_prompt_lengths(records),
-        *_held_back(good),
+        *_timing(good),
         *_client(point, records.client, good),
     ]
 
@@ -42,10 +42,9 @@ def prompt_slack(asked: Floats | int, counted_by: str = "tokenizer") -> Floats:
 def _failures(point: Load, records: LoadRecords, allowed: float) -> Iterator[str]:
     sent = len(records.errors)
     causes = Counter(error for error in records.errors if error is not None)
-    failed = causes.total()
-    if failed and (failed / sent > allowed or failed == sent):
+    if failures := too_many_failures(causes.total(), sent, allowed):
         commonest = ", ".join(f"{count} x {cause}" for cause, count in causes.most_common(3))
-        yield f"{failed} of {sent} requests failed ({commonest})"
+        yield f"{failures} ({commonest})"
     if sent < point.requests:
         because = f", because {records.stopped}" if records.stopped else ""
         yield f"only {sent} of {point.requests} requests were sent{because}"
@@ -65,25 +64,31 @@ def _prompt_lengths(records: LoadRecords) -> Iterator[str]:
         )
 
 
-def _held_back(good: Successes) -> Iterator[str]:
-    long = good.output_tokens >= _HELD_TOKENS
-    held = long & (good.ttft_ms > _HELD_TTFT_MS) & (good.tpot_ms < _HELD_TPOT_MS)
-    if held.sum() > long.sum() / 2:
+def _timing(good: Successes) -> Iterator[str]:
+    timed = ~np.isnan(good.tpot_ms)
+    untimed = (~timed & (good.output_tokens >= _UNTIMED_TOKENS)).sum()
+    if untimed > _UNTIMED_SHARE * len(timed):
         yield (
-            f"the tokens of {held.sum()} requests arrived all at once, so TTFT and TPOT are "
-            "unknown: the server, or a proxy before it, buffers its streams"
+            f"the tokens of {untimed} requests arrived all at once or never showed, so TTFT and "
+            "TPOT are unknown: the server buffers its streams, or its parser swallows them"
         )
+    elif timed.any():
+        columns = {
+            "ttft_p50_ms": good.ttft_ms,
+            "tpot_p50_ms": good.tpot_ms,
+            "osl_mean": good.output_tokens,
+        }
+        medians = {name: percentiles(column[timed], [50])[0] for name, column in columns.items()}
+        # Events that are read together share one time, so only a wait proves buffering here.
+        yield from impossible_timing(medians | {"tpot_p50_ms": medians["tpot_p50_ms"] or 1e-9})
 
 
 def _client(point: Load, client: ClientHealth | None, good: Successes) -> Iterator[str]:
     if client is None or not len(good.e2e_ms):
         return
     paced = is_paced(point)
-    if not paced and client.peak_concurrency < _CONCURRENCY_REACHED * point.concurrency:
-        yield (
-            f"concurrency {point.concurrency} was not reached: at most "
-            f"{client.peak_concurrency} requests were in flight"
-        )
+    if not paced:
+        yield from unreached(point.concurrency, client.peak_concurrency)
     mean_limit_s = max(_MEAN_LAG_S, _MEAN_LAG_SHARE * good.e2e_ms.mean() / 1000)
     tail_limit_s = max(_TAIL_LAG_S, _TAIL_LAG_SHARE * percentiles(good.ttft_ms, [99])[0] / 1000)
     if client.send_lag_mean_s > mean_limit_s:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Subject
+from servemake.errors import InputError
+from servemake.planning.benchmark.workloads import load_points
 from servemake.planning.flags import is_on
 
 CONTEXT_FLAGS = {"sglang": "context-length", "vllm": "max-model-len", "trtllm": "max-seq-len"}
@@ -37,6 +39,20 @@ def context_length(subject: Subject) -> Iterator[Problem]:
                 if length >= 1.4 * limit.number:  # too far apart for a forgotten margin
                     key = "isl" if isl > limit.number or isl >= osl else "osl"
                     yield Problem(subject.place("benchmark", key), message)
+
+
+def prompts_file(subject: Subject) -> Iterator[Problem]:
+    """A file that only the cluster has is read before the queue."""
+    dataset = subject.recipe.dataset
+    if not (subject.job and subject.is_planned and dataset and dataset.digest):
+        return
+    from servemake.client.load.limits import check_point
+
+    try:
+        check_point(load_points(subject.job, (1,))[0])
+    except InputError as error:
+        key = "dataset_path" if subject.spec.benchmark.dataset_name == "custom" else "trace_file"
+        yield Problem(subject.place("benchmark", key), str(error))
 
 
 def decode_capacity(subject: Subject) -> Iterator[Problem]:

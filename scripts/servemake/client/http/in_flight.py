@@ -64,7 +64,7 @@ class InFlight:
         return (
             self.sent,
             self.delivered,
-            self.first if reply.blanks_were_tokens else self.first_text,
+            self.first if reply.blanks_were_tokens else self.first_text or self.last,
             self.last,
             ended,
             self.send_lag,
@@ -74,6 +74,8 @@ class InFlight:
             self.request.prompt_tokens,
             self.request.output_tokens,
             reply.events,
+            _clamp(reply.first_event_tokens),
+            -1 if reply.cached_tokens is None else _clamp(reply.cached_tokens),
         )
 
 

@@ -10,6 +10,7 @@ MAX_EVENT_BYTES = 1 << 20
 ABORTED = ("abort", "error", "cancelled")  # finish reasons
 _MAX_REFUSAL_BYTES = 2000
 _SLACK_TOKENS = 8  # a speculative step may pass max_tokens, and a parser may split a token
+_SMALLEST_GUESSED_BUNDLE = 3  # one long token has as many characters as two
 _DATA = re.compile(rb"\ndata:(.*)")
 _DONE = re.compile(rb"\ndata: ?\[DONE\]")
 _ERROR_FIELD = re.compile(rb"\n(?:event: ?error\b|error:)")
@@ -29,9 +30,14 @@ class _Choice(Struct, gc=False):
     finish_reason: str | None = None
 
 
+class _PromptDetails(Struct, gc=False):
+    cached_tokens: int | None = None
+
+
 class Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
 
 
 class _Event(Struct, gc=False):
@@ -73,6 +79,10 @@ class Reply:
         self.texts: list[str] | None = [] if keep_text else None
         self.prompt_tokens: int | None = None
         self.completion_tokens: int | None = None
+        self.cached_tokens: int | None = None
+        self._first_characters = 0  # of the first event with text
+        self._counted_at_first = 0  # the running usage of the first event, if it has one
+        self._is_chat = False
         self.finish_reason: str | None = None
         self.error: str | None = None
         self.saw_done = False
@@ -89,8 +99,26 @@ class Reply:
 
     @property
     def blanks_were_tokens(self) -> bool:
-        """If the events with text account for every token, the others were only heartbeats."""
-        return self.events - self.blanks < self.output_tokens
+        """An event without text may be a heartbeat. It was a token if the counts show that."""
+        if self._counted_at_first or self.events == self.output_tokens:
+            return True
+        return not self.characters and not self._is_chat
+
+    @property
+    def first_event_tokens(self) -> int:
+        """These tokens had been made when TTFT ended, so TPOT does not count them."""
+        tokens = self.output_tokens
+        events = self.events if self.blanks_were_tokens else self.events - self.blanks
+        if events <= 1 and (not self.blanks or not self.characters):
+            return tokens
+        if 0 < self._counted_at_first < tokens:
+            return self._counted_at_first
+        if not self.characters:
+            return 1
+        share = min(self._first_characters / self.characters, 1 / max(events - 1, 1))
+        guess = round(tokens * share)
+        # Most engines send the first token alone, however many the later events carry.
+        return guess if guess >= max(_SMALLEST_GUESSED_BUNDLE, tokens / events / 2) else 1
 
     @property
     def reusable(self) -> bool:
@@ -214,20 +242,33 @@ class Reply:
                 )
                 if text:
                     self.events += 1
+                    if not self.characters:
+                        self._first_characters = len(text)
                     self.characters += len(text)
                     if self.texts is not None:
                         self.texts.append(text)
-                elif self._holds_unprintable_token(choice):
+                elif self._holds_unprintable_token(choice, event.usage):
                     self.events += 1
                     self.blanks += 1
+                    self._is_chat = delta is not None and not delta.tool_calls
                 if choice.finish_reason:
                     self._finish(choice.finish_reason)
-            if event.usage and event.usage.completion_tokens is not None:
-                self.prompt_tokens = event.usage.prompt_tokens
-                self.completion_tokens = event.usage.completion_tokens
+            if event.usage:
+                self._take_usage(event.usage, is_running=bool(event.choices))
 
-    def _holds_unprintable_token(self, choice: _Choice) -> bool:
+    def _take_usage(self, usage: Usage, *, is_running: bool) -> None:
+        if usage.completion_tokens is None:
+            return
+        if is_running and self.events == 1 and not self.finish_reason:
+            self._counted_at_first = self._counted_at_first or usage.completion_tokens
+        self.prompt_tokens, self.completion_tokens = usage.prompt_tokens, usage.completion_tokens
+        if usage.prompt_tokens_details:
+            self.cached_tokens = usage.prompt_tokens_details.cached_tokens
+
+    def _holds_unprintable_token(self, choice: _Choice, usage: Usage | None) -> bool:
         """Special tokens and parts of a character arrive as empty text."""
+        if usage and usage.completion_tokens == (self.completion_tokens or 0):
+            return False
         if self.events >= self.asked_tokens or self.finish_reason:
             return False
         if (delta := choice.delta) is None:

@@ -2,8 +2,10 @@
 
 import math
 
-from servemake.client.prompts.datasets import MAX_TOKENS, PromptRow, TraceRow, read_rows
+from servemake.client.prompts.datasets import read_dataset
+from servemake.client.prompts.json_rows import MAX_TOKENS
 from servemake.client.prompts.random_text import UNIQUE_WORDS
+from servemake.client.prompts.traces import read_trace
 from servemake.errors import InputError
 from servemake.formats.points import Load
 
@@ -47,11 +49,8 @@ def _check_file(point: Load) -> None:
     if (point.dataset and point.trace) or point.turns > 1 or point.prefix_tokens:
         raise InputError("A dataset or trace cannot be combined with another kind of workload.")
     if point.trace:
-        trace = read_rows(point.trace, TraceRow)
-        stamps = [trace[index].timestamp for index in range(len(trace))]
-        if point.trace_speed and stamps != sorted(stamps):
-            raise InputError("The lines are not in the order of their timestamps.", point.trace)
-    elif point.dataset:
-        rows = read_rows(point.dataset, PromptRow)
-        if not point.osl and not all(rows[index].max_tokens for index in range(len(rows))):
-            raise InputError("Give `max_tokens` on every line, or set osl.", point.dataset)
+        trace = read_trace(point)
+        if point.trace_speed and trace.unit_doubt:
+            raise trace.unit_doubt
+    elif (error := read_dataset(point.dataset or "").without_length) and not point.osl:
+        raise error

@@ -17,10 +17,11 @@ from servemake.client.load.scoreboard import unix_offset
 from servemake.client.load.sender import LoadPhase
 from servemake.client.load.warmup import is_short, measure_when_steady
 from servemake.client.prompts.chat_template import read_template
-from servemake.client.prompts.datasets import PromptRow, read_rows
-from servemake.client.prompts.random_text import COMMON_WORDS, OPENING, Scale, Text, fit_scale
-from servemake.client.prompts.requests import RandomRequests, RequestStyle, make_workload
+from servemake.client.prompts.datasets import read_dataset
+from servemake.client.prompts.random_text import OPENING, Scale, Text, common_pool, fit_scale
+from servemake.client.prompts.requests import RandomRequests, RequestStyle
 from servemake.client.prompts.tokenizer import read_vocabulary
+from servemake.client.prompts.workload import make_workload
 from servemake.errors import InputError
 from servemake.formats.points import Limits, Load
 from servemake.formats.records import GIVEN_UP, STALL, ClientHealth, LoadRecords, Template
@@ -80,7 +81,7 @@ def run_load(
         phase = LoadPhase(
             workload=workload,
             requests=workload.count,
-            concurrency=min(point.concurrency, workload.count),
+            concurrency=min(point.concurrency, len(workload.starts)),
             stall_timeout_s=timeout_s,
             due_s=workload.due_s(rate),
             timed_from_due=point.open_loop,
@@ -94,7 +95,8 @@ def run_load(
             if silent:
                 silent(silent_s)
             if progress:
-                progress(0 if done is None else done + more, point.warmup + point.requests)
+                total = point.warmup + point.requests
+                progress(0 if done is None else min(done + more, total), total)
 
         return run_phase(phase, streams, processes, report)
 
@@ -123,11 +125,11 @@ def run_load(
     if measured or not outcome:
         outcome = measure_when_steady(unmeasured, measure, steady_s) if unmeasured else measure(0)
 
-    records = _records(outcome, measured=measured)
+    records = _records(outcome, workload(), measured=measured)
     records.template = _template(style)
     records.counted_by = "tokenizer" if counted else "server"
     records.warmup_failed = warmup_failed
-    if len(records.sent_s) < point.requests:
+    if len(records.sent_s) < max(point.requests, measured * len(outcome.scoreboard.rows)):
         waited_s = stall_timeout_s if measured else warmup_timeout_s or stall_timeout_s
         records.stopped = _why_stopped(outcome, waited_s)
     return records
@@ -154,7 +156,7 @@ def _local_style(endpoint: Endpoint, point: Load) -> tuple[RequestStyle, bool]:
     vocabulary = read_vocabulary(endpoint.tokenizer)
     chat_endpoint = point.uses_chat
     if point.dataset:
-        chat_endpoint |= read_rows(point.dataset, PromptRow).has_messages
+        chat_endpoint |= read_dataset(point.dataset).has_messages
     template = None
     if point.chat_template and not chat_endpoint:
         template = read_template(
@@ -163,12 +165,12 @@ def _local_style(endpoint: Endpoint, point: Load) -> tuple[RequestStyle, bool]:
         chat_endpoint = template is None
     style = RequestStyle(
         model=endpoint.model,
-        words=vocabulary.words if vocabulary else COMMON_WORDS,
+        pool=vocabulary.pool if vocabulary else common_pool(),
         scale=Scale(),
         chat_endpoint=chat_endpoint,
         template=template,
     )
-    sample = style.frame(OPENING + Text(style.words, "").passage(0, _PROBE_WORDS))
+    sample = style.frame(OPENING + Text(style.pool, "").passage(0, _PROBE_WORDS))
     if vocabulary and isinstance(sample, str):
         return replace(style, scale=Scale(vocabulary.count(sample) - _PROBE_WORDS)), True
     return style, False
@@ -199,7 +201,7 @@ def _calibrate(
 
     key = endpoint.url, style
     words = min(max(point.isl // 2, 32), _PROBE_WORDS)
-    verified = style.words is not COMMON_WORDS
+    verified = read_vocabulary(endpoint.tokenizer) is not None
     if scale := _server_scales.get(key) or fit_scale(count, words, verified=verified):
         _server_scales[key] = scale
         style = replace(style, scale=scale)
@@ -215,7 +217,7 @@ def _check_room(point: Load, style: RequestStyle) -> None:
         )
 
 
-def _records(outcome: PhaseResult, *, measured: bool) -> LoadRecords:
+def _records(outcome: PhaseResult, workload: RandomRequests, *, measured: bool) -> LoadRecords:
     scoreboard = outcome.scoreboard
     indices = np.flatnonzero(scoreboard.rows["sent"] if measured else [])
     rows = scoreboard.rows[indices]
@@ -228,6 +230,9 @@ def _records(outcome: PhaseResult, *, measured: bool) -> LoadRecords:
     errors: list[str | None] = [None] * len(rows)
     for place in np.flatnonzero(rows["failed"]):
         errors[place] = bytes(scoreboard.errors[indices[place]]).decode(errors="ignore")
+    lengths = np.stack((rows["prompt"], rows["output"]), axis=1)
+    cached = rows["cached"][rows["cached"] >= 0]  # vLLM tells nothing of a prompt without hits
+    bundles = rows["first_event_tokens"]
     return LoadRecords(
         sent_s=np.round(rows["sent"] - origin, 6).tolist(),
         first_token_s=seconds("first"),
@@ -240,6 +245,9 @@ def _records(outcome: PhaseResult, *, measured: bool) -> LoadRecords:
         client=_health(outcome, rows) if len(rows) else None,
         started_unix_s=round(origin + unix_offset(), 6),
         event_gaps_us=dict(sorted(outcome.gaps_us.items())) if measured else {},
+        first_event_tokens=bundles.tolist() if (bundles > 1).any() else [],
+        cached_tokens=int(cached.sum()) if len(cached) else None,
+        reusable_tokens=workload.reusable_tokens(indices, lengths) if len(rows) else None,
     )
 
 

@@ -19,6 +19,8 @@ _ROW = np.dtype(
         *((name, "f8") for name in ("sent", "delivered", "first", "last", "ended")),
         *((name, "f8") for name in ("send_lag", "read_lag")),
         *((name, "i8") for name in ("prompt", "output", "asked_prompt", "asked_output", "events")),
+        ("first_event_tokens", "i8"),
+        ("cached", "i8"),  # -1 if the server does not tell
         ("failed", "?"),
     ]
 )
@@ -42,11 +44,11 @@ class Scoreboard:
         self.failed = FORK.RawValue("q")
         self.stalled = FORK.RawValue("b")
 
-    def claim(self, count: int) -> int:
-        """Returns the index of the first of `count` requests that no other process will send."""
+    def claim(self) -> int:
+        """Returns the number of a conversation that no other process will start."""
         with self.lock:
             index: int = self.claimed.value
-            self.claimed.value = index + count
+            self.claimed.value = index + 1
         return index
 
     def record(self, index: int, row: tuple[float, ...], error: str | None) -> None:

@@ -1,5 +1,6 @@
 """A sender is one process of the load client. It keeps its share of the slots filled."""
 
+import heapq
 import time
 from collections import deque
 from collections.abc import Callable
@@ -40,11 +41,12 @@ class Sender:
         self._phase = phase
         self._scoreboard = scoreboard
         self._streams = streams
-        self._turns = phase.workload.turns
         with scoreboard.lock:  # held by the parent until all processes are there
             self._started: float = scoreboard.started.value
         self._free_since: deque[float | None] = deque([None] * slots)
-        self._next_turns: deque[tuple[int, Request, float]] = deque()
+        # Each waiting turn: when it is due, its index, and the request and answer before it.
+        self._next_turns: list[tuple[float, int, Request | None, str]] = []
+        self._unfinished: dict[int, list[int]] = {}  # a conversation's turns share one counter
         self._claimed: int | None = None
         self._exhausted = False
         streams.attach(self._record)
@@ -74,54 +76,70 @@ class Sender:
             ):
                 self._exhausted = True
                 self._next_turns.clear()
-            if self._next_turns:
-                self._send(*self._next_turns.popleft())
+            turn_s = self._next_turns[0][0] - time.monotonic() if self._next_turns else 2 * TICK_S
+            if turn_s <= 0:
+                self._send_next_turn()
                 continue
             if self._exhausted or not self._free_since:
-                return 2 * TICK_S
+                return turn_s
             if self._claimed is None:
-                self._claimed = self._scoreboard.claim(self._turns)
-            if self._claimed >= phase.requests:
+                self._claimed = self._scoreboard.claim()
+            if self._claimed >= len(phase.workload.starts):
                 self._exhausted = True
             elif wait_s := self._open_conversation(self._claimed):
-                return wait_s
+                return min(wait_s, turn_s)
         return 0.0
 
-    def _open_conversation(self, index: int) -> float:
+    def _open_conversation(self, number: int) -> float:
         phase = self._phase
-        due = self._started + phase.due_s[index // self._turns] if phase.due_s else None
+        due = self._started + phase.due_s[number] if phase.due_s else None
         if due and (early_s := due - time.monotonic()) > 0:
             return early_s
-        self._claimed = None
+        self._claimed, index = None, phase.workload.starts[number]
         possible = max(filter(None, (due, self._free_since.popleft())), default=None)
+        if pause_s := phase.workload.pause_s(index):
+            heapq.heappush(self._next_turns, (time.monotonic() + pause_s, index, None, ""))
+            return 0.0
         self._send(
             index, phase.workload.request(index), possible, due if phase.timed_from_due else None
         )
         return 0.0
 
+    def _send_next_turn(self) -> None:
+        due, index, previous, answer = heapq.heappop(self._next_turns)
+        workload = self._phase.workload
+        request = (
+            workload.follow_up(index, previous, answer) if previous else workload.request(index)
+        )
+        self._send(index, request, due)
+
     def _send(
         self, index: int, request: Request, possible: float | None, clock: float | None = None
     ) -> None:
-        route, body = self._phase.workload.encode(request)
-        reply = Reply(request.output_tokens, keep_text=self._turns > 1)
-        if self._turns == 1:
+        workload = self._phase.workload
+        route, body = workload.encode(request)
+        reply = Reply(request.output_tokens, keep_text=workload.needs_answers)
+        if not workload.needs_answers:
             request = Request("", request.prompt_tokens, request.output_tokens)  # frees the text
         now = time.monotonic()
         stream = InFlight(index, request, reply, clock or now, now - (possible or now))
         self._streams.start(stream, route, body)
 
     def _record(self, stream: InFlight, ended: float) -> None:
-        phase = self._phase
+        phase, workload = self._phase, self._phase.workload
         error = stream.reply.failure(must_fill=phase.must_fill)
         if error and phase.secret:
             error = error.replace(phase.secret, "***")
         self._scoreboard.record(stream.index, stream.row(ended), error)
-        following = stream.index + 1
-        if following % self._turns and following < phase.requests:
+        unfinished = self._unfinished.pop(stream.index, [1])
+        unfinished[0] -= 1
+        for index in workload.followers(stream.index):
+            due = max(ended + workload.pause_s(index), self._started + workload.earliest_s(index))
             answer = "".join(stream.reply.texts or ())
-            request = phase.workload.follow_up(following, stream.request, answer)
-            self._next_turns.append((following, request, ended))
-        else:
+            heapq.heappush(self._next_turns, (due, index, stream.request, answer))
+            self._unfinished[index] = unfinished
+            unfinished[0] += 1
+        if not unfinished[0]:  # a conversation keeps its slot while its user thinks
             self._free_since.append(ended)
 
     def _has_stalled(self, now: float) -> bool:

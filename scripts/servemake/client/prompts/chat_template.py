@@ -57,7 +57,7 @@ def _model_encoder(folder: Path) -> Callable[[list[Message]], str] | None:
 
 
 def _jinja_template(folder: Path) -> Callable[[list[Message]], str] | None:
-    config = _read_config(folder / "tokenizer_config.json")
+    config = read_config(folder / "tokenizer_config.json")
     source = config.get("chat_template")
     if (path := folder / "chat_template.jinja").is_file():
         source = path.read_text(encoding="utf-8-sig")
@@ -85,7 +85,7 @@ def _jinja_template(folder: Path) -> Callable[[list[Message]], str] | None:
     )
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError) as error:

@@ -1,96 +1,138 @@
-"""Reads JSON Lines files of prompts, and traces in Mooncake's format."""
+"""Reads files of prompts, in the layouts of sa-bench, vLLM, ShareGPT and OpenAI's batches."""
 
-import codecs
-import mmap
 from array import array
-from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Generic, TypeVar
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from servemake.client.prompts.chat_template import Message
+from servemake.client.prompts.json_rows import (
+    Fields,
+    JsonRows,
+    Length,
+    read_once,
+    refuse_unread,
+    with_our_names,
+)
 from servemake.errors import InputError
 
-MAX_TOKENS = 10_000_000
-Length = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
+_ALIASES = {
+    **dict.fromkeys(("text", "text_input", "input_text"), "prompt"),
+    **dict.fromkeys(("conversations", "conversation"), "messages"),
+    "system_prompt": "system",
+    **dict.fromkeys(
+        (
+            *("output_tokens", "output_length", "output_len", "output_tokens_count", "osl"),
+            *("expected_output_len", "max_completion_tokens", "max_new_tokens"),
+        ),
+        "max_tokens",
+    ),
+}
+_WRAPPERS = ("input", "body", "payload", "sampling_params", "extra_body")
+# These go to the server as they are.
+_PARAMETERS = (
+    *("tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"),
+    *("temperature", "top_p", "top_k", "min_p", "seed", "priority", "chat_template_kwargs"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+)
+# The server counts a prompt's tokens itself, and no answer is graded.
+_WITHOUT_EFFECT = (
+    *("prompt_len", "num_tokens", "input_len", "input_length", "input_tokens", "prompt_tokens"),
+    *("answer", "reference", "solution", "completion", "response", "output", "target"),
+    *("method", "url", "stream", "stream_options"),
+)
+_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "bot"), "assistant")
+_MESSAGE_KEYS = ("name", "tool_calls", "tool_call_id", "reasoning_content")
+_KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class PromptRow(Struct):
     prompt: str | None = None
-    text: str | None = None
-    messages: list[Message] | None = None
+    messages: list[Message] | None = None  # empty if the user never speaks
+    system: str | None = None
     max_tokens: Length | None = None
-    output_tokens: Length | None = None
-    output_length: Length | None = None
-
-    def __post_init__(self) -> None:
-        self.prompt = self.prompt or self.text
-        self.max_tokens = self.max_tokens or self.output_tokens or self.output_length
-        if not self.prompt and not self.messages:
-            raise ValueError("A line needs `prompt` or `messages`")
-        if not all(isinstance(each.get("content"), str) for each in (self.messages or ())[:1]):
-            raise ValueError("The first message needs text as its `content`")
+    model: str | None = None
+    parameters: Fields = {}
 
 
-class TraceRow(Struct):
-    input_length: Length
-    output_length: Length
-    timestamp: Annotated[float, Meta(ge=0, le=1e15)] = 0  # milliseconds
-    hash_ids: list[int] = []
+_KNOWN = {*PromptRow.__struct_fields__, *_PARAMETERS, *_WITHOUT_EFFECT} - {"parameters"}
 
 
-Row = TypeVar("Row", PromptRow, TraceRow)
-
-
-class Rows(Generic[Row]):
-    """Checks every line once, then keeps only where it is, so that any file fits in memory."""
-
-    def __init__(self, path: Path, kind: type[Row]) -> None:
-        self._decoder: msgspec.json.Decoder[Row] = msgspec.json.Decoder(kind, strict=False)
-        self._spans = array("q")
+class Dataset:
+    def __init__(self, path: Path) -> None:
+        self._rows = rows = JsonRows(path, _prompt_row)
+        self._usable = array("q")
         self.has_messages = False
-        with path.open("rb") as file:
-            head = file.read(3)
-            if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise InputError("The file is UTF-16. Save it as UTF-8.", path)
-            position = file.seek(3 if head == codecs.BOM_UTF8 else 0)
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    row = self._check(line, path, number)
-                    self.has_messages |= isinstance(row, PromptRow) and bool(row.messages)
-                    self._spans.extend((position, position + len(line)))
-                position += len(line)
-            if not self._spans:
-                raise InputError("The file holds no requests.", path)
-            self._content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self.without_length: InputError | None = None  # about the first row that has none
+        models = set()
+        for index, row in enumerate(rows):
+            if not row.prompt and not row.messages:
+                continue  # ShareGPT has such conversations, and its other readers skip them too
+            self._usable.append(index)
+            self.has_messages |= bool(row.messages)
+            if not row.max_tokens and not self.without_length:
+                self.without_length = rows.error("Give `max_tokens` here, or set osl.", index)
+            models |= {row.model} - {None}
+            if len(models) > 1:
+                raise rows.error("`model` differs between rows, but a point has one model.", index)
+        if not self._usable:
+            raise InputError("No conversation has a message of the user.", path)
 
     def __len__(self) -> int:
-        return len(self._spans) // 2
+        return len(self._usable)
 
-    def __getitem__(self, index: int) -> Row:
-        start, end = self._spans[2 * index], self._spans[2 * index + 1]
-        return self._decoder.decode(self._content[start:end])
-
-    def _check(self, line: bytes, path: Path, number: int) -> Row:
-        try:
-            return self._decoder.decode(line)
-        except UnicodeDecodeError:
-            raise InputError("The text is not UTF-8. Save it as UTF-8.", path, number) from None
-        except (ValueError, RecursionError) as error:
-            cause = f"{error}. Each line is one JSON object."
-            raise InputError(cause, path, number) from None
+    def __getitem__(self, index: int) -> PromptRow:
+        return self._rows[self._usable[index]]
 
 
-def read_rows(name: str, kind: type[Row]) -> Rows[Row]:
-    path = Path(name)
-    if not path.is_file():
-        raise InputError("There is no such file.", path)
-    rows: Rows[Row] = _cached_rows(path, kind, path.stat().st_mtime_ns)
-    return rows
+def read_dataset(name: str) -> Dataset:
+    return read_once(Dataset, name)
 
 
-@lru_cache(maxsize=4)
-def _cached_rows(path: Path, kind: type[Row], _modified: int) -> Rows[Row]:
-    return Rows(path, kind)
+def _prompt_row(written: Fields) -> PromptRow:
+    fields = with_our_names(_unwrapped(written), _ALIASES)
+    if not fields.keys() & {"prompt", "messages"}:
+        hint = ". This looks like a trace" if fields.keys() & {"hash_ids", "input_length"} else ""
+        raise ValueError(f"A line needs `prompt`, `messages` or ShareGPT's `conversations`{hint}")
+    refuse_unread(fields, _KNOWN)
+    parameters = {name: fields[name] for name in _PARAMETERS if name in fields}
+    row = msgspec.convert(fields | {"parameters": parameters}, PromptRow, strict=False)
+    if row.prompt and row.messages:
+        raise ValueError("A line has either `prompt` or `messages`, not both")
+    if row.prompt and (row.system or "tools" in parameters):
+        row.prompt, row.messages = None, [{"role": "user", "content": row.prompt}]
+    if row.messages:
+        system = [{"role": "system", "content": row.system}] if row.system else []
+        row.messages = _up_to_the_last_question([*system, *map(_message, row.messages)])
+    return row
+
+
+def _unwrapped(fields: Fields) -> Fields:
+    flat: Fields = {}
+    for name, value in fields.items():
+        is_wrapper = name.lower() in _WRAPPERS and isinstance(value, dict)
+        flat |= _unwrapped(value) if is_wrapper else {name: value}
+    return flat
+
+
+def _message(written: dict[str, Any]) -> Message:
+    message = with_our_names(written, {"from": "role", "value": "content"})
+    role = str(message.get("role")).lower()
+    if (role := _ROLES.get(role, role)) not in _KNOWN_ROLES:
+        raise ValueError(f"A message has the role `{role}`, which no chat endpoint knows")
+    if not isinstance(content := message.get("content", ""), str | list):
+        raise ValueError("A message needs text, or a list of parts, as its `content`")
+    if "from" not in written:  # ShareGPT's further keys repeat the text
+        refuse_unread(message, ("role", "content", *_MESSAGE_KEYS))
+    return {"role": role, "content": content} | {
+        key: value for key, value in message.items() if key in _MESSAGE_KEYS
+    }
+
+
+def _up_to_the_last_question(messages: list[Message]) -> list[Message]:
+    """The recorded last answer is left for the model to write."""
+    while messages and messages[-1]["role"] == "assistant":
+        messages.pop()
+    return messages if any(message["role"] == "user" for message in messages) else []

@@ -1,7 +1,8 @@
-"""Makes random text of an exact token count, by cutting it from a pool of words."""
+"""Makes random text of an exact token count, by cutting it from a pool of text."""
 
 import hashlib
-from collections.abc import Callable
+from bisect import bisect_right
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,7 +11,6 @@ import numpy as np
 # Starts every prompt: templates trim a leading space, which would change the first token.
 OPENING = "This"
 UNIQUE_WORDS = 8
-_WORD_CHARACTERS = 4  # with the space; about the mean of English tokens
 _POOL_WORDS = 1 << 20
 _FEWEST_TOKENS_PER_WORD = 0.25  # below it, the server truncates or miscounts
 
@@ -51,30 +51,48 @@ def fit_scale(count: Callable[[int], int | None], words: int, *, verified: bool)
     return Scale(short - fewer * tokens_per_word, tokens_per_word)
 
 
-class Text:
-    def __init__(self, words: tuple[str, ...], salt: str) -> None:
-        self._words = words
-        self._pool = _pool(words)
-        self._salt = int.from_bytes(hashlib.blake2b(salt.encode(), digest_size=16).digest())
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """A long text of chunks. Each starts with a space, so a cut between two changes no token."""
 
-    def passage(self, number: int, words: int) -> str:
-        """Passages of different number or salt differ within their first words."""
-        digits = self._salt + number
-        position = digits * 2654435761 % _POOL_WORDS * _WORD_CHARACTERS
-        pieces = []
-        for _ in range(min(words, UNIQUE_WORDS)):
-            digits, digit = divmod(digits, len(self._words))
-            pieces.append(f" {self._words[digit]}")
-        missing = (words - len(pieces)) * _WORD_CHARACTERS
-        while missing > 0:
-            pieces.append(self._pool[position : position + missing])
-            position, missing = 0, missing - len(pieces[-1])
-        return "".join(pieces)
+    words: Sequence[str]  # chunks of one token
+    text: str
+    characters: Sequence[int]  # before each chunk, and at the end
+    tokens: Sequence[int]
 
 
 @cache
-def _pool(words: tuple[str, ...]) -> str:
-    spaced = np.array([f" {word}" for word in words], f"S{_WORD_CHARACTERS}")
-    return (
-        spaced[np.random.default_rng(0).integers(len(words), size=_POOL_WORDS)].tobytes().decode()
-    )
+def common_pool() -> Pool:
+    """Serves where there is no tokenizer."""
+    words = [f" {word}" for word in COMMON_WORDS]
+    drawn = np.array(words, "S4")[np.random.default_rng(0).integers(len(words), size=_POOL_WORDS)]
+    ends = range(_POOL_WORDS + 1)
+    return Pool(words, drawn.tobytes().decode(), range(0, 4 * len(ends), 4), ends)
+
+
+class Text:
+    def __init__(self, pool: Pool, salt: str) -> None:
+        self._pool = pool
+        self._salt = int.from_bytes(hashlib.blake2b(salt.encode(), digest_size=16).digest())
+
+    def passage(self, number: int, tokens: int) -> str:
+        """Passages of different number or salt differ within their first words."""
+        pool = self._pool
+        digits = self._salt + number
+        chunks, words = len(pool.tokens) - 1, pool.words
+        start = digits * 2654435761 % chunks
+        pieces, previous = [], 0
+        for _ in range(min(tokens, UNIQUE_WORDS)):
+            digits, digit = divmod(digits, len(words))
+            previous = (31 * previous + digit) % len(words)  # so that every word differs
+            pieces.append(words[previous])
+        missing = tokens - len(pieces)
+        while missing > 0:
+            end = bisect_right(pool.tokens, pool.tokens[start] + missing, start) - 1
+            pieces.append(pool.text[pool.characters[start] : pool.characters[end]])
+            missing -= pool.tokens[end] - pool.tokens[start]
+            if end < chunks:  # the next chunk is too long
+                pieces += (words[(end + place) % len(words)] for place in range(missing))
+                break
+            start = 0
+        return "".join(pieces)

@@ -1,5 +1,6 @@
 """Makes the requests of a point. Any request can be made from its index alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,11 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servemake.client.prompts.chat_template import ChatTemplate, Message
-from servemake.client.prompts.datasets import PromptRow, Rows, TraceRow, read_rows
-from servemake.client.prompts.random_text import OPENING, UNIQUE_WORDS, Scale, Text
+from servemake.client.prompts.datasets import Dataset, read_dataset
+from servemake.client.prompts.json_rows import Fields
+from servemake.client.prompts.random_text import OPENING, UNIQUE_WORDS, Pool, Scale, Text
 from servemake.formats.points import Load
-
-_TRACE_BLOCK_TOKENS = 512
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +20,7 @@ class Request:
     prompt: str | list[Message]
     prompt_tokens: int  # 0 when the workload does not set it
     output_tokens: int
+    parameters: Fields | None = None  # further fields of the body
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,7 @@ class RequestStyle:
     """A style describes how text becomes a request for one server."""
 
     model: str
-    words: tuple[str, ...]
+    pool: Pool
     scale: Scale
     chat_endpoint: bool
     template: ChatTemplate | None
@@ -53,15 +54,16 @@ class RandomRequests:
         """Each `run_number` has the same lengths and shared prefix, and otherwise other text."""
         self.point = point
         self.style = style
-        self.turns = point.turns
         self.count = point.warmup if warmup else point.requests
+        self.starts: Sequence[int] = range(0, self.count, point.turns)  # of the conversations
+        self.needs_answers = point.turns > 1
         salt = f"{point.seed}" if point.repeat_prompts else f"{point.seed} {salt}"
         self.salt = (
             salt if point.repeat_prompts else f"{salt} {'warm-up' if warmup else run_number}"
         )
-        self.text = Text(style.words, self.salt)
+        self.text = Text(style.pool, self.salt)
         self._prefix_words = style.scale.words(point.prefix_tokens)
-        self._prefix = OPENING + Text(style.words, f"{salt} prefix").passage(0, self._prefix_words)
+        self._prefix = OPENING + Text(style.pool, f"{salt} prefix").passage(0, self._prefix_words)
         # As in InferenceX, the template is not part of the range that lengths are drawn from.
         overhead = min(round(style.scale.base), point.isl) - 1
         self._prompt_tokens = self._draw(point.isl - overhead, 0) + overhead
@@ -72,6 +74,31 @@ class RandomRequests:
         words = self.style.scale.words(tokens) - self._prefix_words
         text = self._prefix + self.text.passage(index, words)
         return Request(self.style.frame(text), tokens, self.output_tokens(index))
+
+    def followers(self, index: int) -> Sequence[int]:
+        """Returns the requests that wait for this one's answer."""
+        following = index + 1
+        return (following,) if following % self.point.turns and following < self.count else ()
+
+    def pause_s(self, index: int) -> float:
+        """Returns the think time before a request."""
+        return 0
+
+    def earliest_s(self, index: int) -> float:
+        """Returns the time from the start before which a follower is not sent."""
+        return 0
+
+    def reusable_tokens(self, sent: NDArray[np.intp], lengths: NDArray[np.int64]) -> int | None:
+        """Returns the prompt tokens that one endless cache would hold, if that is of interest.
+
+        `lengths` has the prompt and output tokens of each request that was `sent`.
+        """
+        point = self.point
+        if point.repeat_prompts or not (point.prefix_tokens or point.turns > 1):
+            return None
+        follows = sent % point.turns > 0
+        first_turns = len(sent) - int(follows.sum()) - (not point.warmup)
+        return first_turns * point.prefix_tokens + int(lengths[:-1][follows[1:]].sum())
 
     def follow_up(self, index: int, previous: Request, answer: str) -> Request:
         """Returns the next turn: the conversation so far, the model's answer, and new text."""
@@ -91,7 +118,7 @@ class RandomRequests:
         """Returns when each conversation starts, at `rate` of them a second."""
         if rate is None or rate == float("inf"):
             return None
-        count = -(-self.count // self.turns)
+        count = len(self.starts)
         shape = self.point.burstiness if self.point.arrivals == "gamma" else 1.0
         gaps = (
             np.full(count, 1 / rate)
@@ -110,6 +137,7 @@ class RandomRequests:
             "stream": True,
             "stream_options": {"include_usage": True},
             **({"ignore_eos": True} if self.point.ignore_eos else {}),
+            **(request.parameters or {}),
             "messages" if chat else "prompt": request.prompt,
         }
         return "/chat/completions" if chat else "/completions", msgspec.json.encode(body)
@@ -126,54 +154,19 @@ class FileRequests(RandomRequests):
     """Cycles through a file's prompts. A few random words in front keep each one new."""
 
     @cached_property
-    def rows(self) -> Rows[PromptRow]:
-        return read_rows(self.point.dataset or "", PromptRow)
+    def rows(self) -> Dataset:
+        return read_dataset(self.point.dataset or "")
 
     def request(self, index: int) -> Request:
         row = self.rows[index % len(self.rows)]
         mark = f"{self.text.passage(index, UNIQUE_WORDS).lstrip()}\n"
         mark = "" if self.point.repeat_prompts else mark
-        output_tokens = row.max_tokens or self.output_tokens(index)
+        tokens = row.max_tokens or self.output_tokens(index)
         if not row.messages:
-            return Request(self.style.frame(f"{mark}{row.prompt}"), 0, output_tokens)
+            return Request(self.style.frame(f"{mark}{row.prompt}"), 0, tokens, row.parameters)
         first, *rest = row.messages
-        return Request([{**first, "content": mark + first["content"]}, *rest], 0, output_tokens)
-
-
-class TraceRequests(RandomRequests):
-    """Equal hash ids give equal blocks of text, so prompts share what the traced ones shared."""
-
-    @cached_property
-    def rows(self) -> Rows[TraceRow]:
-        return read_rows(self.point.trace or "", TraceRow)
-
-    def request(self, index: int) -> Request:
-        lap, place = divmod(index, len(self.rows))
-        row = self.rows[place]
-        blocks = Text(self.style.words, f"{self.salt} lap {lap}")
-        scale = self.style.scale
-        words = scale.words(row.input_length)
-        pieces, written = [OPENING], 0
-        for number, hash_id in enumerate(row.hash_ids, 1):
-            end = min(words, scale.words(number * _TRACE_BLOCK_TOKENS))
-            pieces.append(blocks.passage(hash_id, end - written))
-            written = end
-        pieces.append(self.text.passage(index, words - written))
-        tokens = max(row.input_length, round(scale.base))
-        return Request(self.style.frame("".join(pieces)), tokens, row.output_length)
-
-    def due_s(self, rate: float | None) -> list[float] | None:
-        if rate is not None or self.point.trace_speed is None:
-            return super().due_s(rate)
-        rows = self.rows
-        stamps = np.array([rows[index].timestamp for index in range(min(len(rows), self.count))])
-        seconds = (stamps - stamps[0]) / 1000 / self.point.trace_speed
-        laps, places = np.divmod(np.arange(self.count), len(seconds))
-        return list((seconds[places] + laps * seconds[-1]).tolist())
-
-
-def make_workload(
-    point: Load, style: RequestStyle, salt: str, *, warmup: bool = False, run_number: int = 0
-) -> RandomRequests:
-    kind = TraceRequests if point.trace else FileRequests if point.dataset else RandomRequests
-    return kind(point, style, salt, warmup=warmup, run_number=run_number)
+        content = first["content"]
+        if mark:
+            is_text = isinstance(content, str)
+            content = mark + content if is_text else [{"type": "text", "text": mark}, *content]
+        return Request([{**first, "content": content}, *rest], 0, tokens, row.parameters)

@@ -1,30 +1,50 @@
-"""Finds a model's tokenizer, and the words that are one token each in it."""
+"""Finds a model's tokenizer, and makes a pool of text from its whole vocabulary."""
 
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
+from servemake.client.prompts import tiktoken_model
 from servemake.errors import InputError
+from servemake.formats.results import FEW_WORDS
+
+if TYPE_CHECKING:
+    from servemake.client.prompts.random_text import Pool
 
 _FILES = [
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",
     "encoding/encoding_*.py",
+    *tiktoken_model.FILES,
+    tiktoken_model.CODE,
 ]
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_WORD_TOKEN = re.compile(r"[Ġ▁ ]?([A-Za-z]{3})")
+_LONGEST_CHUNK = 64  # tokens
+_CHECKED_CHUNKS = 4096
 _FEWEST_WORDS = 50
 _HUB_TIMEOUT_S = 3
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    words: tuple[str, ...]  # each is one token after a space, whatever its neighbours
+    pool: "Pool"
     count: Callable[[str], int]  # as a server counts: with the special tokens that it adds
+
+
+class _Codec(NamedTuple):
+    ids: list[int]  # without those of special tokens
+    decode: Callable[[list[int]], str]
+    count: Callable[[str], int]
+
+
+def prompt_kind(tokenizer: str | None) -> str:
+    return "whole vocabulary" if read_vocabulary(tokenizer) else FEW_WORDS
 
 
 def resolve_tokenizer(model: str, *, named: bool = False) -> str | None:
@@ -40,7 +60,7 @@ def resolve_tokenizer(model: str, *, named: bool = False) -> str | None:
         return None
     found = str(path.absolute())
     try:
-        read_vocabulary(found)
+        _read_codec(found)
     except InputError:
         if named:
             raise
@@ -65,15 +85,54 @@ def _download(hub_id: str) -> Path | None:
 
 @cache
 def read_vocabulary(tokenizer: str | None) -> Vocabulary | None:
-    """Returns None if there is no tokenizer.json, or if it has too few whole words."""
+    """Returns None if there is no tokenizer, or if it joins tokens across spaces.
+
+    As in sa-bench, the text is decoded token ids, and so it has other tokens once it is encoded.
+    """
+    if not (codec := _read_codec(tokenizer)):
+        return None
+    import numpy as np
+
+    from servemake.client.prompts.random_text import Pool
+
+    count = codec.count
+    shuffled = np.random.default_rng(0).permutation(codec.ids).tolist()
+    # A part of a character decodes as U+FFFD.
+    parts = codec.decode(shuffled).replace("\ufffd", " ").split()
+    base = count("the")
+    counted = ((f" {part}", count(f"the {part}") - base) for part in parts if part.isprintable())
+    chunks = [(chunk, tokens) for chunk, tokens in counted if 0 < tokens <= _LONGEST_CHUNK]
+    words = sorted({chunk for chunk, tokens in chunks if tokens == 1 and chunk[1:].isalpha()})
+    pool = Pool(
+        words=words,
+        text="".join(chunk for chunk, _ in chunks),
+        characters=[0, *accumulate(len(chunk) for chunk, _ in chunks)],
+        tokens=[0, *accumulate(tokens for _, tokens in chunks)],
+    )
+    checked = min(len(chunks), _CHECKED_CHUNKS)
+    adds_up = count(f"the{pool.text[: pool.characters[checked]]}") == base + pool.tokens[checked]
+    return Vocabulary(pool, count) if adds_up and len(words) >= _FEWEST_WORDS else None
+
+
+@cache
+def _read_codec(tokenizer: str | None) -> _Codec | None:
     if tokenizer is None:
         return None
     path = Path(tokenizer)
     if not path.exists():
         raise InputError("The tokenizer does not exist.", path)
-    path = path / "tokenizer.json" if path.is_dir() else path
-    if not path.is_file():
+    if (file := path / "tokenizer.json" if path.is_dir() else path).is_file():
+        return _hugging_face_codec(file)
+    if not (encoding := tiktoken_model.read_tiktoken(path)):
         return None
+    return _Codec(
+        sorted(map(encoding.encode_single_token, encoding.token_byte_values())),
+        encoding.decode,
+        lambda text: len(encoding.encode(text, allowed_special="all")),
+    )
+
+
+def _hugging_face_codec(path: Path) -> _Codec:
     from tokenizers import Tokenizer
 
     try:
@@ -82,13 +141,5 @@ def read_vocabulary(tokenizer: str | None) -> Vocabulary | None:
         compiled = editable.compile()
     except ValueError as error:
         raise InputError(f"This is not a tokenizer: {error}", path) from None
-
-    def count(text: str) -> int:
-        return len(compiled.encode(text).ids)
-
-    matches = map(_WORD_TOKEN.fullmatch, compiled.get_vocab())
-    candidates = sorted({match[1] for match in matches if match})
-    expected = count("the") + 2
-    words = tuple(word for word in candidates if count(f"the {word} {word}") == expected)
-    additive = count(" ".join(("the", *words))) == count("the") + len(words)
-    return Vocabulary(words, count) if additive and len(words) >= _FEWEST_WORDS else None
+    ids = sorted(set(range(compiled.get_vocab_size())) - set(compiled.added_tokens))
+    return _Codec(ids, compiled.decode, lambda text: len(compiled.encode(text)))

@@ -26,12 +26,13 @@ MILLISECONDS = {"ns": 1e-6, "us": 1e-3, "ms": 1.0, "s": 1e3, "sec": 1e3}
 
 def tool_of(document: Document, path: PurePath) -> str | None:
     """The version alone proves nothing: aiperf's server metrics and summaries name it too."""
-    has_metrics = isinstance(document.get("request_throughput"), dict)
+    has_metrics = isinstance(_flat(document).get("request_throughput"), dict)
     has_only_errors = {"aiperf_version", "error_summary"} <= document.keys()
     return "aiperf" if has_metrics or (has_only_errors and "metrics" not in document) else None
 
 
 def points(document: Document, path: PurePath) -> list[ImportedPoint]:
+    document = _flat(document)
     config = document.get("input_config")
     phase = _phase(find(config, "phases") or [], path)
     load = find(config, "loadgen") or find(config, "perf_analyzer", "stimulus") or phase
@@ -61,6 +62,14 @@ def points(document: Document, path: PurePath) -> list[ImportedPoint]:
         faults=[fault for fault, found in faults.items() if found],
     )
     return [point]
+
+
+def _flat(document: Document) -> Document:
+    """The first layout nests its metrics, and has another name for TTFT."""
+    records = document.get("records")
+    if not isinstance(records, dict):
+        return document
+    return {"time_to_first_token": records.get("ttft")} | records | document
 
 
 def _phase(phases: list[Document], path: PurePath) -> Document | None:

@@ -19,6 +19,7 @@ from servemake.metrics.importers.fields import (
     share,
     text,
 )
+from servemake.metrics.importers.run_labels import run_labels
 from servemake.metrics.summary import PERCENTILES, percentiles
 
 LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "e2e", "e2e_latency": "e2e"}
@@ -34,7 +35,8 @@ def tool_of(document: Document, path: PurePath) -> str | None:
     if not {"completed", "duration", "output_throughput"} <= document.keys():
         return None
     if "input_throughput" in document:
-        return "SGLang bench_serving"
+        is_sglang = document.keys() & {"total_output_tokens_retokenized", "mean_e2e_latency_ms"}
+        return "SGLang bench_serving" if is_sglang else "benchmark_serving"
     if "peak_output_tokens_per_s" in document or path.name.startswith("results_concurrency_"):
         return "sa-bench"
     return "InferenceX" if "p99.9_ttft_ms" in document else "vllm bench serve"
@@ -56,6 +58,8 @@ def points(document: Document, path: PurePath) -> list[ImportedPoint]:
         measured_at=moment(document.get("benchmark_end_time_unix") or document.get("date")),
         values=known({**_totals(document), **_latencies(document)}),
         faults=["the request rate rose during the run"] if document.get("ramp_up_strategy") else [],
+        labels=run_labels(document),
+        repeat=count(document, "run_number") or 0,
     )
     return [point]
 
@@ -92,13 +96,7 @@ def _totals(document: Document) -> dict[str, float | None]:
 
 
 def _latencies(document: Document) -> dict[str, float | None]:
-    stated = {
-        f"{latency}_{ours}_ms": value
-        for theirs, latency in LATENCIES.items()
-        for statistic, ours in STATISTICS.items()
-        # They write 0 for what they did not measure.
-        if (value := number(document, f"{statistic}_{theirs}_ms"))
-    }
+    stated = _stated_latencies(document)
     values: dict[str, float | None] = {}
     for latency, seconds in _each_request(document).items():
         if not seconds:
@@ -109,6 +107,31 @@ def _latencies(document: Document) -> dict[str, float | None]:
         if all(math.isclose(ms, stated.get(name, ms), rel_tol=0.01) for name, ms in found.items()):
             values |= {name: float(ms) for name, ms in found.items() if 0 < ms < math.inf}
     return values | stated
+
+
+def _stated_latencies(document: Document) -> dict[str, float]:
+    """A name without a unit counts seconds, as in InferenceX's aggregates."""
+    stated = {
+        f"{latency}_{ours}_ms": value * factor
+        for unit, factor in (("", 1000), ("_s", 1000), ("_ms", 1))
+        for theirs, latency in LATENCIES.items()
+        for statistic, ours in STATISTICS.items()
+        if (value := number(document, f"{statistic}_{theirs}{unit}")) is not None
+    }
+    unread = [name for name in document if re.search("ttft(?!s)|tpot", name) and document[name]]
+    if unread and not stated:
+        raise ValueError(f"the field {unread[0]} is not known, and no other gives a latency")
+    osl = share(number(document, "total_output_tokens"), number(document, "completed")) or 0
+    decode_s = (number(document, "median_tpot") or number(document, "mean_tpot") or 0) * osl
+    if decode_s > 2 * (number(document, "duration") or math.inf):
+        raise ValueError("median_tpot or mean_tpot has no unit, and is too large to be seconds")
+    # They write 0 for what they did not measure. Beside a TTFT, a TPOT of 0 was measured.
+    has_ttft = any(value for name, value in stated.items() if name.startswith("ttft"))
+    return {
+        name: value
+        for name, value in stated.items()
+        if value or (has_ttft and osl > 1 and name in ("tpot_p50_ms", "tpot_mean_ms"))
+    }
 
 
 def _each_request(document: Document) -> dict[str, list[float]]:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
+import msgspec
 from msgspec.structs import asdict, replace
 
-from servemake.formats.imports import ImportedFile, Score, Setup
+from servemake.formats.imports import ImportedFile, ImportedPoint, Score, Setup
 from servemake.masking.published import mask_image, printable
 from servemake.metrics.accuracy import as_runs, gated
 from servemake.metrics.rows import completed, imported_row
@@ -17,27 +18,35 @@ _LENGTH_SCATTER = 0.2  # of one request: the mean of a few may lie further off
 _DATASET_SLACK = 1.5  # each run draws other requests from a dataset
 _UNTIED = "gates nothing until it is imported with the --name of a current deployment"
 
+Labels = tuple[tuple[str, str], ...]
+
 
 def with_imports(
     measured: list[Series], files: Iterable[ImportedFile], settings: ReportSettings
 ) -> list[Series]:
     """Scores that bear the name of a deployment join it. All else becomes a series of its own."""
     workloads = Workloads(measured)
-    sweeps: dict[tuple[str, str, Setup], list[tuple[str, Row]]] = defaultdict(list)
+    sweeps: dict[tuple[str, str, Setup, Labels], list[tuple[str, Row]]] = defaultdict(list)
     scores: dict[str, list[Score]] = defaultdict(list)
+    seen: set[bytes] = set()
     for file in sorted(files, key=_oldest_first):
         for point in file.points:
+            if _is_copy(file, point, seen):
+                continue
             row = completed(imported_row(point, settings), point.setup, settings)
             row = workloads.place(Series(name="", setup=point.setup).model_key, row)
-            sweeps[file.name or "", file.tool, point.setup].append((file.folder, row))
+            labels = tuple(sorted(point.labels.items()))
+            sweeps[file.name or "", file.tool, point.setup, labels].append((file.folder, row))
         for score in file.scores:
             scores[file.name or f"{score.model or 'accuracy'} ({file.tool})"].append(score)
     series = list(measured)
-    for (name, tool, setup), found in sweeps.items():
+    for (name, tool, setup, labels), found in sweeps.items():
+        siblings = [key[3] for key in sweeps if key[:3] == (name, tool, setup)]
+        title = _title(name, setup, tool, labels, siblings)
         for rows in [_as_repeats([row for _, row in found])] if name else _runs(found):
-            label = _unique(printable(name or _default_name(setup, tool)), series)
+            label = _unique(printable(title), series)
             shown = replace(setup, image=setup.image and mask_image(setup.image))
-            rows.sort(key=lambda row: (row.load, row.workload.label))
+            rows.sort(key=lambda row: (row.load, row.workload.label, row.repeat))
             series.append(Series(name=label, setup=shown, rows=rows, imported_from=tool))
     series += [
         Series(name=name, setup=Setup(model=own[0].model), imported_from="lm-eval")
@@ -45,6 +54,25 @@ def with_imports(
         if name not in {one.name for one in series}
     ]
     return [_with_scores(one, scores[one.name], settings) for one in series]
+
+
+def _is_copy(file: ImportedFile, point: ImportedPoint, seen: set[bytes]) -> bool:
+    """Some tools write a run twice, in its own file and in a summary. No two runs agree so well."""
+    if not point.measured_at:
+        return False
+    known = len(seen)
+    seen.add(msgspec.json.encode((file.name, point), order="sorted"))
+    return len(seen) == known
+
+
+def _title(name: str, setup: Setup, tool: str, labels: Labels, siblings: list[Labels]) -> str:
+    """Shows the labels in which a sweep differs from others of the same name and setup."""
+    told = [
+        value if key in ("label", "tag") else f"{key}={value}"
+        for key, value in labels
+        if any((key, value) not in other for other in siblings) or (key == "label" and not name)
+    ]
+    return " ".join([name, *told]) if name else _default_name(setup, tool, told)
 
 
 def _with_scores(series: Series, scores: list[Score], settings: ReportSettings) -> Series:
@@ -117,13 +145,13 @@ def _is_same_work(known: Workload, known_means: tuple[float, float] | None, row:
 
 def _runs(found: list[tuple[str, Row]]) -> Iterator[list[Row]]:
     """Splits unnamed files that hold one point twice, since they may be of two deployments."""
-    collides = len({(row.workload, row.load) for _, row in found}) < len(found)
+    collides = len({(row.workload, row.load, row.repeat) for _, row in found}) < len(found)
     seen: Counter[object] = Counter()
     runs: dict[tuple[str, int], list[Row]] = defaultdict(list)
     for folder, row in found:
         place = folder if collides else ""
-        runs[place, seen[place, row.workload, row.load]].append(row)
-        seen[place, row.workload, row.load] += 1
+        runs[place, seen[place, row.workload, row.load, row.repeat]].append(row)
+        seen[place, row.workload, row.load, row.repeat] += 1
     yield from runs.values()
 
 
@@ -142,10 +170,10 @@ def _oldest_first(file: ImportedFile) -> tuple[bool, str, str]:
     return not dates, min(dates, default=""), file.digest
 
 
-def _default_name(setup: Setup, tool: str) -> str:
+def _default_name(setup: Setup, tool: str, labels: list[str]) -> str:
     """File names often hold host names, so they are left out."""
     model = (setup.model or "").rpartition("/")[2]
-    parts = (model, setup.gpu_type, setup.engine, setup.topology, setup.speculative)
+    parts = (model, setup.gpu_type, setup.engine, setup.topology, setup.speculative, *labels)
     return f"{' '.join(filter(None, parts))} ({tool})" if any(parts) else tool
 
 

@@ -27,6 +27,9 @@ _PASSED_ON = (
     "turns",
     "repeat_prompts",
     "trace_speed",
+    "trace_block_tokens",
+    "trace_time_unit",
+    "trace_lengths",
 )
 LOAD_KEYS = (
     *_PASSED_ON,

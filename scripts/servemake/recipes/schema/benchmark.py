@@ -43,6 +43,9 @@ class Benchmark(Section, frozen=True, kw_only=True):
     turns: Positive = 1
     repeat_prompts: bool = False
     trace_speed: Annotated[float, Meta(gt=0)] | None = None
+    trace_block_tokens: Positive | None = None
+    trace_time_unit: Literal["ms", "s"] | None = None
+    trace_lengths: Literal["whole", "new"] | None = None
     slow_down_sleep_time: float | None = None
     slow_down_wait_time: float | None = None
     search: bool | SearchGoal = False
