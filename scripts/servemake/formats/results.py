@@ -12,10 +12,14 @@ from servemake.formats.version import FORMAT
 
 Conditions = dict[str, str]
 
-# The kind of prompt is a condition. A job that did not record it sent the oldest kind.
-PROMPTS, FEW_WORDS = "prompts", "three-letter words"
+PROMPTS, FEW_WORDS = "prompts", "three-letter words"  # a condition, and its oldest value
 
 PhaseKind = Literal["queue", "start-up", "load", "point", "idle", "teardown"]
+
+
+def known_at(point: Point, recorded: Conditions) -> Conditions:
+    """Returns the conditions of an attempt. A load that names no prompts had the oldest kind."""
+    return {PROMPTS: FEW_WORDS} | recorded if point.sent_load else recorded
 
 
 class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -14,14 +14,14 @@ from servemake.client.accuracy.coherence import garbage
 from servemake.client.endpoint import Endpoint
 from servemake.client.http.target import API_KEY_VARIABLES, Target
 from servemake.client.observer import Observer
-from servemake.client.prompts.tokenizer import resolve_tokenizer
+from servemake.client.prompts.tokenizer import prompt_kind, resolve_tokenizer
 from servemake.client.run_point import RunOptions
 from servemake.client.telemetry.engine_metrics import read_version
 from servemake.cluster.job_spec import JobSpec, Task
 from servemake.errors import EndpointError, LaunchError
 from servemake.formats.points import Limits, Profile
 from servemake.formats.records import CommandRecords, Records
-from servemake.formats.results import Diagnosis
+from servemake.formats.results import PROMPTS, Diagnosis
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.journal import Journal
 from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
@@ -93,6 +93,8 @@ class LiveDeployment:
         log = str(self._folder.process_log("lm-eval").absolute())
         setup = PrepareRequest(self.endpoint, self._points, self.spec.measuring.lm_eval, log)
         watch.during(lambda: client.ask(setup, Observer()))
+        prompts = watch.during(lambda: prompt_kind(self._tokenizer))
+        journal.observe(inputs=journal.record.provenance.inputs | {PROMPTS: prompts})
         self.sampler.wait_for_power()
         watch.during(self.readiness.wait_until_registered)
         self.serving.wait_until_serving()

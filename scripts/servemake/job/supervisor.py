@@ -18,7 +18,7 @@ from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.scripts.render import write_scripts
 from servemake.errors import LaunchError
 from servemake.formats.differences import changes
-from servemake.formats.results import Diagnosis
+from servemake.formats.results import Diagnosis, known_at
 from servemake.formats.version import FORMAT
 from servemake.job.conditions import Observer, for_present_data
 from servemake.job.diagnosis.watch import Failure, Watch
@@ -145,9 +145,11 @@ class Supervisor:
     def _made_stale(self) -> list[Task]:
         """Changed conditions make the current points stale, and the deployment is up now."""
         measuring, record = self._spec.measuring, self._journal.record
-        changed = changes(measuring.fresh_conditions, record.provenance.conditions)
-        tasks = self._still_to_do(measuring.fresh_tasks) if changed else []
+        then, now = measuring.fresh_conditions, record.provenance.conditions
+        found = {t.key: changes(known_at(t.point, then), now) for t in measuring.fresh_tasks}
+        tasks = self._still_to_do(task for task in measuring.fresh_tasks if found[task.key])
         if tasks:
+            changed = dict.fromkeys(change for each in found.values() for change in each)
             why = "; ".join(map(str, changed))
             self._journal.say(f"measuring {len(tasks)} earlier point(s) again: {why}")
             record.asked += tuple(task.point for task in tasks)

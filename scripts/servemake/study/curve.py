@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from servemake.formats.differences import Difference, changes
 from servemake.formats.labels import label
 from servemake.formats.points import Command, Load, Point, Search
-from servemake.formats.results import Conditions, Diagnosis, JobRecord
+from servemake.formats.results import Conditions, Diagnosis, JobRecord, known_at
 from servemake.store.attempts import NEVER, Attempt
 from servemake.store.durations import durations_of
 from servemake.store.history import job_number
@@ -119,7 +119,7 @@ class Curve:
             return [_unmeasured(point)]
         then = job.provenance.conditions if attempt.conditions is None else attempt.conditions
         now = self.conditions | self._harness if isinstance(point, Command) else self.conditions
-        return [in_words(change) for change in changes(then, now)]
+        return [in_words(change) for change in changes(known_at(point, then), now)]
 
     def _retiring_job(self, point: Point, attempt: Attempt) -> JobRecord | None:
         """Finds a later job that was to measure the point again, or that shows it would crash."""
