@@ -209,3 +209,14 @@ def test_no_history_leaves_a_wrong_number_or_loses_an_attempt(tmp_path, seed):
         assert before <= world.stored()
         readable = {path.name for path in world.stored() if path.read_bytes() != b"{"}
         assert readable == {a.file.rpartition("/")[2] for a in inventory.attempts if a.file}
+
+
+def test_points_with_older_prompts_stay_current_until_the_next_launch(world):
+    world.observed = {"prompts": "whole vocabulary"}
+    world.run()
+    assert world.launches == [[2, 4]]
+    world.recipe(loads=(2, 4, 8))
+    world.run()
+    assert world.launches == [[2, 4], [8, 2, 4]]
+    assert world.states()["m"].word == "fresh"
+    assert [world.speeds(old) for old in world.inventory().entries[0].history] == [{2: 4, 4: 4}]

@@ -40,6 +40,7 @@ class World:
         self.firmware = 0  # only a running engine tells it, as its version
         self.crashes_above = self.dies_at_start = self.before_start = None
         self.per_stream_ms = 0
+        self.observed = {}  # further conditions that only a job sees
         self.launches = []
         for part in PARTS:
             self.set(part, 1)
@@ -147,6 +148,7 @@ class World:
                 if world.dies_at_start or settings.get("agg broken"):
                     raise Failure(Diagnosis(cause="It exited with status 1.", process="agg"))
                 journal.observe(engine_versions={"command": str(world.firmware)})
+                journal.observe(inputs=journal.record.provenance.inputs | world.observed)
                 self.journal, flag = journal, settings["agg cost"]
                 self.step_ms = world.true_ms(int(flag))
 

@@ -43,7 +43,7 @@ SETTING_OF = {
 OWN_MOUNTS = ("/jit_cache", "/servemake_cache")
 NODES_ONLY = "If only the compute nodes have it, set `preflight: false` in the site file."
 T = TypeVar("T")
-TOKENIZER_FILES = "tokenizer* chat_template* encoding"
+TOKENIZER_FILES = "tokeniz* *tiktoken* chat_template* encoding"
 
 
 def resolve_assets(launch: Launch, disk: Disk) -> Assets:
