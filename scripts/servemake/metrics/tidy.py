@@ -20,7 +20,8 @@ Record = dict[str, object]
 
 ATTEMPT_COLUMNS = ("current", "point", "job", "deployment", "file", "conditions")
 WHOLE_NUMBERS = ("isl", "osl", "concurrency", "gpus", "repeat", "attempts", *COUNTS)
-_WHOLE_RUN = [key for key in COLUMNS if not key.startswith(STEADY)]
+_POSSIBLE_HITS = "possible_cache_hit_rate"
+_WHOLE_RUN = [key for key in COLUMNS if not key.startswith(STEADY) and key != _POSSIBLE_HITS]
 _STEADY = [key for key in COLUMNS if key.startswith(STEADY)]
 _INTERVALS = (THROUGHPUT, INTERACTIVITY, "output_tok_s", "ttft_p50_ms", "tpot_p50_ms")
 _STEADY_INTERVALS = (STEADY + THROUGHPUT, STEADY + "output_tok_s")
@@ -91,6 +92,7 @@ def record(series: Series, row: Row, margins: dict[str, float], settings: Report
         "searched": any(finding.workload == row.workload for finding in series.findings),
         "unchecked": "; ".join(row.unchecked) or None,
         "failure": series.failure_text or None,
+        _POSSIBLE_HITS: _number(_POSSIBLE_HITS, values.get(_POSSIBLE_HITS)),
     }
 
 
