@@ -123,3 +123,13 @@ def test_what_cannot_be_done_gets_one_sentence(copy, arguments, told):
 def test_a_snakemake_that_lacks_what_we_use_is_named():
     with pytest.raises(InputError, match=r"lacks `dag\.forcefiles`"):
         Snakemake(SimpleNamespace(dag=SimpleNamespace())).mark_stale([])
+
+
+def test_a_rule_that_fails_gets_one_message_and_loses_no_file(study):
+    study.recipe()
+    study.run()
+    report = study.report()
+    (study.results / "history.csv").unlink()
+    (study.results / "history.csv").mkdir()
+    assert "history.csv" in study.run("--forcerun", "tables", status=2)
+    assert study.report() == report

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.conftest import ROOT
+from tests.studies import until
 
 
 def facts_of_last_job(study):
@@ -139,3 +140,22 @@ def test_recipes_rehearse(slurm_study, shared, source):
     assert controller.wait() == 0, controller.output()
     assert {row["state"] for row in study.status().values() if row["points"]} == {"fresh"}
     assert {point["reason"] for point in study.points()} == {""}
+
+
+@pytest.mark.parametrize("kind", ["study", "slurm_study"])
+def test_a_deployment_that_is_kept_alive_takes_new_points(kind, request):
+    study = request.getfixturevalue(kind)
+    study.recipe(benchmark={"keep_alive": True, "concurrencies": [1]})
+    first = study.start()
+    until(lambda: "serving" in first.output())
+    started = {process.pid for process in study.processes("worker")}
+    study.recipe(benchmark={"keep_alive": True, "concurrencies": [1, 2]})
+    assert "keeps alive" in study.measure()
+    assert [(p["concurrency"], p["valid"]) for p in study.points()] == [
+        ("1", "true"),
+        ("2", "true"),
+    ]
+    assert {process.pid for process in study.processes("worker")} == started
+    assert [phase["kind"] for job in study.jobs() for phase in job["timeline"]].count("load") == 1
+    study.run("cancel", "small", program="servemake")
+    assert first.wait(120) == 0, first.output()

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from servemake.cli.output import JsonOption, print_json, print_table
+from servemake.cli.output import JsonOption, SaveOption, print_json, print_table
 from servemake.messages import print_message
 
 Url = Annotated[str, typer.Argument(help="Such as http://localhost:8000.")]
@@ -27,13 +27,14 @@ def needle(
     model: Model = None,
     tokenizer: Annotated[str | None, Option(help="For a server that counts no tokens.")] = None,
     timeout: Annotated[float, Option(min=0.1, help="Seconds for each 50K tokens.")] = 180,
+    save: SaveOption = None,
     json: JsonOption = False,
 ) -> None:
     """Hides a fresh number in prompts of each length, at each depth, and asks for it.
 
     Example: servemake needle http://localhost:8000 --lengths 1K,32K
     """
-    from servemake.cli.endpoint_session import discover
+    from servemake.cli.endpoint_session import discover, keeper
     from servemake.client.http.target import Target
     from servemake.client.observer import Observer
     from servemake.client.run_point import Client, RunOptions
@@ -51,9 +52,12 @@ def needle(
     endpoint, simulated = discover(url, model, tokenizer)
     client, options = Client(endpoint), RunOptions(stall_timeout_s=timeout)
     rows, results = [], []
-    for point in needle_points(grid, Target(url).context_length(endpoint.model)):
+    points = needle_points(grid, Target(url).context_length(endpoint.model))
+    keep = keeper(save, endpoint, points)
+    for point in points:
         records = client.run_point(point, options, Observer())
         assert isinstance(records, NeedleRecords)
+        keep(point, records)
         reason = "; ".join(needle_faults(point, records))
         results.append(result := "failed" if reason else "found" if records.found else "missed")
         rows.append([point.length, point.depth, result, reason or repr(records.answer[:50])])
@@ -97,6 +101,7 @@ def gsm8k(
     ] = None,
     task: Annotated[str, Option(help="Another lm-eval task: a name or a YAML file.")] = "gsm8k",
     model: Model = None,
+    save: SaveOption = None,
     json: JsonOption = False,
 ) -> None:
     """Scores an endpoint on GSM8K through lm-eval, which is installed on first use.
@@ -105,7 +110,7 @@ def gsm8k(
     """
     from contextlib import closing
 
-    from servemake.cli.endpoint_session import discover, measure
+    from servemake.cli.endpoint_session import discover, keeper, measure
     from servemake.client.accuracy.evals import check_files, with_data
     from servemake.client.accuracy.lm_eval_environment import in_cache, lm_eval_python
     from servemake.client.http.target import Target
@@ -120,9 +125,11 @@ def gsm8k(
     asked = EvalTask(limit=limit, shots=shots, max_tokens=max_tokens, concurrency=concurrency)
     point = eval_point(task, asked, Target(url).context_length(endpoint.model))
     check_files(point := with_data(point, str(data) if data else None))
+    keep = keeper(save, endpoint, [point])
     with closing(Client(endpoint, lm_eval=lm_eval_python(in_cache()))) as client:
         records = measure(client, point, task, RunOptions())
     assert isinstance(records, EvalRecords)
+    keep(point, records)
     if records.error:
         print_message(f"There is no score: {records.error}")
         raise typer.Exit(1)

@@ -3,9 +3,9 @@
 import secrets
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
 
@@ -17,7 +17,7 @@ from servemake.client.prompts.tokenizer import resolve_tokenizer
 from servemake.client.run_point import Client, RunOptions
 from servemake.errors import EndpointError, InputError
 from servemake.formats.points import Load, Point
-from servemake.formats.records import LoadRecords, Records
+from servemake.formats.records import LoadRecords, Records, Telemetry
 from servemake.messages import print_message
 from servemake.metrics.settings import MAX_FAILED_FRACTION
 from servemake.metrics.verdict import judge
@@ -48,6 +48,26 @@ def discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpoi
         root = next((each.root for each in served if each.id == name and not model), None)
         folder = None if simulated else resolve_tokenizer(root or name)
     return Endpoint(url=url, model=name, tokenizer=folder), simulated
+
+
+class Keep(Protocol):
+    def __call__(self, point: Point, records: Records, telemetry: Telemetry | None = None) -> None:
+        """Takes a point that has been measured."""
+
+
+def keeper(
+    name: str | None, endpoint: Endpoint, asked: Sequence[Point], gpus: int | None = None
+) -> Keep:
+    """Returns what stores each point under the name that --save gave, if it gave one."""
+    if name is None:
+        return lambda *_, **__: None
+    from servemake.recipes.schema.endpoint import EndpointSpec
+    from servemake.study.saving import SavedRun
+
+    remote = EndpointSpec(url=endpoint.url, model=endpoint.model, gpus=gpus)
+    run = SavedRun(name, remote, asked)
+    print_message(f"Saving as {name}. `snakemake report` then shows it.")
+    return run.store
 
 
 def measure(

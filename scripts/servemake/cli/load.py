@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from servemake.cli.output import JsonOption
+from servemake.cli.output import JsonOption, SaveOption
 from servemake.errors import InputError
 from servemake.messages import print_message
 
@@ -102,6 +102,7 @@ def load(
     power: Annotated[
         Vendor | None, Option(help="Sample all GPUs of this machine, for joules per token.")
     ] = None,
+    save: SaveOption = None,
     json: JsonOption = False,
 ) -> None:
     """Measure an OpenAI-compatible endpoint. Its API key is read from OPENAI_API_KEY.
@@ -115,7 +116,7 @@ def load(
     from msgspec.structs import replace
 
     from servemake.cli import load_sweep
-    from servemake.cli.endpoint_session import discover
+    from servemake.cli.endpoint_session import discover, keeper
     from servemake.client.load.limits import check_point
     from servemake.client.telemetry.power import PowerLog, power_command
     from servemake.formats.points import Load
@@ -179,6 +180,7 @@ def load(
         gpus,
         json,
         uncapped=concurrency is None,
+        keep=keeper(save, endpoint, points, gpus),
         metrics_url=metrics if not metrics or "://" in metrics else f"http://{metrics}",
         power=PowerLog(power_command(power)) if power else None,
     )

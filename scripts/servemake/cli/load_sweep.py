@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import asdict
 
-from servemake.cli.endpoint_session import measure_load
+from servemake.cli.endpoint_session import Keep, measure_load
 from servemake.cli.output import print_json, print_table
 from servemake.client.endpoint import Endpoint
 from servemake.client.prompts.tokenizer import prompt_kind
@@ -49,6 +49,7 @@ class LoadSweep:
     gpus: int | None
     as_json: bool
     uncapped: bool  # an open loop, whose concurrency the user did not set
+    keep: Keep
     metrics_url: str | None = None
     power: PowerLog | None = None
 
@@ -105,6 +106,7 @@ class LoadSweep:
         total = metrics.total_tok_s
         power = [(self.power, self.power.gpus)] if self.power else []
         telemetry = point_telemetry(records, ["agg"], [*readings, self._read_engine()], power)
+        self.keep(point, records, telemetry)
         if told := telemetry_values(telemetry, known(asdict(metrics))):
             figures = ", ".join(f"{name} {value:.4g}" for name, value in told.items())
             print_message(f"{label}: {figures}")

@@ -10,6 +10,9 @@ import typer
 
 from servemake.messages import print_message
 
+SaveOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Store the result in the study, under this name.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON Lines to stdout.")]
 
 

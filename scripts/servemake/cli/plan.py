@@ -121,10 +121,14 @@ def _lines(
     count = "" if deployment.gpu_type.lower() == "cpu" else f"{deployment.gpus} x "
     yield f"{recipe.name}  ({recipe.selector})"
     yield (
-        f"  {deployment.topology}: {deployment.engine} behind {deployment.frontend}, "
-        f"{count}{deployment.gpu_type} "
-        f"on {deployment.nodes} node{'s' * (deployment.nodes > 1)}"
-        + (", simulated" if deployment.simulated else "")
+        "  an endpoint: nothing is launched"
+        if deployment.is_endpoint
+        else (
+            f"  {deployment.topology}: {deployment.engine} behind {deployment.frontend}, "
+            f"{count}{deployment.gpu_type} "
+            f"on {deployment.nodes} node{'s' * (deployment.nodes > 1)}"
+            + (", simulated" if deployment.simulated else "")
+        )
     )
     yield from (f"  {role} memory: {summary}" for role, summary in memory.items())
     if loads := [point for point in planned.points if isinstance(point, Load)]:

@@ -6,7 +6,7 @@ import typer
 from typer import Option
 
 from servemake.cli.accuracy import Model, Url
-from servemake.cli.output import JsonOption, print_json, print_table
+from servemake.cli.output import JsonOption, SaveOption, print_json, print_table
 from servemake.errors import InputError
 from servemake.messages import print_message
 
@@ -30,6 +30,7 @@ def search(
     model: Model = None,
     tokenizer: Annotated[str | None, Option(help="Default: the model's.")] = None,
     stall_timeout: Annotated[float, Option(min=0.1, help="As for `load`.")] = 60,
+    save: SaveOption = None,
     json: JsonOption = False,
 ) -> None:
     """Finds the highest concurrency that meets an SLO. It prints only full-length points.
@@ -38,7 +39,7 @@ def search(
     """
     from msgspec.structs import asdict
 
-    from servemake.cli.endpoint_session import discover, measure_load
+    from servemake.cli.endpoint_session import discover, keeper, measure_load
     from servemake.cli.load_sweep import rounded
     from servemake.client.run_point import Client, RunOptions
     from servemake.formats.labels import goal
@@ -75,6 +76,7 @@ def search(
     endpoint, simulated = discover(url, model, tokenizer)
     client = Client(endpoint)
     client.prepare([load])
+    keep = keeper(save, endpoint, [asked])
     rows: dict[int, dict[str, object]] = {}
 
     def take(point: Load, limits: Limits) -> Observation:
@@ -85,6 +87,7 @@ def search(
         sent, records, reason = measure_load(client, point, name, options)
         seen = observe(asked, point, None if reason else records)
         if asked.covers(sent):
+            keep(sent, records)
             rows[point.concurrency] = {
                 **{"model": endpoint.model, "simulated": simulated},
                 **{"valid": not reason, "reason": reason},
@@ -94,6 +97,7 @@ def search(
         return seen
 
     result = run_search(asked, [], take)
+    keep(asked, result)
     shown = [rows[level] | {"found": level in result.found} for level in sorted(rows)]
     if json:
         for row in shown:

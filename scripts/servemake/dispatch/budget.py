@@ -29,6 +29,9 @@ class Budget:
         deferred, left = [], self.left
         for job in jobs:
             gpus, limit = job.spec.launch.plan.deployment.held_gpus, _minutes(job)
+            if not gpus:  # an endpoint holds none
+                admitted.append(job)
+                continue
             wish, least = limit, max(limit * LEAST_SHARE_OF_LIMIT, 1)
             if job.cost.from_earlier_runs:
                 expected = job.cost.gpu_hours * 60 / gpus

@@ -13,9 +13,11 @@ from servemake.checks.finding import Finding
 from servemake.cluster.job_spec import JobSpec, Measuring, Task
 from servemake.cluster.launch import Assets, Launch
 from servemake.cluster.launchers.choice import AnyLauncher
+from servemake.cluster.launchers.local import Local
 from servemake.dispatch.site_secrets import without_site_secrets
 from servemake.errors import InputError
-from servemake.formats.points import Command, Eval, Point, Search
+from servemake.formats.differences import changes
+from servemake.formats.points import Command, Eval, Point, Profile, Search
 from servemake.formats.results import Provenance
 from servemake.planning.plan import Plan
 from servemake.recipes.recipe import Recipe
@@ -44,6 +46,7 @@ class NewJob:
     secrets: dict[str, str] = field(repr=False)
     refusal: str | None = None
     notes: list[str] = field(default_factory=list)
+    host: Claim | None = None  # a job that keeps this deployment alive, and will run the points
     is_overtaken: bool = False  # another call has claimed its deployment since
 
     @property
@@ -108,11 +111,21 @@ def plan_jobs(
             or cost_of(variant, (task.point for task in measuring.tasks), snapshot, minutes),
             known_jobs=known,
             secrets=secrets,
+            host=_host(states[0], spec, history, expected),
             refusal=blocking or _lack_of_time(spec, history),
             notes=list({str(f): 0 for r in recipes for f in findings[r.selector] if not blocks(f)}),
         )
         jobs[job.name] = job
     return list(jobs.values())
+
+
+def _host(state: RecipeState, spec: JobSpec, history: History, now: Provenance) -> Claim | None:
+    """A harness and a profile need scripts that only their own launch has."""
+    if any(isinstance(task.point, Command | Profile) for task in spec.measuring.tasks):
+        return None
+    outdated = {j.id for j in history.jobs if changes(j.provenance.conditions, now.conditions)}
+    claims = (job.claim for job in state.live if job.claim.keeps_alive and job.claim.is_submitted)
+    return next((claim for claim in claims if claim.job_id not in outdated), None)
 
 
 def known_jobs(key: str, history: History, claims: Iterable[Claim]) -> frozenset[str]:
@@ -141,6 +154,7 @@ def _launch(
     tasks: tuple[Task, ...],
     expected: Provenance,
 ) -> Launch:
+    launcher = Local() if plans[0].remote else launcher  # an endpoint needs no nodes
     minutes = max(plan.allocation.time_limit_minutes for plan in plans)
     plan = replace(
         plans[0],

@@ -7,9 +7,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from servemake.client.accuracy.evals import check_files
+from servemake.client.http.target import Target
 from servemake.client.load.limits import check_point
 from servemake.cluster.assets.resolve import resolve_assets
 from servemake.cluster.assets.site_folders import expand
+from servemake.cluster.conditions.endpoints import url_of
 from servemake.cluster.containers.runtimes import enter_container
 from servemake.cluster.launch import Launch
 from servemake.cluster.slurm import cluster, directives
@@ -27,8 +29,11 @@ def check_before_queue(job: NewJob, when_slurm_is_busy: Retry) -> None:
         return
     launch = job.spec.launch
     try:
-        _check_size(launch)
         _check_workload(task.point for task in job.spec.measuring.tasks)
+        if launch.plan.remote:
+            Target(url_of(launch.plan.remote))
+            return
+        _check_size(launch)
         launch = replace(launch, assets=resolve_assets(launch, launch.launcher.disk()))
         for process in launch.plan.processes:
             enter_container(launch, process)  # refuses what its runtime cannot mount

@@ -23,7 +23,7 @@ from servemake.formats.results import Diagnosis, JobRecord
 from servemake.store.files import load
 from servemake.study.agenda import make_agenda
 from servemake.study.catalog import Variant
-from servemake.study.open_jobs import OpenJob, open_jobs, record_of
+from servemake.study.open_jobs import OpenJob, is_kept_alive, open_jobs, record_of
 from servemake.study.selection import Selection
 from servemake.study.snapshot import Snapshot
 from servemake.study.staleness import RecipeState
@@ -98,7 +98,12 @@ class Rounds:
                 deferred=deferred,
                 tuning=choice,
                 refused=[job for job in planned if job.refusal],
-                adopted={job.claim.job: job for state in agenda for job in state.live},
+                adopted={
+                    job.claim.job: job
+                    for state in agenda
+                    for job in state.live
+                    if not is_kept_alive(snapshot.layout, job.claim)
+                },
                 ended=[job for job in jobs if not job.is_live],
                 unrecorded=[s.variant for s in agenda if _is_unrecorded(s, snapshot)],
             )

@@ -32,7 +32,7 @@ from servemake.store.claims import (
     release_claim,
     save_claim,
 )
-from servemake.store.files import save
+from servemake.store.files import save, write_atomically
 from servemake.store.history import read_history
 from servemake.store.locks import is_locked, wait_for_lock
 from servemake.study.open_jobs import open_job, record_of
@@ -83,6 +83,9 @@ class Submitter:
         env = {secret_variable(spec.id, name): value for name, value in job.secrets.items()}
         try:
             self._pause(job, 0)
+            if job.host:
+                self.waiter.wait(self._hand_over(job, claim, job.host))
+                return
             if spec.launch.preparation:
                 from servemake.job.preparation.before_queue import prepare_ahead
 
@@ -136,13 +139,22 @@ class Submitter:
                 recipe=spec.name,
                 deployment_key=spec.key,
                 point_keys=tuple(task.key for task in spec.measuring.tasks),
-                nodes=spec.launch.plan.deployment.nodes,
-                has_scheduler=spec.launch.launcher.has_scheduler,
+                nodes=0 if job.host else spec.launch.plan.deployment.nodes,
+                has_scheduler=(job.host or spec.launch.launcher).has_scheduler,
+                keeps_alive=bool(spec.measuring.keep_alive_s) and not job.host,
+                host=job.host.job if job.host else None,
                 partition=job.states[0].variant.partition,
                 call_id=self.call_id,
             )
             save_claim(layout, claim)
         return True
+
+    def _hand_over(self, job: NewJob, claim: Claim, host: Claim) -> Claim:
+        record_submission(self._study, job)
+        with lock_claims(self._layout):
+            claim = self._update(replace(claim, is_submitted=True))
+        write_atomically(self._layout.job(host.job).guests / job.name, b"")
+        return claim
 
     def _take_nodes(self, job: NewJob, claim: Claim) -> Claim:
         """Waits until the jobs of all calls leave room under the site's max_nodes."""

@@ -13,7 +13,7 @@ from servemake.messages import print_message
 from servemake.store.claims import Claim, read_claim
 from servemake.store.files import write_atomically
 from servemake.store.layout import Layout
-from servemake.study.open_jobs import OpenJob, open_job, read_queue, record_of
+from servemake.study.open_jobs import OpenJob, is_kept_alive, open_job, read_queue, record_of
 
 LONGEST_POLL_S = 30
 
@@ -51,6 +51,8 @@ class Waiter:
                 if not job.is_live:
                     return close_job(self._layout, job)
                 is_foreign = now.call_id != self._call_id
+                if is_foreign and is_kept_alive(self._layout, now):
+                    return None
                 if self._interrupted.is_set() and (is_foreign or not job.is_certain):
                     return None
                 time.sleep(0.1 + len(self.watched) / 50)

@@ -51,10 +51,19 @@ class Deployment(Struct, frozen=True, kw_only=True):
     speculative: str | None = None
     faked_work: tuple[str, ...] = ()
     simulated: bool = False
+    stated_gpus: dict[RoleName, int] = {}  # of an endpoint, whose workers nobody here has seen
+
+    @property
+    def is_endpoint(self) -> bool:
+        return not self.roles
+
+    @property
+    def gpus_by_role(self) -> dict[RoleName, int]:
+        return {role.name: role.gpus for role in self.roles} | self.stated_gpus
 
     @property
     def gpus(self) -> int:
-        return sum(role.gpus for role in self.roles)
+        return sum(self.gpus_by_role.values())
 
     @property
     def held_gpus(self) -> int:

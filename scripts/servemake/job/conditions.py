@@ -24,7 +24,7 @@ _DRIVER = (
 )
 
 
-class Observer:
+class ConditionObserver:
     """Looks twice: while the model loads, which costs no GPU time, and when it is ready."""
 
     def __init__(self, spec: JobSpec, hosts: list[str]) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from servemake.cluster.endings import CALL_ENDED, STOPPED
 from servemake.cluster.job_spec import JobSpec
 from servemake.formats.points import Point
 from servemake.formats.records import (
@@ -101,7 +102,11 @@ class Journal:
     def store(self, measurement: Measurement) -> None:
         self._write(lambda: history.append(self._layout, measurement))
 
-    def cancel(self, diagnosis: Diagnosis) -> None:
+    def end(self, diagnosis: Diagnosis) -> None:
+        """A job that the user stopped is cancelled, and any other has failed."""
+        if diagnosis.cause not in (STOPPED.cause, CALL_ENDED.cause):
+            self.fail(diagnosis)
+            return
         self.say("cancelled")
         self.record.diagnosis, self._is_cancelled = diagnosis, True
 

@@ -17,11 +17,12 @@ from servemake.client.observer import Observer
 from servemake.client.prompts.tokenizer import prompt_kind, resolve_tokenizer
 from servemake.client.run_point import RunOptions
 from servemake.client.telemetry.engine_metrics import read_version
-from servemake.cluster.job_spec import JobSpec, Task
+from servemake.cluster.job_spec import JobSpec, Measuring, Task
 from servemake.errors import EndpointError, LaunchError
 from servemake.formats.points import Limits, Profile
 from servemake.formats.records import CommandRecords, Records
 from servemake.formats.results import PROMPTS, Diagnosis
+from servemake.job.conditions import ConditionObserver
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.journal import Journal
 from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
@@ -75,6 +76,13 @@ class LiveDeployment:
         return assets.tokenizer or (resolve_tokenizer(assets.model) if is_unseen else None)
 
     def start(self, journal: Journal) -> None:
+        observer = ConditionObserver(self.spec, self.nodes.hosts)
+        self._launch(journal)
+        self._get_ready(journal)
+        expected = journal.record.provenance
+        journal.record.provenance = self.watch.during(lambda: observer.when_ready(expected))
+
+    def _launch(self, journal: Journal) -> None:
         watch, plan = self.watch, self.plan
         start_s = self.spec.measuring.timeouts.start_s
         watch.during(lambda: self.nodes.examine(start_s, watch.pause, journal.say))
@@ -85,15 +93,15 @@ class LiveDeployment:
             journal.observe(image_digest=digest)
         for process in plan.processes:
             self._start(process)
+
+    def _get_ready(self, journal: Journal) -> None:
+        watch, plan = self.watch, self.plan
         journal.begin("load")
         self.sampler.start()
         if not self.spec.launch.launcher.is_local:
             threading.Thread(target=self._check_peers, daemon=True).start()
-        self._client = client = ClientProcess(self._client_command(), os.environ)
-        log = str(self._folder.process_log("lm-eval").absolute())
-        setup = PrepareRequest(self.endpoint, self._points, self.spec.measuring.lm_eval, log)
-        watch.during(lambda: client.ask(setup, Observer()))
-        prompts = watch.during(lambda: prompt_kind(self._tokenizer))
+        self.prepare_client(self.spec.measuring)
+        prompts = watch.during(lambda: prompt_kind(self.endpoint.tokenizer))
         journal.observe(inputs=journal.record.provenance.inputs | {PROMPTS: prompts})
         self.sampler.wait_for_power()
         watch.during(self.readiness.wait_until_registered)
@@ -106,6 +114,15 @@ class LiveDeployment:
             self._check_coherence()
         self.sampler.deployment_is_up()
         self.forget_hints()
+
+    def prepare_client(self, measuring: Measuring) -> None:
+        if self._client:
+            self._client.close()
+        self._client = client = ClientProcess(self._client_command(), os.environ)
+        log = str(self._folder.process_log("lm-eval").absolute())
+        points = [task.point for task in measuring.tasks]
+        setup = PrepareRequest(self.endpoint, points, measuring.lm_eval, log)
+        self.watch.during(lambda: client.ask(setup, Observer()))
 
     def forget_hints(self) -> None:
         """The deployment has just served, so it has lived through all that it logged."""
@@ -171,7 +188,7 @@ class LiveDeployment:
         return self._running[-1]
 
     def _check_coherence(self) -> None:
-        workers = max(role.workers for role in self.plan.deployment.roles)
+        workers = max((role.workers for role in self.plan.deployment.roles), default=1)
         timeout_s = self.spec.measuring.timeouts.token_s
         if sample := self.watch.during(lambda: garbage(self.endpoint, workers, timeout_s)):
             cause = f"The model answers with garbage, such as {sample[:60]!r}."

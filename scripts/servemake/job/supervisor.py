@@ -16,15 +16,17 @@ from servemake.cluster.endings import CALL_ENDED, CALL_VARIABLE, OUT_OF_TIME, RE
 from servemake.cluster.job_spec import Task, read_job_spec
 from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.scripts.render import write_scripts
-from servemake.errors import LaunchError
+from servemake.errors import ServemakeError
 from servemake.formats.differences import changes
 from servemake.formats.results import Diagnosis, known_at
 from servemake.formats.version import FORMAT
-from servemake.job.conditions import Observer, for_present_data
+from servemake.job.conditions import for_present_data
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.environment import adopt_environment
 from servemake.job.journal import Journal
+from servemake.job.keep_alive import keep_alive
 from servemake.job.live_deployment import LiveDeployment
+from servemake.job.live_endpoint import LiveEndpoint, NoNodes
 from servemake.job.measuring.sweep import Sweep
 from servemake.job.nodes.group import Nodes
 from servemake.job.processes import disk_failure
@@ -58,8 +60,8 @@ class Supervisor:
                     write_scripts(self._spec.launch, self._folder)
                 self._launch(self._get_nodes(stack))
             except Failure as failure:
-                self._end(self._with_schedulers_reason(failure.diagnosis))
-            except LaunchError as error:
+                self._journal.end(self._with_schedulers_reason(failure.diagnosis))
+            except ServemakeError as error:
                 self._journal.fail(Diagnosis(cause=str(error)))
             except OSError as error:
                 self._journal.fail(_system_failure(error))
@@ -69,12 +71,6 @@ class Supervisor:
                 self._journal.fail(Diagnosis(cause=f"servemake failed: {error!r}.", advice=advice))
             self._journal.close()
         return not self._journal.record.diagnosis
-
-    def _end(self, diagnosis: Diagnosis) -> None:
-        if diagnosis.cause in (STOPPED.cause, CALL_ENDED.cause):
-            self._journal.cancel(diagnosis)
-        else:
-            self._journal.fail(diagnosis)
 
     def _get_nodes(self, stack: ExitStack) -> Nodes:
         launch = self._spec.launch
@@ -96,8 +92,9 @@ class Supervisor:
             cause = f"The job lost its nodes {MOST_STARTS} times, to failures or preemption."
             raise Failure(Diagnosis(cause=cause, advice=RESUME))
         where = f"Slurm job {held.scheduler_id} on " if held.scheduler_id else ""
-        self._journal.say(f"starting: {where}{', '.join(hosts)}")
-        nodes = Nodes(launch, self._folder, hosts, held.scheduler_id or self._spec.id)
+        self._journal.say(f"starting: {where}{', '.join(hosts) or 'asking the endpoint'}")
+        kind = NoNodes if launch.plan.remote else Nodes
+        nodes = kind(launch, self._folder, hosts, held.scheduler_id or self._spec.id)
         nodes.hold_folders(stack)
         return nodes
 
@@ -116,21 +113,19 @@ class Supervisor:
 
     def _serve(self, nodes: Nodes) -> None:
         spec, journal = self._spec, self._journal
-        live = LiveDeployment(spec, self._layout, nodes, self._watch)
+        kind = LiveEndpoint if spec.launch.plan.remote else LiveDeployment
+        live = kind(spec, self._layout, nodes, self._watch)
         sweep = Sweep(live, journal, self._deadline)
         tasks = self._still_to_do(spec.measuring.tasks)
         if spec.measuring.tasks and not tasks and not spec.measuring.keep_alive_s:
             return  # it was requeued after its last point
         try:
-            observer = Observer(spec, nodes.hosts)
             live.start(journal)
-            expected = journal.record.provenance
-            journal.record.provenance = self._watch.during(lambda: observer.when_ready(expected))
             journal.begin("idle")
             journal.say("ready")
             sweep.run([*tasks, *self._made_stale()])
             if spec.measuring.keep_alive_s:
-                self._keep_alive(live.endpoint.url)
+                keep_alive(live, journal, self._deadline)
         except Failure as failure:
             raise Failure(replace(live.with_log(failure).diagnosis, point=sweep.current)) from None
         finally:
@@ -154,21 +149,6 @@ class Supervisor:
             self._journal.say(f"measuring {len(tasks)} earlier point(s) again: {why}")
             record.asked += tuple(task.point for task in tasks)
         return tasks
-
-    def _keep_alive(self, url: str) -> None:
-        seconds = min(self._spec.measuring.keep_alive_s, self._deadline - time.monotonic() - 10)
-        model = self._spec.launch.plan.served_model_name
-        self._journal.say(
-            f"serving {model} at {url} for {seconds / 60:.0f} min. "
-            f"To stop it, press Ctrl-C or run: touch {self._folder.stop_request}"
-        )
-        end = time.monotonic() + seconds
-        try:
-            while time.monotonic() < end and not self._folder.stop_request.exists():
-                self._watch.pause(0.5)
-        except Failure as failure:
-            if failure.diagnosis != STOPPED:
-                raise
 
     def _with_schedulers_reason(self, diagnosis: Diagnosis) -> Diagnosis:
         """When Slurm ends a job it ends the steps too, and they are not to blame."""

@@ -38,10 +38,10 @@ _masked = lru_cache(4096)(mask)  # most attempts share their conditions
 
 
 def _setup(deployment: Deployment) -> Setup:
-    gpus = {role.name: role.gpus for role in deployment.roles}
+    gpus = deployment.gpus_by_role
     return Setup(
         model=deployment.model,
-        gpus=deployment.gpus,
+        gpus=deployment.gpus or None,
         prefill_gpus=gpus.get("prefill"),
         decode_gpus=gpus.get("decode"),
         topology=deployment.topology,

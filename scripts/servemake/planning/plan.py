@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from servemake.formats.deployment import Deployment, RoleName
 from servemake.formats.points import Point
+from servemake.recipes.schema.endpoint import EndpointSpec
 
 ProcessKind = Literal["worker", "frontend", "proxy", "service", "client"]
 
@@ -123,4 +124,5 @@ class Plan(_Part, frozen=True, kw_only=True):
     setup_script: str | None = None
     dynamo_install: DynamoInstall | None = None
     allocation: Allocation = Allocation()
+    remote: EndpointSpec | None = None  # set if the server is already up; then nothing is launched
     gpu_vendor: Literal["nvidia", "amd"] | None = None  # None: it runs without GPUs

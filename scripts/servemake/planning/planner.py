@@ -6,6 +6,7 @@ from servemake.planning import supervision, symbols
 from servemake.planning.benchmark.profiling import check_profiling
 from servemake.planning.benchmark.workloads import plan_workload
 from servemake.planning.context import PlanContext
+from servemake.planning.endpoints import plan_endpoint
 from servemake.planning.engines import ENGINES
 from servemake.planning.environment import discovery_env
 from servemake.planning.frontends import FRONTENDS, ingress
@@ -43,6 +44,8 @@ def lay_out(recipe: Recipe, site: Site) -> PlanContext:
 
 
 def plan_in_context(context: PlanContext) -> Plan:
+    if context.spec.endpoint:
+        return plan_endpoint(context, context.spec.endpoint)
     check_profiling(context)
     check_services(context)
     spec, endpoint = context.spec, ingress.endpoint(context)

@@ -8,6 +8,7 @@ from typing import Any
 
 from servemake.recipes.arguments import with_extra_args
 from servemake.recipes.datasets import find_dataset
+from servemake.recipes.endpoints import with_stand_in
 from servemake.recipes.recipe import ROLE_NAMES, Recipe, Spec, UnusedKey
 from servemake.recipes.schema import v1
 from servemake.recipes.schema.site import Site
@@ -24,6 +25,8 @@ _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 def to_schema2(data: Block, path: Path) -> tuple[Block, list[UnusedKey]]:
     """Returns a valid copy in schema 2, which the caller may change."""
+    if data.get("endpoint") is not None:
+        data = with_stand_in(data)
     is_legacy = str(data.get("schema", "2" if "roles" in data else "1")) == "1"
     kind = v1.LegacySpec if is_legacy else Spec
     _refuse_mixed_layouts(data, is_legacy)
@@ -50,7 +53,7 @@ def build_recipe(
 ) -> Recipe:
     """`written` comes from to_schema2. The first document is the one that the user named."""
     path, secrets = documents[0].path, dict[str, str]()
-    written = _with_site_defaults(written, site)
+    written = written if "endpoint" in written else _with_site_defaults(written, site)
     _inherit_engine(written)
     take_secrets(written, secrets)
     _check_variable_names(written)

@@ -15,6 +15,10 @@ def recipe_keys(recipe: Recipe) -> dict[str, Any]:
     keys: dict[str, Any] = {"name": recipe.name, "schema": 2}
     keys |= msgspec.to_builtins(without_defaults(recipe.spec)) | {"schema": 2}
     keys.pop("tune", None)
+    if recipe.spec.endpoint:
+        keys = {key: keys[key] for key in ("name", "model", "endpoint", "benchmark")}
+        keys["model"] = {"path": recipe.spec.model.path}
+        keys["endpoint"] |= {"url": "${ENDPOINT_URL}"}
     if recipe.dataset:  # a relative path would be read from the new file's folder
         load = keys["benchmark"]
         load["dataset_path" if "dataset_path" in load else "trace_file"] = str(recipe.dataset.path)

@@ -23,7 +23,7 @@ __all__ = ["Skipped", "find_recipe_files", "load_recipes"]
 
 _SUFFIXES = (".yaml", ".yml")
 _RECIPE_KEYS = {"base", "name", "model", "resources", "roles", "backend"}
-_TELLING_KEYS = {"base", "model", "roles", "backend", "benchmark", "frontend", "schema"}
+_TELLING_KEYS = {"base", "model", "roles", "backend", "benchmark", "frontend", "schema", "endpoint"}
 _NO_FILTERS = MasterFilters()
 
 

@@ -15,6 +15,7 @@ from servemake.recipes.schema.benchmark import (
     Profiling,
     TelemetrySpec,
 )
+from servemake.recipes.schema.endpoint import EndpointSpec
 from servemake.recipes.schema.site import doc
 from servemake.recipes.schema.tune import Tune
 from servemake.recipes.schema.v2 import EngineOptions, Free, Role, RoleName, Section, Text
@@ -61,6 +62,10 @@ class Spec(Common, frozen=True, kw_only=True):
     frontend: v2.FrontendSpec = v2.FrontendSpec()
     dynamo: v2.Dynamo = v2.Dynamo()
     benchmark: Benchmark = Benchmark()
+    endpoint: (
+        Annotated[EndpointSpec, doc("A server that is already up, in place of roles to launch.")]
+        | None
+    ) = None
 
 
 class UnusedKey(NamedTuple):

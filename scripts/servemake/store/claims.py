@@ -27,6 +27,8 @@ class Claim(Struct, frozen=True, kw_only=True):
     call_id: str = ""  # of the call that submits it
     is_submitted: bool = False
     slurm_id: str | None = None
+    keeps_alive: bool = False  # its deployment stays up after its points, and takes others
+    host: str | None = None  # the job whose deployment it uses, in place of launching one
 
     @property
     def job(self) -> str:

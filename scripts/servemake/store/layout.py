@@ -58,6 +58,16 @@ class JobFolder:
         return self.root / "stop"
 
     @property
+    def guests(self) -> Path:
+        """Has a file for each job that waits to use this job's deployment."""
+        return self.root / "guests"
+
+    @property
+    def kept_alive(self) -> Path:
+        """Exists while the deployment is up only for others to use."""
+        return self.root / "kept-alive"
+
+    @property
     def cancel_request(self) -> Path:
         return self.root / "cancel"
 

@@ -55,6 +55,10 @@ class Variant(Struct, frozen=True, kw_only=True):
         return [*loads, *(point for point in self.points if isinstance(point, Search))]
 
     @property
+    def is_tunable(self) -> bool:
+        return bool(self.closed_loops) and not self.deployment.is_endpoint
+
+    @property
     def suffixed_name(self) -> str:
         return suffixed(self.name, self.selector)
 
@@ -118,8 +122,8 @@ class Catalog:
                 file.variants.append(variant)
                 file.digests |= {str(name): self._digest(name) for name in recipe.source_files}
                 variant = self._pinned(variant)
-            elif isinstance(recipe, Skipped):
-                file.skipped.append((recipe.cause, recipe.path, recipe.line))
+            elif isinstance(variant, Skipped):
+                file.skipped.append((variant.cause, variant.path, variant.line))
             else:
                 is_sound = False
             yield variant
@@ -171,6 +175,10 @@ class Catalog:
 
     def _variant(self, recipe: Recipe, filters: MasterFilters) -> Variant | InputError:
         self._recipes[_selector(recipe), filters] = recipe
+        additions = self._additions
+        if recipe.spec.endpoint and (self._rehearse or additions.image or additions.profiling):
+            cause = "is an endpoint, which has no launch to rehearse, profile or give an image."
+            return Skipped(f"{recipe.name} {cause}", recipe.path)
         try:
             self._plans[_selector(recipe), filters] = planned = self._adapted(recipe)
         except InputError as error:

@@ -17,6 +17,7 @@ from servemake.store.inventory import Entry, Inventory, Version
 from servemake.store.tunings import latest_tunings
 from servemake.study.catalog import EVERYTHING, Catalog, Variant, suffixed
 from servemake.study.past_attempts import past_attempts
+from servemake.study.saving import SAVED, saved_variant
 from servemake.study.snapshot import Snapshot
 from servemake.study.staleness import RecipeState, assess
 from servemake.study.study import Study
@@ -36,6 +37,9 @@ def launched_variants(catalog: Catalog, snapshot: Snapshot) -> dict[str, Variant
 
     variants: dict[str, Variant] = {}
     for selector, records in sorted(snapshot.records.items()):
+        if selector.startswith(SAVED):
+            variants[selector] = saved_variant(records)
+            continue
         path, name = split_selector(selector)
         last = (snapshot.records_on(selector, catalog.cluster) or records)[-1]
         image = last.image_given and recipe_paths.reveal(snapshot.layout, last.image_given)
@@ -107,6 +111,9 @@ def as_on_cluster(study: Study, variant: Variant, records: list[RecipeRecord]) -
 
 def _on_each_cluster(study: Study, snapshot: Snapshot, variant: Variant) -> Iterator[Entry]:
     selector, here = variant.selector, variant.deployment.cluster
+    if variant.deployment.is_endpoint:  # it is the same from every site
+        yield _entry(assess(variant, snapshot), snapshot, snapshot.records[selector])
+        return
     for cluster in sorted({here, *(r.deployment.cluster for r in snapshot.records[selector])}):
         records = snapshot.records_on(selector, cluster)
         if cluster == here and (study.site_file or not records):

@@ -1,14 +1,17 @@
 """Tells which conditions a job would find now, as far as the login node can see."""
 
+from contextlib import suppress
 from functools import cache
 
 from msgspec.structs import replace
 
+from servemake.cluster.conditions.endpoints import observe_endpoint
 from servemake.cluster.conditions.inspection import Inspector, host_marks
 from servemake.cluster.conditions.site import UNSET, site_conditions
 from servemake.cluster.launchers.choice import launcher_named
 from servemake.errors import ServemakeError
 from servemake.formats.results import Conditions, JobRecord, Provenance
+from servemake.recipes.schema.endpoint import EndpointSpec
 from servemake.recipes.schema.site import Site
 from servemake.store.cache import Cache
 from servemake.study.catalog import Variant
@@ -17,7 +20,7 @@ from servemake.study.catalog import Variant
 class LoginView:
     def __init__(self, site: Site, digests: Cache[str], *, has_site_file: bool) -> None:
         self._site, self._digests, self._has_site_file = site, digests, has_site_file
-        self._inspector = cache(self._new_inspector)
+        self._inspector, self._ask_endpoint = cache(self._new_inspector), cache(_ask_endpoint)
         self._site_conditions = cache(lambda runtime: site_conditions(site, runtime))
 
     def for_new_job(self, variant: Variant, launcher: str) -> Provenance:
@@ -38,6 +41,8 @@ class LoginView:
         return self._inspector("local", "").harness(scripts, mounts) if scripts else {}
 
     def _look(self, variant: Variant, launcher: str, hosts: str, *, knows_site: bool) -> Provenance:
+        if variant.deployment.is_endpoint:
+            return self._ask_endpoint(variant.references.remote)
         seen = self._inspector(launcher, hosts).provenance(variant.references)
         runtime = self._site.runtime or launcher_named(launcher, self._site).default_runtime
         general, contained = self._site_conditions(runtime) if knows_site else ({}, {})
@@ -59,3 +64,10 @@ class LoginView:
         except ServemakeError:  # a host that is down makes nothing stale
             files = []
         return Inspector(site, launcher, site.runtime or launcher.default_runtime, files)
+
+
+def _ask_endpoint(remote: EndpointSpec | None) -> Provenance:
+    """An endpoint that is down makes nothing stale, and neither does a URL that is not given."""
+    with suppress(ServemakeError):
+        return observe_endpoint(remote) if remote else Provenance()
+    return Provenance()

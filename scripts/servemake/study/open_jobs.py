@@ -9,7 +9,7 @@ from servemake.cluster.slurm.commands import SlurmBusy
 from servemake.cluster.slurm.queue import QueuedJob, queued_jobs
 from servemake.errors import InputError
 from servemake.formats.results import JobRecord
-from servemake.store.claims import Claim, read_claims
+from servemake.store.claims import Claim, read_claim, read_claims
 from servemake.store.files import load
 from servemake.store.layout import Layout
 from servemake.store.locks import is_locked
@@ -47,6 +47,10 @@ def open_job(layout: Layout, claim: Claim, queue: list[QueuedJob] | None) -> Ope
     is_tended = bool(claim.call_id) and is_locked(layout.call_lock(claim.call_id))
     if not claim.is_submitted:
         return OpenJob(claim, is_tended, "waiting")
+    if claim.host:
+        host, record = read_claim(layout, claim.host), record_of(layout, claim)
+        is_up = bool(host and open_job(layout, host, queue).is_live)
+        return OpenJob(claim, is_up and bool(record and record.is_open))
     if not claim.has_scheduler:
         is_running = is_locked(layout.job(claim.job).lock)
         return OpenJob(claim, is_running or is_tended)
@@ -65,6 +69,11 @@ def open_job(layout: Layout, claim: Claim, queue: list[QueuedJob] | None) -> Ope
         return OpenJob(claim, True, "running", own[0])
     # While its call lives, a job that Slurm does not list yet is still being submitted.
     return OpenJob(claim, is_tended and not own, "waiting", stranded=own[0] if own else None)
+
+
+def is_kept_alive(layout: Layout, claim: Claim) -> bool:
+    """Such a job has measured its points, so no other call needs to wait for it."""
+    return claim.keeps_alive and layout.job(claim.job).kept_alive.exists()
 
 
 def record_of(layout: Layout, claim: Claim) -> JobRecord | None:

@@ -42,7 +42,7 @@ def select(settings: Settings, catalog: Catalog) -> Selection:
         errors = [error for error in errors if _matches(error, only)]
     if settings.tune:
         goal = TuneGoal() if settings.tune is True else settings.tune
-        variants = [replace(v, tuning=v.tuning or goal) if v.closed_loops else v for v in variants]
+        variants = [replace(v, tuning=v.tuning or goal) if v.is_tunable else v for v in variants]
     rerun = _split(settings.rerun)
     if unmatched := _unmatched("rerun", rerun, variants, errors):
         return Selection([], set(), [*errors, *unmatched], skipped)

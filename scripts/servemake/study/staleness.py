@@ -99,7 +99,7 @@ def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> Rec
             state.missing.append(point)
             state.reasons += curve.why_missing(point)
 
-    last = curve.jobs[-1] if curve.jobs else None
+    last = _last_job(curve, jobs)
     if variant.tuning:
         _assess_candidate(state)
     if last and last.state == "failed" and not (state.is_fresh and state.has_valid_point):
@@ -115,6 +115,12 @@ def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> Rec
         moved = changes(jobs[-1].provenance.circumstances, seen.circumstances)
         state.notes = [f"{in_words(change)}, which makes nothing stale" for change in moved]
     return state
+
+
+def _last_job(curve: Curve, jobs: list[JobRecord]) -> JobRecord | None:
+    """A job that saw no conditions fits any, but it is past once another has followed it."""
+    last = curve.jobs[-1] if curve.jobs else None
+    return last if last and (last.id == jobs[-1].id or last.provenance.conditions) else None
 
 
 def _assess_candidate(state: RecipeState) -> None:

@@ -96,6 +96,10 @@ def _heading(job: NewJob) -> str:
     size += "s" * (deployment.gpus > 1)
     simulated = ", simulated" if deployment.simulated else ""
     verb = "cannot run" if job.refusal else "measure"
+    if deployment.is_endpoint:
+        return f"{verb} {names}: an endpoint"
+    if job.host and not job.refusal:
+        return f"{verb} {names} on the deployment that {job.host.job} keeps alive"
     return f"{verb} {names} ({deployment.topology}): {size}, {job.cost}{simulated}"
 
 
@@ -114,7 +118,7 @@ def _holds_gpus(job: NewJob) -> bool:
     """Under Slurm, a rehearsal makes the recipe's real request."""
     launch = job.spec.launch
     is_real = launch.launcher.has_scheduler or not launch.plan.deployment.simulated
-    return bool(launch.plan.gpu_vendor) and is_real
+    return bool(launch.plan.remote or (launch.plan.gpu_vendor and is_real))
 
 
 def error_lines(kind: str, errors: Sequence[InputError]) -> Iterator[str]:

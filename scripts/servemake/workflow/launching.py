@@ -41,7 +41,8 @@ class Launching:
             for state in job.states:
                 self._markers.setdefault(state.variant.selector, []).append(self.marker(name))
         for state in planned.agenda:
-            waits = [self.adoption_marker(job.claim.job) for job in state.live]
+            live = (job.claim.job for job in state.live)
+            waits = [self.adoption_marker(job) for job in live if job in planned.adopted]
             self._markers.setdefault(state.variant.selector, []).extend(waits)
 
     def live_rows(self) -> list[LiveRow]:
@@ -83,11 +84,10 @@ class Launching:
         return []
 
     def held_nodes(self, job: str) -> int:
-        if job not in self.jobs:
+        if job not in self.jobs or self.jobs[job].host:
             return 0
-        launch = self.jobs[job].spec.launch
-        deployment = launch.plan.deployment
-        is_alone = launch.launcher.is_local and not deployment.simulated
+        deployment = self.jobs[job].spec.launch.plan.deployment
+        is_alone = self.rounds.launcher.is_local and not deployment.simulated
         return self.node_limit if is_alone else min(deployment.nodes, self.node_limit)
 
     def write_scripts(self, job: str) -> None:

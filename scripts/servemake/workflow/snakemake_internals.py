@@ -159,10 +159,10 @@ def _local_executor() -> Any:
     return ExecutorPluginRegistry().get_plugin("local")
 
 
-def _sparing(rules: frozenset[str], delete: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    async def delete_unless_ours(job: Any) -> None:
+def _sparing(rules: frozenset[str], delete: Callable[..., Any]) -> Callable[..., Any]:
+    async def delete_unless_ours(job: Any, *arguments: Any) -> None:
         if job.rule.name not in rules:
-            await delete(job)
+            await delete(job, *arguments)
 
     return delete_unless_ours
 

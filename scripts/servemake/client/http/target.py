@@ -33,8 +33,8 @@ class _ModelList(msgspec.Struct):
     data: list[ServedModel]
 
 
-def api_key() -> str | None:
-    for variable in API_KEY_VARIABLES:
+def api_key(named: str | None = None) -> str | None:
+    for variable in (named,) if named else API_KEY_VARIABLES:
         if key := os.environ.get(variable, "").strip():
             if not (key.isascii() and key.isprintable()):
                 raise InputError(f"{variable} holds characters that HTTP cannot carry.")
@@ -65,7 +65,7 @@ def _tls_context() -> ssl.SSLContext:
 
 
 class Target:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, key_variable: str | None = None) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             port = parts.port
@@ -80,7 +80,7 @@ class Target:
         self.port = port or (443 if parts.scheme == "https" else 80)
         self.name = parts.netloc
         self.tls = _tls_context() if parts.scheme == "https" else None
-        self.key = api_key()
+        self.key = api_key(key_variable)
         self.headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         self._query = f"?{parts.query}" if parts.query else ""
         self._base = parts.path.rstrip("/")

@@ -99,7 +99,7 @@ def provide(launch: Launch, folder: JobFolder, disk: Disk) -> Launch:
     """Does the steps that take time or change files, which a dry run leaves out."""
     from servemake.client.prompts.tokenizer import resolve_tokenizer
 
-    if launch.plan.deployment.simulated:
+    if launch.plan.deployment.simulated or launch.plan.remote:
         return launch
     caches = [Path(mount.host) for mount in launch.assets.mounts if mount.container in OWN_MOUNTS]
     disk.make_folders(caches)

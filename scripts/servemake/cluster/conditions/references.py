@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from servemake.planning.plan import Mount, Plan, Process
+from servemake.recipes.schema.endpoint import EndpointSpec
 
 # A server also reads its settings from files. For a harness, such a file is more often its result.
 _PATH = r"(?<![\w/.:⟧-])/[\w./+@-]+\.(?:{})(?![\w.])"
@@ -21,9 +22,12 @@ class References(Struct, frozen=True, kw_only=True, omit_defaults=True):
     harness_files: tuple[str, ...] = ()
     programs: tuple[str, ...] = ()  # those that run outside any container
     mounts: tuple[Mount, ...] = ()
+    remote: EndpointSpec | None = None
 
 
 def references_of(plan: Plan) -> References:
+    if plan.remote:
+        return References(remote=plan.remote)
     uncontained = (p.argv[0] for p in plan.processes if not p.image and "⟦" not in p.argv[0])
     return References(
         model=plan.model_path,

@@ -41,7 +41,7 @@ def attempt(
     point, watch = task.point, live.watch
     name = f"probe of {label(point)}" if is_probe else label(point)
     journal.begin("point", name)
-    salt = f"{live.nodes.values['RANDOM_HEX']}-{len(journal.record.timeline)}"
+    salt = f"{live.nodes.values['RANDOM_HEX']}-{journal.record.id}-{len(journal.record.timeline)}"
     with live.sampler.watching():
         records = live.take(task, salt, _progress(journal, point), limits, is_probe=is_probe)
     journal.begin("idle", ended=None if records.was_cut_short else point)

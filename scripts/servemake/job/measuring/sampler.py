@@ -104,6 +104,8 @@ class Sampler:
             for index, log in self._users.items()
             if not log.sees_processes(self._measured_since)
         ]
+        if self._plan.remote:
+            unchecked.append("other users' requests: an endpoint does not tell of them")
         if not isinstance(point, Load) or not isinstance(records, LoadRecords) or records.stopped:
             return faults, Telemetry(unchecked=unchecked) if unchecked else None
         before, after = self._when_warm or self._before, self._engines.read()

@@ -16,12 +16,12 @@ def describe(context: PlanContext) -> Deployment:
     return Deployment(
         settings=settings,
         topology=topology(context.recipe, shapes),
-        model=spec.identity.model.repo or _public_name(spec.model.path.removeprefix("hf:")),
+        model=spec.identity.model.repo or public_name(spec.model.path.removeprefix("hf:")),
         precision=spec.model.precision,
         gpu_type=spec.resources.gpu_type,
         engine=context.recipe.engine.type,
         frontend=spec.frontend.type,
-        image=_public_name(context.image() or spec.model.container),
+        image=public_name(context.image() or spec.model.container),
         nodes=context.placement.nodes,
         gpus_per_node=spec.resources.gpus_per_node,
         roles=shapes,
@@ -36,5 +36,5 @@ def describe(context: PlanContext) -> Deployment:
     )
 
 
-def _public_name(reference: str) -> str:
+def public_name(reference: str) -> str:
     return PurePosixPath(reference).name if reference.startswith(("/", "~", "$")) else reference

@@ -1,0 +1,135 @@
+"""Stores in the study what a command such as `servemake load --save NAME` measures."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from servemake.cluster.conditions.endpoints import observe_endpoint, private_words
+from servemake.cluster.conditions.references import References
+from servemake.errors import EndpointError, InputError
+from servemake.formats.differences import changes
+from servemake.formats.keys import content_key
+from servemake.formats.points import Load, Point
+from servemake.formats.records import Records, Telemetry
+from servemake.formats.results import JobRecord, Measurement, Phase, RecipeRecord
+from servemake.masking.logs import publishable
+from servemake.planning.endpoints import describe_endpoint
+from servemake.recipes.paths import file_digest
+from servemake.recipes.schema.endpoint import EndpointSpec
+from servemake.store import history
+from servemake.store.files import save
+from servemake.store.layout import Layout, unique
+from servemake.study.catalog import Variant
+
+SAVED = "saved with --save/"  # begins the selector, since no recipe file stands behind it
+_NAME = re.compile(r"[\w][\w.+-]{0,99}")
+
+
+class SavedRun:
+    def __init__(self, name: str, remote: EndpointSpec, asked: Sequence[Point]) -> None:
+        if not _NAME.fullmatch(name):
+            raise InputError(f"--save takes a name of letters, digits and dashes, not {name!r}.")
+        if not Path("Snakefile").exists():
+            raise InputError("--save needs a study. Go to its folder, or run `servemake init`.")
+        self._layout, self._name, self._remote = Layout(Path("results")), name, remote
+        self._asked = tuple(map(_portable, asked))
+        self._since = datetime.now(UTC)
+        self._seen = replace(observe_endpoint(remote), servemake_version=version("servemake"))
+        if not remote.gpus and (earlier := self._earlier_labels()):
+            self._deployment = earlier.deployment
+        else:
+            self._deployment = describe_endpoint(name, remote.model, remote)
+        key = self._deployment.key
+        number = history.read_history(self._layout, key).last_job + 1
+        self._job = JobRecord(
+            id=unique(f"{re.sub('[^A-Za-z0-9]+', '-', name)[:48]}-{key[:6]}-{number}"),
+            deployment_key=key,
+            state="finished",
+            submitted_at=self._since,
+            provenance=self._seen,
+            asked=self._asked,
+            partition="",
+        )
+
+    def store(self, point: Point, records: Records, telemetry: Telemetry | None = None) -> None:
+        """Each point is stored at once, so that an interruption loses none."""
+        layout, key, now = self._layout, self._deployment.key, datetime.now(UTC)
+        point, private = _portable(point), private_words(self._remote.url)
+        records.mask_errors(lambda text: publishable(text, private))
+        self._job.timeline.append(Phase(kind="point", start=self._since, end=now, point=point))
+        save(layout.job_record(key, self._job.id), self._job)
+        if len(self._job.timeline) == 1:
+            self._record()
+        measurement = Measurement(
+            deployment_key=key,
+            point=point,
+            job=self._job.id,
+            measured_at=now,
+            records=records,
+            faults=self._changes(),
+            telemetry=telemetry,
+            provenance=self._seen,
+        )
+        history.append(layout, measurement)
+        self._since = now
+
+    def _changes(self) -> list[str]:
+        with suppress(EndpointError):  # the point's own failures tell of that
+            changed = changes(self._seen.conditions, observe_endpoint(self._remote).conditions)
+            return [f"the endpoint changed meanwhile: {change}" for change in changed]
+        return []
+
+    def _earlier_labels(self) -> RecipeRecord | None:
+        """Only `load` takes --gpus, and the other commands' results join its own."""
+        found = (r for h in history.read_histories(self._layout).values() for r in h.recipes)
+        model = describe_endpoint(self._name, self._remote.model, self._remote).model
+        own = [r for r in found if r.selector == SAVED + self._name and r.deployment.model == model]
+        return max(own, key=lambda record: record.recorded_at, default=None)
+
+    def _record(self) -> None:
+        selector = SAVED + self._name
+        record = RecipeRecord(
+            selector=selector,
+            name=self._name,
+            deployment=self._deployment,
+            points=self._asked,
+            recorded_at=self._since,
+            partition="",
+        )
+        key = content_key((selector, self._asked))
+        save(self._layout.recipe_record(self._deployment.key, key), record)
+
+
+def saved_variant(records: Sequence[RecipeRecord]) -> Variant:
+    """All that was saved under one name and with the same labels is one recipe."""
+    last = records[-1]
+    own = (record for record in records if record.deployment.key == last.deployment.key)
+    return Variant(
+        selector=last.selector,
+        name=last.name,
+        deployment=last.deployment,
+        points=tuple(dict.fromkeys(point for record in own for point in record.points)),
+        references=References(),
+        partition="",
+        time_limit_minutes=0,
+    )
+
+
+def _portable(point: Point) -> Point:
+    """A file of prompts is known by its content, since its path may name an account."""
+    if (
+        not isinstance(point, Load)
+        or point.data_digest
+        or not (file := point.dataset or point.trace)
+    ):
+        return point
+    name = Path(file).name
+    digest = str(file_digest(Path(file)))[:16]
+    return replace(
+        point, dataset=point.dataset and name, trace=point.trace and name, data_digest=digest
+    )
