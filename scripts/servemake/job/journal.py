@@ -58,6 +58,10 @@ class Journal:
     def starts(self) -> int:
         return sum(phase.kind == "queue" for phase in self.record.timeline)
 
+    @property
+    def is_simulated(self) -> bool:
+        return self._spec.launch.plan.deployment.simulated or self.record.provenance.simulated
+
     def say(self, text: str) -> None:
         say(self._folder, text)
 

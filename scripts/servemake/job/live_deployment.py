@@ -104,7 +104,7 @@ class LiveDeployment:
         prompts = watch.during(lambda: prompt_kind(self.endpoint.tokenizer))
         journal.observe(inputs=journal.record.provenance.inputs | {PROMPTS: prompts})
         self.sampler.wait_for_power()
-        watch.during(self.readiness.wait_until_registered)
+        watch.during(lambda: self.readiness.wait_until_registered(journal.show))
         self.serving.wait_until_serving()
         watch.during(lambda: self._identify(journal))
         # A profiler may count steps from the engine's start, and the probe would use them up.

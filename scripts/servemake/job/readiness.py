@@ -50,6 +50,7 @@ class Readiness:
         self._plan, self._timeouts, self._nodes, self._watch = plan, timeouts, nodes, watch
         self._were_healthy: set[Listener] = set()
         self._have_started: set[Worker] = set()
+        self._ready = 0  # the workers that answered at the last look
         self._http = direct_session()
         self._http.headers["Connection"] = "close"
         if api_key:
@@ -60,7 +61,7 @@ class Readiness:
         plan = self._plan
         with ThreadPoolExecutor(32) as pool:
             alive = list(pool.map(self._is_alive, (worker.health for worker in plan.workers)))
-        dead = []
+        self._ready, dead = sum(alive), []
         for worker, is_alive in zip(plan.workers, alive, strict=True):
             own = (p for p in plan.processes if p.role == worker.role)
             names = [process.name for process in own if process.worker_index == worker.index]
@@ -85,11 +86,18 @@ class Readiness:
         self._watch.pause(SECOND_LOOK_S)
         return self.missing()
 
-    def wait_until_registered(self) -> None:
+    def wait_until_registered(self, show: Callable[..., None]) -> None:
+        """`show` is given the ready and the planned workers whenever that count changes."""
         allowed_s = self._plan.readiness.timeout_s
         limits = HangLimits(idle_s=min(self._timeouts.start_s, allowed_s), busy_s=allowed_s)
         detector = HangDetector(self._nodes.activity, self._watch, limits)
-        while missing := self.missing():
+        shown = None
+        while True:
+            missing = self.missing()
+            if shown != (shown := self._ready):
+                show(workers=(shown, len(self._plan.workers)))
+            if not missing:
+                return
             self._watch.pause(POLL_S)
             if verdict := detector.verdict():
                 raise self._watch.explain(

@@ -14,10 +14,13 @@ from servemake.job.diagnosis.signatures import recognise
 from servemake.job.diagnosis.watch import HEARING_S
 from servemake.job.journal import Journal
 from servemake.job.live_deployment import LiveDeployment
+from servemake.metrics.columns import figure
 from servemake.metrics.kinds import reasons_against
+from servemake.metrics.summary import summarize
 from servemake.search.observations import as_sent
 
 PROGRESS_EVERY_S = 60
+COLUMNS = 80
 RECOVERY_S = 30  # for an answer after failed requests, if the workers do nothing meanwhile
 SECOND_LOOK_S = 10  # the same after a stall, which has been a long wait already
 
@@ -57,7 +60,8 @@ def attempt(
     if not is_probe and point == task.point:
         journal.store(measurement)
     reasons = reasons_against(measurement, live.spec.measuring.max_failed_fraction)
-    journal.say(f"{name}: {'INVALID: ' + '; '.join(reasons) if reasons else records.result}")
+    room = COLUMNS - len(f"[{live.spec.name}] ")  # the workflow puts this before each line
+    journal.say(result_lines(name, measurement, reasons, room, is_simulated=journal.is_simulated))
     watch.pause()
 
     cause, will_recur = _cause_of_failures(live, point, records) if reasons else (None, False)
@@ -67,6 +71,24 @@ def attempt(
         _check_still_serving(live, records)
     live.forget_hints()
     return Attempt(measurement, reasons, cause, will_recur)
+
+
+def result_lines(
+    name: str, measurement: Measurement, reasons: list[str], room: int, *, is_simulated: bool
+) -> str:
+    """The figures of a load point get a line of their own if one line has no room for them."""
+    point, records = measurement.point, measurement.records
+    if reasons:
+        return f"{name}: INVALID: {'; '.join(reasons)}"
+    if not (isinstance(point, Load) and isinstance(records, LoadRecords)) or records.stopped:
+        return f"{name}: {records.result}"
+    metrics = summarize(point, records)
+    medians = {"TTFT": metrics.ttft_p50_ms, "TPOT": metrics.tpot_p50_ms}
+    latencies = ", ".join(f"{what} {figure(ms)} ms" for what, ms in medians.items() if ms)
+    figures = f"{figure(metrics.output_tok_s)} tok/s out" + f", p50 {latencies}" * bool(latencies)
+    figures += " (simulated)" * is_simulated
+    line = f"{name}: {figures}"
+    return line if len(line) <= room else f"{name}:\n  {figures}"
 
 
 def _cause_of_failures(
@@ -113,6 +135,7 @@ def _progress(journal: Journal, point: Point) -> Callable[[int, int], None]:
 
     def report(done: int, total: int) -> None:
         nonlocal said
+        journal.show(requests=(done, total))
         if time.monotonic() - said > PROGRESS_EVERY_S:
             said = time.monotonic()
             journal.say(f"{label(point)}: {done} of {total} requests")
