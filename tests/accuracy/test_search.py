@@ -20,7 +20,7 @@ def searching(latency, search=SEARCH, known=(), probe_bias=1.0):
     taken = []
 
     def take(point, limits):
-        level, is_full = point.concurrency, search.covers(point)
+        level, is_full = search.level_of(point), search.covers(point)
         ms = (latency(level) or 0) * (1 if is_full else probe_bias)
         rounds = 3 if not is_full or (limits and ms > 1) else 0
         seen = Observation(level, is_full, repeat=point.repeat, short_rounds=rounds)
@@ -43,7 +43,7 @@ def searching(latency, search=SEARCH, known=(), probe_bias=1.0):
 def test_it_finds_the_capacity_whatever_the_curve_and_the_bias_of_probes(curve, capacity, bias):
     result, taken = searching(lambda c: curve(c / (capacity + 0.01)), probe_bias=bias)
     assert 0.95 * capacity <= result.found[0] <= capacity
-    assert any(one.is_full and one.concurrency == result.found[0] for one in taken)
+    assert any(one.is_full and one.level == result.found[0] for one in taken)
     assert result.measured <= 5 and len(taken) <= 25
 
 
@@ -75,9 +75,9 @@ def test_whatever_the_noise_it_ends_at_a_pass_with_a_miss_just_above(
     result, taken = searching(
         lambda c: (c / capacity) ** power * random.lognormvariate(0, noise), search
     )
-    full = {one.concurrency: one.passes for one in taken if one.is_full}
-    assert max(Counter(one.concurrency for one in taken if one.is_full).values()) <= 3
-    assert all(search.lowest <= one.concurrency <= search.highest for one in taken)
+    full = {one.level: one.passes for one in taken if one.is_full}
+    assert max(Counter(one.level for one in taken if one.is_full).values()) <= 3
+    assert all(search.lowest <= one.level <= search.highest for one in taken)
     assert result.found == sorted(filter(full.get, full))[-1:]
     best = max(result.found, default=search.lowest - 1)
     assert best == 2000 or any(best < level <= best * (1 + tolerance) + 1 for level in full)
@@ -100,7 +100,7 @@ def test_it_steps_down_until_every_repeat_passes():
     result, taken = searching(latency, replace(SEARCH, repeats=3))
     (found,) = result.found
     assert 86 <= found <= 92
-    repeats = [one for one in taken if one.concurrency == found and one.is_full]
+    repeats = [one for one in taken if one.level == found and one.is_full]
     assert [(one.repeat, one.passes) for one in repeats] == [(0, True), (1, True), (2, True)]
     assert not any(one.short_rounds for one in taken if one.repeat)
 
@@ -161,6 +161,43 @@ def test_a_frontier_is_within_its_tolerance_between_its_points(latency):
         line = np.interp(np.log(levels), np.log([low, high]), ends)
         assert abs(np.log([c / latency(c) for c in levels]) - line).max() < 0.05
     assert result.found[-1] / latency(result.found[-1]) > 0.9 * 8192 / latency(8192)
+
+
+LENGTH = replace(SEARCH, goal="length", lowest=128, highest=10**6)
+
+
+@pytest.mark.parametrize("concurrency", [1, 16])
+@pytest.mark.parametrize("longest", [300, 16_000, 400_000])
+@pytest.mark.parametrize("curve", [lambda x: 0.3 + 0.7 * x, lambda x: x**2])
+def test_it_finds_the_longest_input_and_resumes(curve, longest, concurrency):
+    search = replace(LENGTH, load=replace(LENGTH.load, concurrency=concurrency))
+    result, taken = searching(lambda isl: curve(isl / (longest + 0.01)), search)
+    assert 0.95 * longest <= result.found[0] <= longest and len(taken) <= 20
+    assert search.at(300).concurrency == concurrency and search.at(300).isl == 300
+    stored = [one for one in taken if one.is_full and one.passes]
+    again, later = searching(lambda isl: curve(isl / (longest + 0.01)), search, stored)
+    assert again.found >= result.found and not set(later) & set(stored)
+
+
+def test_the_context_bounds_the_longest_input():
+    result, _ = searching(lambda isl: 0.1, LENGTH.within(4096))
+    assert (result.found, result.ended_by) == ([4096 - 16 - 8], "highest")
+
+
+def test_a_search_of_a_url_finds_the_longest_input_that_is_not_refused(serve, servemake):
+    url = serve("--max-model-len", 600)
+    status, rows = servemake("search", url, "--goal", "length", "--concurrency", 2, "--osl", 8)
+    (found,) = (row for row in rows if row["found"])
+    assert status == 0 and found["valid"] and found["concurrency"] == 2
+    assert 0.95 * 592 <= found["isl"] <= 592
+    assert servemake("search", url, "--goal", "length", "--isl", 8, "--osl", 8)[0] == 2
+    status, rows = servemake("load", url, "--isl", "32,64", "--osl", 4, "--concurrency", "1,2")
+    assert [(row["isl"], row["concurrency"]) for row in rows] == [
+        (32, 1),
+        (32, 2),
+        (64, 1),
+        (64, 2),
+    ]
 
 
 def test_a_search_of_a_url_prints_only_full_length_points(serve, servemake):

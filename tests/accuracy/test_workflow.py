@@ -72,6 +72,32 @@ def test_a_search_reuses_points_and_publishes_no_probe(study):
     assert "1 of 1 recipes are fresh" in study.run("-n")
 
 
+def test_input_lengths_share_a_launch_and_a_search_finds_the_longest(study):
+    roles = {**ALONE["roles"], "agg": {"nodes": 1, "workers": 1, "args": {"max-model-len": 1024}}}
+
+    def measure(**load):
+        load |= {"concurrencies": [2], "osl": 8}
+        study.recipe(frontend=ALONE["frontend"], roles=roles, benchmark=load)
+        return study.measure("only=small")
+
+    told = measure(isl=[256, 64])
+    assert re.search(
+        r"64/8 at concurrency 2:\s.*tok/s out, p50 TTFT .* ms \(simulated\)", told, re.S
+    )
+    assert len(study.jobs()) == 1
+    measure(isl=[64, 128, 256])
+    assert [point["isl"] for point in study.jobs()[-1]["asked"]] == [128]
+    assert [(p["recipe"], p["isl"]) for p in study.points()] == [
+        ("small", n) for n in ("64", "128", "256")
+    ]
+    assert list(study.status()) == ["small"]
+    told = measure(isl=None, search={"goal": "length"})
+    assert "1,000 input tokens, where the context" in told
+    assert "submitted" not in study.run()
+    assert "found 1,000 input tokens" in study.report()
+    assert ("1000", "true") in [(p["isl"], p["valid"]) for p in study.points()]
+
+
 def test_a_search_that_runs_again_replaces_its_earlier_points(study):
     study.recipe(**ALONE, benchmark={"osl": 4})
     study.configure(search={"max_concurrency": 2}, slos=[{"tpot_p95_ms": 200}])

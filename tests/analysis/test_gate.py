@@ -8,7 +8,7 @@ from servemake.analysis.references import find_pairs
 from servemake.cli.compare_arguments import pairs_of_tables
 from servemake.errors import InputError
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import Finding
+from servemake.metrics.tables import Finding, LongestInput
 from servemake.report.export.comparison import as_markdown
 from servemake.report.export.points_csv import as_csv
 from tests.analysis.test_ranking import row, series
@@ -57,6 +57,18 @@ def test_loads_that_a_search_chose_and_a_known_crash_are_no_regression(through_c
     for before, after in (GOOD, searched), (series(row(100, 2), CRASH), series(FASTER, CRASH)):
         assert not compare(before, after, 3).regressed
         assert not through_csv([before], [after])[0].regressed
+
+
+@pytest.mark.parametrize(("isl", "regressed"), [(1100, False), (950, False), (850, True)])
+def test_searches_for_the_longest_input_are_compared_by_their_answers(through_csv, isl, regressed):
+    def searched(found):
+        longest = LongestInput(concurrency=1, slo="TTFT p95 <= 9 ms", isl=found, tolerance=0.05)
+        finding = Finding(workload=FASTER.workload, longest_input=longest)
+        return replace(series(row(100, isl=found)), findings=[finding])
+
+    failures = compare(searched(1000), searched(isl), 3).failures
+    assert ["fell from 1,000 to 850" in text for text in failures] == [True] * regressed
+    assert not through_csv([searched(1000)], [searched(1100)])[0].regressed
 
 
 def test_another_recipe_loses_only_the_points_that_it_asked_for():

@@ -85,6 +85,8 @@ MISTAKES = [
     ("idle-nodes", "nodes: 2", ("nodes: 1\n    workers: 2", "nodes: 2\n    workers: 2")),
     ("node-size", "gpus_per_node", ("gpu_type: h200", "gpu_type: gb200")),
     ("context-length", "9215", ("9216", "9215")),
+    ("context-length", "9216", ("osl: 1024", "osl: 1024\n  random_range_ratio: 1")),
+    ("context-length", "9216", ("isl: 8192", "isl: [8200, 1024]")),
     ("decode-capacity", "concurrencies", ("128]", "256]")),
     ("repeated-concurrency", "concurrencies", ("128]", "8]")),
     (

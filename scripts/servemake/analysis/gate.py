@@ -1,6 +1,7 @@
 """Finds the regressions that are no matter of speed: crashes, lost points and stale numbers."""
 
 from collections.abc import Iterator
+from itertools import product
 
 from msgspec.structs import replace
 
@@ -21,10 +22,27 @@ def failures(before: Series, after: Series) -> Iterator[str]:
         yield f"{after.name} is stale: its numbers are not those of its current recipe."
     if after.disqualified and not before.disqualified:
         yield f"{after.name} is disqualified: {after.disqualified}."
+    if not after.stale and before.setup.simulated == after.setup.simulated:
+        yield from _shorter_inputs(before, after)
     if works or not (after.stale or after.failure_text):
         several = len({row.workload for row in (*before.rows, *after.rows)}) > 1
         for what, rows in _broken_points(before, after).items():
             yield from (f"{what} at {text}" for text in by_cause(rows, several))
+
+
+def _shorter_inputs(before: Series, after: Series) -> Iterator[str]:
+    """Two searches seldom measure the same lengths, so their answers are compared."""
+    for earlier, later in product(before.findings, after.findings):
+        old, new = earlier.longest_input, later.longest_input
+        if not (old and new) or (old.concurrency, old.slo) != (new.concurrency, new.slo):
+            continue
+        is_alike = replace(earlier.workload, isl=later.workload.isl) == later.workload
+        # Each answer may be off by its tolerance.
+        if is_alike and new.isl < old.isl * (1 - old.tolerance - new.tolerance):
+            yield (
+                f"The longest input with {new.slo} at concurrency {new.concurrency} fell from "
+                f"{old.isl:,} to {new.isl:,} tokens."
+            )
 
 
 def _broken_points(before: Series, after: Series) -> dict[str, list[Row]]:
@@ -33,7 +51,9 @@ def _broken_points(before: Series, after: Series) -> dict[str, list[Row]]:
     works = {row.place for row in after.rows if row.is_usable}
     tried = {row.place for row in after.rows}
     # A search chooses its own loads, and may well go on until one crashes.
-    searched = {finding.workload for finding in after.findings}
+    findings = [*after.findings, *before.findings] if after.findings else []
+    rows = (*before.rows, *after.rows)
+    searched = {row.workload for row in rows if any(one.covers(row) for one in findings)}
     due = {row.place for row in after.unmeasured}
     # Other tools' files do not tell what was asked, but a sweep that only shrank has lost points.
     shrank = before.imported_from and after.imported_from and tried and tried < worked.keys()

@@ -49,9 +49,9 @@ class Fitter:
 def request_tokens(recipe: Recipe, role: RoleName) -> int | None:
     """The most tokens that a request holds in this role, if the recipe decides that."""
     load = recipe.spec.benchmark
-    if not (load.isl and load.osl) or load.type not in LOAD_TYPES or recipe.dataset:
+    if not (load.longest_isl and load.osl) or load.type not in LOAD_TYPES or recipe.dataset:
         return None
-    return load.isl if role == "prefill" else load.isl + load.osl
+    return load.longest_isl + (0 if role == "prefill" else load.osl)
 
 
 class FitSummary(Struct, frozen=True):

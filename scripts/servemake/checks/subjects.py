@@ -78,7 +78,7 @@ class Subject:
     @property
     def lengths(self) -> tuple[int, int] | None:
         """The longest input and output, if the recipe decides them."""
-        isl, osl = self.spec.benchmark.isl, self.spec.benchmark.osl
+        isl, osl = self.spec.benchmark.longest_isl, self.spec.benchmark.osl
         return (isl, osl) if isl and osl and self.is_load and not self.recipe.dataset else None
 
     @property

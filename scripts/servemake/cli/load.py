@@ -38,7 +38,9 @@ class Vendor(StrEnum):
 
 def load(
     url: Annotated[str, typer.Argument(help="Such as http://localhost:8000.")],
-    isl: Annotated[int | None, Option(help="Prompt tokens, template included.")] = None,
+    isl: Annotated[
+        str | None, Option(metavar="N[,N...]", help="Prompt tokens, template included.")
+    ] = None,
     osl: Annotated[int | None, Option(help="Output tokens.")] = None,
     concurrency: Annotated[
         str | None, Option(metavar="N[,N...]", help="Requests in flight; one point for each.")
@@ -142,11 +144,12 @@ def load(
         requests = lines
     if concurrency is None and not (paced and requests is not None):
         raise InputError("Give --concurrency, or --rate and --requests.")
-    counts = _numbers(concurrency) if concurrency is not None else [load_sweep.open_slots(requests)]
+    counts = _numbers("concurrency", concurrency) or [load_sweep.open_slots(requests)]
+    lengths = [0] if lines else _numbers("isl", isl)
     points = [
         replace(
             source,
-            isl=0 if lines else isl or 0,
+            isl=length,
             osl=0 if trace else osl or 0,
             concurrency=count,
             requests=10 * count if requests is None else requests,
@@ -167,6 +170,7 @@ def load(
             trace_speed=trace_speed,
             repeat_prompts=repeat_prompts,
         )
+        for length in lengths
         for count in counts
     ]
     for point in points:
@@ -204,8 +208,8 @@ def _count_lines(point: "Load") -> int:
     return len(trace)
 
 
-def _numbers(text: str) -> list[int]:
+def _numbers(option: str, text: str | None) -> list[int]:
     try:
-        return [int(part) for part in text.split(",")]
+        return [] if text is None else [int(part) for part in text.split(",")]
     except ValueError:
-        raise InputError(f"--concurrency takes numbers such as 8,64, not {text!r}.") from None
+        raise InputError(f"--{option} takes numbers such as 8,64, not {text!r}.") from None

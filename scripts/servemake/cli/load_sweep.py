@@ -4,6 +4,7 @@ import resource
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import groupby
 
 from msgspec.structs import asdict
 
@@ -58,17 +59,20 @@ class LoadSweep:
         client = Client(endpoint, processes=self.processes)
         client.prepare(points)
         self._check_telemetry()
-        rows = []
+        rows, names_isl = [], len({point.isl for point in points}) > 1
         try:
             for point in points:
-                rows.append(row := self._measure(client, point, simulated))
+                rows.append(row := self._measure(client, point, simulated, names_isl))
                 if self.as_json:
                     print_json(row)
         finally:
             if rows and not self.as_json:
                 if simulated:
                     print("These numbers are simulated.")
-                print_table([*_TABLE.values(), "verdict"], map(_cells, rows))
+                for isl, alike in groupby(rows, key=lambda row: row["isl"]):
+                    if names_isl:
+                        print(f"{isl} tokens in")
+                    print_table([*_TABLE.values(), "verdict"], map(_cells, alike))
         return all(row["valid"] for row in rows)
 
     def _check_telemetry(self) -> None:
@@ -90,8 +94,10 @@ class LoadSweep:
 
         return [read_engine([self.metrics_url])]
 
-    def _measure(self, client: Client, point: Load, simulated: bool) -> dict[str, object]:
-        label = self._label(point)
+    def _measure(
+        self, client: Client, point: Load, simulated: bool, names_isl: bool
+    ) -> dict[str, object]:
+        label = f"{point.isl} tokens in, " * names_isl + self._label(point)
 
         def count_from_here() -> None:
             readings[:] = [self._read_engine()]

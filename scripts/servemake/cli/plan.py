@@ -133,7 +133,8 @@ def _lines(
     yield from (f"  {role} memory: {summary}" for role, summary in memory.items())
     if loads := [point for point in planned.points if isinstance(point, Load)]:
         first, levels = loads[0], joined(dict.fromkeys(load.concurrency for load in loads), ", ")
-        lengths = f"{first.isl} tokens in, {first.osl} out" if first.isl else "own prompts"
+        inputs = joined(dict.fromkeys(load.isl for load in loads), ", ")
+        lengths = f"{inputs} tokens in, {first.osl} out" if first.isl else "own prompts"
         yield f"  {lengths}, at concurrency {levels}"
     if cells := sum(isinstance(point, Needle) for point in planned.points):
         yield f"  needle in a haystack, {cells} cells"

@@ -44,8 +44,10 @@ def _seed(point: Point) -> int:
 
 
 def _short_search(point: Search) -> Search:
-    load = replace(_short_load(point.load, _seed(point.load)), warmup=0)
+    load = replace(_short_load(point.load, _seed(point.load)), requests=2, warmup=0)
     bounds = {"lowest": 1, "highest": min(point.highest, MOST_SEARCHED)}
+    if point.axis == "isl":
+        bounds = {"lowest": load.isl, "highest": min(point.highest, MOST_ISL)}
     return replace(point, load=load, min_requests=0, fixed_warmup=0, **bounds)
 
 

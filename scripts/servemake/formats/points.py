@@ -10,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 METHOD_VERSION = 1
+CONTEXT_MARGIN = 16  # engines keep a few tokens of the context back, as for a draft
 
 Limits = tuple[tuple[str, int, float], ...]  # latency, percentile, milliseconds
 
@@ -60,6 +61,10 @@ class Load(_Point, frozen=True, kw_only=True, tag="load"):
     @property
     def sent_load(self) -> "Load":
         return self
+
+    def is_as_heavy_as(self, other: "Load") -> bool:
+        sizes = ("isl", "osl", "concurrency")
+        return all(getattr(self, size) >= getattr(other, size) for size in sizes)
 
     @property
     def shares_prefixes(self) -> bool:
@@ -118,10 +123,13 @@ class Eval(_Point, frozen=True, kw_only=True, tag="eval"):
 
 
 class Search(_Point, frozen=True, kw_only=True, tag="search"):
-    """A search chooses concurrencies as it goes. Its full-length points are stored as Loads."""
+    """A search chooses levels as it goes. Its full-length points are stored as Loads.
 
-    load: Load  # at a concurrency of 1; `requests` and `warmup` count per slot
-    goal: Literal["slo", "frontier"] = "slo"
+    A level is a concurrency, or an input length if the goal is `length`.
+    """
+
+    load: Load  # at any level; `requests` and `warmup` count per slot
+    goal: Literal["slo", "frontier", "length"] = "slo"
     limits: Limits = ()
     tolerance: float = 0.05
     lowest: int = 1
@@ -134,10 +142,19 @@ class Search(_Point, frozen=True, kw_only=True, tag="search"):
     def sent_load(self) -> Load:
         return self.load
 
-    def at(self, concurrency: int, repeat: int = 0) -> Load:
+    @property
+    def axis(self) -> Literal["concurrency", "isl"]:
+        return "isl" if self.goal == "length" else "concurrency"
+
+    def level_of(self, point: Load) -> int:
+        return point.isl if self.axis == "isl" else point.concurrency
+
+    def at(self, level: int, repeat: int = 0) -> Load:
+        concurrency = self.load.concurrency if self.axis == "isl" else level
         warmup = concurrency * self.load.warmup if self.fixed_warmup is None else self.fixed_warmup
         return replace(
             self.load,
+            isl=level if self.axis == "isl" else self.load.isl,
             concurrency=concurrency,
             requests=max(concurrency * self.load.requests, self.min_requests),
             warmup=warmup,
@@ -145,7 +162,18 @@ class Search(_Point, frozen=True, kw_only=True, tag="search"):
         )
 
     def covers(self, point: "Point | None") -> bool:
-        return isinstance(point, Load) and point == self.at(point.concurrency, point.repeat)
+        return isinstance(point, Load) and point == self.at(self.level_of(point), point.repeat)
+
+    def within(self, context: int | None) -> "Search":
+        """Returns the search without the input lengths that this context has no room for."""
+        if self.axis != "isl" or not context:
+            return self
+        room = longest_input(context, self.load.osl, self.load.turns)
+        return replace(self, highest=max(min(self.highest, room), self.lowest))
+
+
+def longest_input(context: int, osl: int, turns: int) -> int:
+    return (context - CONTEXT_MARGIN) // turns - osl
 
 
 class Profile(_Point, frozen=True, kw_only=True, tag="profile"):

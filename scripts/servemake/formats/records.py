@@ -151,9 +151,9 @@ class EvalRecords(_OneTry, kw_only=True, tag="eval"):
 
 
 class SearchRecords(_Records, kw_only=True, tag="search"):
-    found: list[int]  # the concurrencies that answer it; each has a full-length point
+    found: list[int]  # the levels that answer it; each has a full-length point
     ended_by: Literal["tolerance", "highest", "lowest", "invalid"] = "tolerance"
-    # Concurrency, requests a slot and seconds, of probes and of points that were given up.
+    # Level, requests a slot and seconds, of probes and of points that were given up.
     probes: list[tuple[int, int, float]] = []
     measured: int = 0  # full-length points
     reused: int = 0

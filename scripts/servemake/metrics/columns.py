@@ -103,6 +103,11 @@ COLUMNS = {
             "The share of prompt tokens that one cache without a limit would have held.",
         ),
         Column("accept_length", "Accepted", "tok/step", True, "Tokens of one speculative step."),
+        Column(
+            "decode_computed_share",
+            "Prefilled by decode",
+            meaning="The share of prompt tokens that decode computed itself, and did not receive.",
+        ),
     )
 }
 COUNTS = ("requests", "failed", "queue_peak", "preemptions")

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 from msgspec.structs import replace
 
 from servemake.formats.imports import ImportedPoint
-from servemake.formats.labels import label
+from servemake.formats.labels import answer, ending, goal, label
 from servemake.formats.points import Command, Eval, Load, Needle, Profile, Search
 from servemake.formats.records import (
     CommandRecords,
@@ -21,7 +21,7 @@ from servemake.masking.published import mask
 from servemake.metrics.accuracy import as_runs
 from servemake.metrics.rows import imported_faults, imported_row, load_row, workload_of
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import Cell, Finding, Grade, Outcome, Row, Workload
+from servemake.metrics.tables import Cell, Finding, Grade, LongestInput, Outcome, Row, Workload
 from servemake.metrics.verdict import judge, needle_faults
 
 P = TypeVar("P")
@@ -128,20 +128,23 @@ class _Search(Kind[Search, SearchRecords]):
 
     def outcome(self, reasons: list[str], settings: ReportSettings) -> Outcome:
         point, records = self.point, self.records
-        ending = {
-            "tolerance": f"to within {point.tolerance * 100:g}%",
-            "highest": "where max_concurrency ended it",
-            "lowest": f"as even concurrency {point.lowest} misses it",
-            "invalid": "as the points above were invalid or crashed",
-        }[records.ended_by]
-        found = f"concurrency {', '.join(map(str, records.found))}" if records.found else "nothing"
+        found = f"{answer(point, records.found)}, {ending(point, records.ended_by)}"
         text = (
-            f"The {label(point)} found {found}, {ending}. Full-length points: {records.measured} "
+            f"The {label(point)} found {found}. Full-length points: {records.measured} "
             f"measured, {records.reused} reused. Probes, and points given up early: "
             f"{len(records.probes)}."
         )
-        probed = sorted({concurrency for concurrency, *_ in records.probes})
-        finding = Finding(workload=workload_of(point.load), text=text, probed=probed)
+        finding = Finding(workload=workload_of(point.load), text=text)
+        if point.axis == "isl":
+            longest = LongestInput(
+                concurrency=point.load.concurrency,
+                slo=goal(point),
+                isl=max(records.found, default=0),
+                tolerance=point.tolerance,
+            )
+            finding = replace(finding, longest_input=longest)
+        else:
+            finding = replace(finding, probed=sorted({level for level, *_ in records.probes}))
         return Outcome(findings=[finding])
 
 

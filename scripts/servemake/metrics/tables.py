@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.imports import Setup
@@ -115,12 +116,27 @@ class Grade(_Data, frozen=True, kw_only=True):
         )
 
 
+class LongestInput(_Data, frozen=True, kw_only=True):
+    concurrency: int
+    slo: str
+    isl: int  # 0 if even the shortest input misses the SLO
+    tolerance: float
+
+
 class Finding(_Data, frozen=True, kw_only=True):
     """A finding is the result of one search."""
 
     workload: Workload
     text: str = ""
     probed: list[int] = []  # the concurrencies that it tried and kept no point of
+    longest_input: LongestInput | None = None  # if it varied the input length
+
+    def covers(self, row: Row) -> bool:
+        """Tells whether the search may have chosen this point."""
+        if not self.longest_input:
+            return row.workload == self.workload
+        is_alike = replace(row.workload, isl=self.workload.isl) == self.workload
+        return is_alike and row.concurrency == self.longest_input.concurrency
 
 
 class Outcome(_Data, frozen=True, kw_only=True):

@@ -89,7 +89,7 @@ def record(series: Series, row: Row, margins: dict[str, float], settings: Report
         "cluster": series.cluster or None,
         **{key: _number(key, values.get(key)) for key in _STEADY},
         **{f"{key}_ci95": _number(key, margins.get(key)) for key in _STEADY_INTERVALS},
-        "searched": any(finding.workload == row.workload for finding in series.findings),
+        "searched": any(finding.covers(row) for finding in series.findings),
         "unchecked": "; ".join(row.unchecked) or None,
         "failure": series.failure_text or None,
         _POSSIBLE_HITS: _number(_POSSIBLE_HITS, values.get(_POSSIBLE_HITS)),

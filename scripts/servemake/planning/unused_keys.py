@@ -189,7 +189,9 @@ def _load(context: PlanContext) -> _Found:
         yield ("benchmark", "isl"), "the prompts come from a file"
     if not load.trace_file:
         yield ("benchmark", "trace_speed"), "there is no `trace_file`"
-    if load.search:
+    if load.searches_length:
+        yield ("benchmark", "isl"), "the search chooses it, from `min_isl` to `max_isl`"
+    elif load.search:
         yield ("benchmark", "concurrencies"), "the search chooses them"
     if load.num_warmups is not None:
         yield ("benchmark", "num_warmup_mult"), "`num_warmups` is set"

@@ -1,4 +1,4 @@
-"""Chooses the concurrencies of a search. Probes may steer it; only full-length points decide."""
+"""Chooses the levels of a search. Probes may steer it; only full-length points decide."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +15,7 @@ def run_search(
     search: Search, known: Iterable[Observation], take: Callable[[Load, Limits], Observation]
 ) -> SearchRecords:
     """`take` gives a point up once it cannot stay within the limits that it is given."""
-    seen = [one for one in known if search.lowest <= one.concurrency <= search.highest]
+    seen = [one for one in known if search.lowest <= one.level <= search.highest]
     reused, probes = len(seen), []
     while point := _next_point(search, seen):
         started = time.monotonic()
@@ -23,7 +23,7 @@ def run_search(
         seen.append(last := take(point, () if point.repeat else search.limits))
         if last.short_rounds:
             seconds = round(time.monotonic() - started, 3)
-            probes.append((point.concurrency, last.short_rounds, seconds))
+            probes.append((last.level, last.short_rounds, seconds))
     found, ended_by = _conclusion(search, by_level(seen))
     measured = len(seen) - reused - len(probes)
     return SearchRecords(
@@ -37,7 +37,7 @@ def is_answered(search: Search, stored: Sequence[Observation]) -> bool:
         return _next_point(search, stored) is None
     levels = by_level(stored)
     found, ended_by = _conclusion(search, levels)
-    above = [one.concurrency for one in levels if one.concurrency > max(found, default=0)]
+    above = [one.level for one in levels if one.level > max(found, default=0)]
     if not found:
         return search.lowest in above
     is_bounded = ended_by == "highest" or (bool(above) and is_close(search, found[0], above[0]))
@@ -47,14 +47,14 @@ def is_answered(search: Search, stored: Sequence[Observation]) -> bool:
 
 
 def _next_point(search: Search, seen: Sequence[Observation]) -> Load | None:
-    if search.goal == "slo":
+    if search.goal != "frontier":
         return next_for_slo(search, seen) or _next_repeat(search, seen)
     level = next_on_frontier(search, by_level(seen))
     return search.at(level) if level else _next_repeat(search, seen)
 
 
 def _next_repeat(search: Search, seen: Sequence[Observation]) -> Load | None:
-    taken = {(one.concurrency, one.repeat) for one in seen}
+    taken = {(one.level, one.repeat) for one in seen}
     found, _ = _conclusion(search, by_level(seen))
     wanted = ((level, repeat) for repeat in range(1, search.repeats) for level in found)
     return next((search.at(*pair) for pair in wanted if pair not in taken), None)
@@ -63,9 +63,9 @@ def _next_repeat(search: Search, seen: Sequence[Observation]) -> Load | None:
 def _conclusion(
     search: Search, levels: list[Observation]
 ) -> tuple[list[int], Literal["tolerance", "highest", "lowest", "invalid"]]:
-    found = [one.concurrency for one in levels if one.is_full and one.passes]
+    found = [one.level for one in levels if one.is_full and one.passes]
     found = found if search.goal == "frontier" else found[-1:]
-    above = [one for one in levels if not one.passes and one.concurrency > max(found, default=0)]
+    above = [one for one in levels if not one.passes and one.level > max(found, default=0)]
     if above and not above[0].throughput:
         return found, "invalid"
     if not found:

@@ -9,11 +9,12 @@ from msgspec.structs import replace
 
 from servemake.formats.points import Load, Search
 from servemake.formats.records import GIVEN_UP, LoadRecords
+from servemake.metrics.columns import figure
 from servemake.metrics.summary import Floats, percentiles, successes, summarize
 
 
 class Observation(NamedTuple):
-    concurrency: int
+    level: int  # a concurrency, or an input length
     is_full: bool  # else a probe
     ratios: tuple[float, ...] = ()  # each latency over its limit; none if the point is invalid
     throughput: float = 0  # 0 if it is invalid
@@ -32,13 +33,13 @@ class Observation(NamedTuple):
 
 
 def by_level(seen: Sequence[Observation]) -> list[Observation]:
-    """Returns what counts at each concurrency, in rising order.
+    """Returns what counts at each level, in rising order.
 
     A missed repeat counts before all else, then the latest full-length point, then a probe.
     """
     told = [one for one in seen if not one.repeat or (one.throughput and not one.passes)]
     ranked = sorted(told, key=lambda one: (one.repeat > 0, one.is_full))
-    return sorted({one.concurrency: one for one in ranked}.values())
+    return sorted({one.level: one for one in ranked}.values())
 
 
 def as_sent(point: Load, records: LoadRecords) -> Load:
@@ -48,13 +49,13 @@ def as_sent(point: Load, records: LoadRecords) -> Load:
 
 def observe(search: Search, point: Load, records: LoadRecords | None) -> Observation:
     """`point` is the one that was asked for. `records` is None if it is invalid."""
-    level, sent = point.concurrency, as_sent(point, records) if records else point
-    rounds = 0 if search.covers(sent) else math.ceil(sent.requests / level)
+    level, sent = search.level_of(point), as_sent(point, records) if records else point
+    rounds = 0 if search.covers(sent) else math.ceil(sent.requests / point.concurrency)
     seen = Observation(level, search.covers(point), repeat=point.repeat, short_rounds=rounds)
     if records is None:
         return seen
     good, metrics = successes(records), summarize(point, records)
-    weights = _weights(level, search.at(level).requests, records) if rounds else None
+    weights = _weights(point.concurrency, search.at(level).requests, records) if rounds else None
     return seen._replace(
         ratios=tuple(
             _percentile(getattr(good, f"{latency}_ms"), rank, weights) / limit
@@ -63,6 +64,14 @@ def observe(search: Search, point: Load, records: LoadRecords | None) -> Observa
         throughput=metrics.total_tok_s or 0,
         speed=metrics.interactivity_tok_s or 1000 / (metrics.e2e_p50_ms or 1),
     )
+
+
+def verdict(search: Search, seen: Observation) -> str:
+    """Names the latency that came closest to its limit, or went farthest beyond it."""
+    ratio, (latency, rank, limit) = max(zip(seen.ratios, search.limits, strict=True))
+    about = "about " * bool(seen.short_rounds)  # it is an estimate for the full length
+    figures = f"{latency.upper()} p{rank} {about}{figure(ratio * limit)} of {limit:,g} ms"
+    return f"{'meets' if seen.passes else 'misses'} the SLO: {figures}"
 
 
 def _weights(concurrency: int, full_length: int, records: LoadRecords) -> Floats:

@@ -1,4 +1,4 @@
-"""Chooses the next point of a search for the highest concurrency that meets an SLO.
+"""Chooses the next point of a search for the highest concurrency or length that meets an SLO.
 
 This is tuning with one candidate, whose value is its load. Short probes locate the limit. The
 search ends at a full-length pass with a miss just above it, once a higher pass is unlikely.
@@ -18,7 +18,7 @@ from servemake.tuning.choice import Worlds
 from servemake.tuning.regression import Floats
 
 PROBE_ROUNDS = 3  # the opening burst, one steady round, and the one in which the load drains
-FIRST_PROBE = 4
+FIRST_PROBE = {"concurrency": 4, "isl": 1024}
 MOST_GROWTH = 4  # from one load to the next, so that no step swamps the deployment
 RISK = 0.02  # the chance of a pass beyond the tolerance, at which the search may end
 WORTH_FULL_LENGTH = 0.45  # a load that is this likely to be the answer is not probed first
@@ -29,7 +29,7 @@ MOST_ATTEMPTS = 28  # probes and misses; beyond them latency is too flat or nois
 def next_for_slo(search: Search, seen: Sequence[Observation]) -> Load | None:
     """`seen` is in the order of measuring. None ends the search."""
     if not seen:
-        return _probe(search, min(max(FIRST_PROBE, search.lowest), search.highest))
+        return _probe(search, min(max(FIRST_PROBE[search.axis], search.lowest), search.highest))
     outlook = Outlook(search, seen)
     is_drawn_out = sum(not (one.is_full and one.passes) for one in seen) >= MOST_ATTEMPTS
     if outlook.worlds.open_chance <= RISK or is_drawn_out:
@@ -39,7 +39,7 @@ def next_for_slo(search: Search, seen: Sequence[Observation]) -> Load | None:
     if chance >= WORTH_FULL_LENGTH:
         return search.at(level)
     median = outlook.median_capacity()
-    is_probed = any(is_close(search, *sorted((one.concurrency, median))) for one in seen)
+    is_probed = any(is_close(search, *sorted((one.level, median))) for one in seen)
     return search.at(level) if is_probed else _probe(search, median)
 
 
@@ -53,24 +53,25 @@ class Outlook:
     def __init__(self, search: Search, seen: Sequence[Observation]) -> None:
         self._search = search
         full = [one for one in by_level(seen) if one.is_full]
-        self._best = max((one.concurrency for one in full if one.passes), default=0)
-        self._missed = [one.concurrency for one in full if one.concurrency > self._best]
+        self._best = max((one.level for one in full if one.passes), default=0)
+        self._missed = [one.level for one in full if one.level > self._best]
         # A load that missed in a repeat is lost, however often it passed before.
-        lost = {one.concurrency for one in seen if one.repeat and one.ratios and not one.passes}
+        lost = {one.level for one in seen if one.repeat and one.ratios and not one.passes}
         seen = [one for one in seen if one.ratios or not one.repeat]
-        seen = [one for one in seen if one.concurrency not in lost or not one.passes]
+        seen = [one for one in seen if one.level not in lost or not one.passes]
         self._levels = _levels(search, seen)
-        trend = Trend(seen, self._levels)
-        tries = Counter(one.concurrency for one in trend.off_trend if one.is_full)
-        doubted = {level for level, count in tries.items() if count < MOST_TRIES} - lost
-        settled = [one.concurrency for one in full if one.passes or one.concurrency not in doubted]
+        trend = Trend(seen, self._levels, search.load.concurrency if search.axis == "isl" else None)
+        tries = Counter(one.level for one in seen if one.is_full)
+        strays = {one.level for one in trend.off_trend if one.is_full}
+        doubted = {level for level in strays if tries[level] < MOST_TRIES} - lost
+        settled = [one.level for one in full if one.passes or one.level not in doubted]
         is_open = ~np.isin(self._levels, settled)
         self._worth = self._levels[:, None] * trend.passes() * is_open[:, None]
         # A gain of one request is within any tolerance.
         held = max(self._best, (self._best + 1) * (1 - search.tolerance) * bool(self._best))
         self.worlds = Worlds(self._worth[None], np.array([held]), search.tolerance)
-        reach = max((one.concurrency for one in seen if one.worst < 1.2), default=0)
-        self._reach = MOST_GROWTH * max(reach, min(one.concurrency for one in seen))
+        reach = max((one.level for one in seen if one.worst < 1.2), default=0)
+        self._reach = MOST_GROWTH * max(reach, min(one.level for one in seen))
 
     def likeliest_answer(self) -> tuple[int, float]:
         """Returns the load that is likeliest to settle an open world, and that chance."""
@@ -102,11 +103,11 @@ class Outlook:
 def _levels(search: Search, seen: Sequence[Observation]) -> Floats:
     step = max(search.tolerance / 3, 0.005)
     spaced = np.exp(np.arange(math.log(search.lowest), math.log(search.highest), step)).round()
-    return np.unique([*spaced, float(search.highest), *(one.concurrency for one in seen)])
+    return np.unique([*spaced, float(search.highest), *(one.level for one in seen)])
 
 
 def _probe(search: Search, level: int) -> Load:
     full = search.at(level)
-    if full.requests <= (PROBE_ROUNDS + 1) * level:
+    if full.requests <= (PROBE_ROUNDS + 1) * full.concurrency:
         return full
-    return replace(full, requests=PROBE_ROUNDS * level, warmup=min(full.warmup, 1))
+    return replace(full, requests=PROBE_ROUNDS * full.concurrency, warmup=min(full.warmup, 1))

@@ -26,7 +26,11 @@ PROBE_PASSES_WALL = 0.05
 class Trend:
     """Draws possible worlds that agree with the points. Arrays are [level, draw]."""
 
-    def __init__(self, seen: Sequence[Observation], levels: Floats) -> None:
+    def __init__(
+        self, seen: Sequence[Observation], levels: Floats, concurrency: int | None
+    ) -> None:
+        """`concurrency` is given if it stays the same, and the levels are input lengths."""
+        self._concurrency = concurrency
         self._random, self._levels = np.random.default_rng(0), levels
         self.off_trend: list[Observation] = []
         valid = sorted(one for one in seen if one.ratios)
@@ -37,14 +41,17 @@ class Trend:
 
     def passes(self) -> NDArray[np.bool_]:
         """Whether one full-length run would pass, with its noise."""
-        noise = self._random.standard_normal(self.worst.shape) * _noise(self._levels)[:, None]
+        noise = (
+            self._random.standard_normal(self.worst.shape)
+            * _noise(self._levels, self._concurrency)[:, None]
+        )
         return np.asarray((self.worst + noise <= 0) & self.is_before_wall)
 
     def _on_trend(self, valid: list[Observation], limit: int) -> list[Observation]:
         """Judges misses from the lowest up, since those beyond a wall agree with each other."""
         kept = [one for one in valid if one.ratios[limit] <= 1]
         for miss in (one for one in valid if one.ratios[limit] > 1):
-            points = _Points([*kept, miss], limit)
+            points = _Points([*kept, miss], limit, self._concurrency)
             if points.fit.stray_chance[-1] < 0.5:
                 kept.append(miss)
             elif not any(miss is one for one in self.off_trend):
@@ -52,7 +59,7 @@ class Trend:
         return kept
 
     def _draw(self, kept: list[Observation], limit: int) -> Floats:
-        points, logs = _Points(kept, limit), np.log(self._levels)
+        points, logs = _Points(kept, limit, self._concurrency), np.log(self._levels)
         # The trend is smooth, so it is drawn at fewer loads and interpolated.
         knots = np.linspace(logs[0], logs[-1] + 0.01, int((logs[-1] - logs[0]) / 0.1) + 2)
         across = _covariance(knots, points.logs)
@@ -73,22 +80,22 @@ class Trend:
         doublings = np.log2(self._levels / np.append(self._levels[0] / 2, self._levels[:-1]))
         standing = np.exp(-WALL_CHANCE * np.cumsum(doublings))
         weights = np.append(-np.diff(standing, prepend=1), standing[-1])
-        best = max((one.concurrency for one in seen if one.is_full and one.passes), default=0)
+        best = max((one.level for one in seen if one.is_full and one.passes), default=0)
         weights *= walls > best
         for one in seen:
             if one.passes:
-                weights *= np.where(walls <= one.concurrency, PROBE_PASSES_WALL, 1)
-            elif not one.throughput and one.concurrency > best:  # it was invalid or crashed
-                weights *= walls <= one.concurrency
+                weights *= np.where(walls <= one.level, PROBE_PASSES_WALL, 1)
+            elif not one.throughput and one.level > best:  # it was invalid or crashed
+                weights *= walls <= one.level
         for one in self.off_trend:
-            weights *= np.where(walls <= one.concurrency, 1, STRAY_CHANCE)
+            weights *= np.where(walls <= one.level, 1, STRAY_CHANCE)
         shares = np.cumsum(weights) / weights.sum()
         return np.asarray(walls[np.searchsorted(shares, (np.arange(DRAWS) + 0.5) / DRAWS)])
 
 
 class _Points:
-    def __init__(self, seen: list[Observation], limit: int) -> None:
-        loads = np.array([one.concurrency for one in seen], dtype=float)
+    def __init__(self, seen: list[Observation], limit: int, concurrency: int | None) -> None:
+        loads = np.array([one.level for one in seen], dtype=float)
         is_probe = np.array([not one.is_full for one in seen])
         is_short = np.array([one.short_rounds > 0 for one in seen])
         self.logs = np.log(loads)
@@ -96,13 +103,13 @@ class _Points:
         self.residuals = self.values - SLOPE * self.logs
         covariance = _covariance(self.logs, self.logs)
         covariance += PROBE_BIAS**2 * np.outer(is_probe, is_probe)
-        noise = (_noise(loads) * (1 + 0.5 * is_short)) ** 2
+        noise = (_noise(loads, concurrency) * (1 + 0.5 * is_short)) ** 2
         self.fit = condition(covariance, self.residuals, noise, np.full(len(seen), VAGUE))
 
 
-def _noise(loads: Floats) -> Floats:
+def _noise(levels: Floats, concurrency: int | None) -> Floats:
     """A percentile of few requests varies more from run to run."""
-    return 0.018 + 0.03 / np.sqrt(loads)
+    return 0.018 + 0.03 / np.sqrt(np.full_like(levels, concurrency) if concurrency else levels)
 
 
 def _covariance(first: Floats, second: Floats) -> Floats:

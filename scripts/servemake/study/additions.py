@@ -79,7 +79,8 @@ class Additions(Struct, frozen=True, kw_only=True):
         spec, benchmark = recipe.spec, recipe.spec.benchmark
         benchmark = replace(benchmark, repeats=max(benchmark.repeats, self.repeats))
         if not benchmark.search and workloads.is_closed_loop(benchmark):
-            benchmark = replace(benchmark, search=self.search)
+            searching = replace(benchmark, search=self.search)
+            benchmark = benchmark if searching.searches_length and recipe.dataset else searching
         if self.image:
             spec = _on_image(spec, self.image)
         if self.profiling and spec.profiling.type == "none":
@@ -87,7 +88,7 @@ class Additions(Struct, frozen=True, kw_only=True):
         return replace_recipe(recipe, spec=replace(spec, benchmark=benchmark))
 
     def _for_each_slo(self, point: Point, recipe: Recipe) -> Iterator[Point]:
-        if not isinstance(point, Search) or point.goal != "slo":
+        if not isinstance(point, Search) or point.goal == "frontier":
             yield point
             return
         asked = recipe.spec.benchmark.search

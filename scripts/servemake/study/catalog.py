@@ -52,7 +52,10 @@ class Variant(Struct, frozen=True, kw_only=True):
     def closed_loops(self) -> list[Load | Search]:
         """The points whose concurrency the tuner can choose."""
         loads = [p for p in self.points if isinstance(p, Load) and not (p.rate or p.trace_speed)]
-        return [*loads, *(point for point in self.points if isinstance(point, Search))]
+        return [
+            *loads,
+            *(p for p in self.points if isinstance(p, Search) and p.axis == "concurrency"),
+        ]
 
     @property
     def is_tunable(self) -> bool:

@@ -160,7 +160,5 @@ def _recurs_at(failure: Diagnosis | None, point: Point) -> bool:
     """A failure at the start recurs for every point, and one under load for every heavier load."""
     fatal = failure.point if failure else None
     if isinstance(fatal, Load) and isinstance(point, Load):
-        sizes = ("isl", "osl", "concurrency")
-        is_heavier = all(getattr(point, size) >= getattr(fatal, size) for size in sizes)
-        return is_heavier and point.data_digest == fatal.data_digest
+        return point.is_as_heavy_as(fatal) and point.data_digest == fatal.data_digest
     return fatal is None or fatal == point

@@ -66,15 +66,13 @@ class RecipeState:
         return "stale" if self.launches else "fresh"
 
     def head_start(self, search: Search) -> tuple[tuple[Load, ...], int | None]:
-        """Returns the points that a search may reuse, and the least concurrency that crashes."""
+        """Returns the points that a search may reuse, and the least level that crashes."""
         if self.rerun_at:
             return (), None
         stored = (p for p, tried in self.searched.items() if not needs_retry(tried))
         crashed = (job.diagnosis.point for job in self.curve.lasting_failures if job.diagnosis)
-        isl, osl = search.load.isl, search.load.osl
-        fatal = [
-            p.concurrency for p in crashed if isinstance(p, Load) and p.isl <= isl and p.osl <= osl
-        ]
+        levels = {p: search.level_of(p) for p in crashed if isinstance(p, Load)}
+        fatal = [level for p, level in levels.items() if search.at(level).is_as_heavy_as(p)]
         return tuple(filter(search.covers, stored)), min(fatal, default=None)
 
 
@@ -143,7 +141,7 @@ def _is_answered(search: Search, state: RecipeState, snapshot: Snapshot) -> bool
         point: attempts[-1]
         for point, attempts in state.searched.items()
         if search.covers(point) and attempts[-1].valid
-        if search.lowest <= point.concurrency <= search.highest
+        if search.lowest <= search.level_of(point) <= search.highest
     }
     if not stored:
         return False

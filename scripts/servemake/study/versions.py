@@ -100,7 +100,7 @@ def _added_earlier(asked: tuple[Point, ...], records: list[RecipeRecord]) -> Ite
     for record in reversed(records):
         new = [point for point in record.points if _kind(point) and _kind(point) not in kinds]
         kinds |= set(map(_kind, new))
-        yield from (p for p in new if not isinstance(p, Search) or _has_workload(asked, p.load))
+        yield from (p for p in new if not isinstance(p, Search) or _has_workload(asked, p))
 
 
 def _kind(point: Point) -> str | None:
@@ -109,11 +109,12 @@ def _kind(point: Point) -> str | None:
     return type(point).__name__ if isinstance(point, Needle | Search) else None
 
 
-def _has_workload(points: tuple[Point, ...], load: Load) -> bool:
+def _has_workload(points: tuple[Point, ...], search: Search) -> bool:
     def workload(one: Load) -> Load:
         return replace(one, concurrency=1, requests=1, warmup=0, repeat=0)
 
-    return any(isinstance(point, Load) and workload(point) == workload(load) for point in points)
+    loads = (point for point in points if isinstance(point, Load))
+    return any(workload(load) == workload(search.at(search.level_of(load))) for load in loads)
 
 
 def _stored(

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Subject
 from servemake.errors import InputError
+from servemake.metrics.settings import MAX_FAILED_FRACTION
 from servemake.planning.benchmark.workloads import load_points
 from servemake.planning.flags import is_on
 
@@ -17,6 +18,7 @@ _DRAFT_FLAGS = (
 )
 # Requests in prefill hold no decode slot, so sweeps go somewhat past decode's capacity on purpose.
 OVERBOOKING = 1.5
+SGLANG_MARGIN = 2  # tokens of the context that no request may use
 
 
 def context_length(subject: Subject) -> Iterator[Problem]:
@@ -25,6 +27,12 @@ def context_length(subject: Subject) -> Iterator[Problem]:
     isl, osl = subject.lengths
     for name in subject.recipe.roles:
         needed, told = (isl, "isl") if name == "prefill" else (isl + osl, "isl + osl")
+        if subject.engine == "sglang" and name != "prefill":
+            drafted = subject.flag(name, "speculative-num-draft-tokens").number or 0
+            kept = SGLANG_MARGIN + drafted * (name in subject.speculative)
+            context = subject.flag(name, CONTEXT_FLAGS["sglang"]).number or 0
+            if _is_often_reached(subject, isl, osl, needed + kept - context):
+                needed, told = needed + kept, f"{told} + the {kept} that SGLang keeps back"
         limits = [(subject.flag(name, CONTEXT_FLAGS[subject.engine]), needed, told)]
         is_chunked = is_on(subject.recipe.flags_of(name), "enable-chunked-prefill")
         if subject.engine == "trtllm" and name != "decode" and not is_chunked:
@@ -53,6 +61,13 @@ def prompts_file(subject: Subject) -> Iterator[Problem]:
     except InputError as error:
         key = "dataset_path" if subject.spec.benchmark.dataset_name == "custom" else "trace_file"
         yield Problem(subject.place("benchmark", key), str(error))
+
+
+def _is_often_reached(subject: Subject, isl: int, osl: int, excess: int) -> bool:
+    """Whether enough requests come within `excess` tokens of the longest to void a point."""
+    spread = 1 - subject.spec.benchmark.random_range_ratio
+    pairs = (isl * spread + 1) * (osl * spread + 1)
+    return excess * (excess + 1) / 2 / pairs > MAX_FAILED_FRACTION
 
 
 def decode_capacity(subject: Subject) -> Iterator[Problem]:

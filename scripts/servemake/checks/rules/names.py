@@ -154,7 +154,7 @@ def _speculative(text: str, subject: Subject) -> Iterator[Claim]:
 
 def _lengths(text: str, subject: Subject) -> Iterator[Claim]:
     match = re.search(r"(?<![a-z0-9])(\d{1,4})k(\d{1,4})k(?![a-z0-9])", text)
-    if match and subject.lengths:
+    if match and subject.lengths and len(subject.spec.benchmark.input_lengths) == 1:
         for key, said, actual in zip(("isl", "osl"), match.groups(), subject.lengths, strict=True):
             holds = abs(actual - 1024 * int(said)) <= 0.1 * actual
             yield Claim(match[0], holds, f"`{key}` is {actual}", subject.place("benchmark", key))

@@ -3,18 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from servemake.client.http.target import Target
 from servemake.cluster.job_spec import Task
+from servemake.errors import EndpointError, InputError
 from servemake.formats.keys import point_key
-from servemake.formats.labels import label
+from servemake.formats.labels import answer, ending, label
 from servemake.formats.points import Limits, Load, Point, Profile, Search
-from servemake.formats.records import (
-    LoadRecords,
-)
+from servemake.formats.records import LoadRecords
 from servemake.formats.results import Diagnosis, Measurement
 from servemake.job.diagnosis.watch import Failure
 from servemake.job.journal import Journal
@@ -22,8 +24,10 @@ from servemake.job.live_deployment import LiveDeployment
 from servemake.job.measuring.attempt import Attempt, attempt
 from servemake.job.measuring.profiler import take_profile
 from servemake.metrics.kinds import reasons_against
+from servemake.planning.fit.checkpoint import read_checkpoint
+from servemake.recipes.schema.goals import DEFAULT_MAX_ISL
 from servemake.search.concurrency import run_search
-from servemake.search.observations import Observation, observe
+from servemake.search.observations import Observation, observe, verdict
 from servemake.store import history
 from servemake.store.durations import durations_of, expected_seconds
 
@@ -93,7 +97,12 @@ class Sweep:
             made = measure()
             if made.reasons and not made.will_recur:
                 made = measure()
-            return seen(point, made.measurement)
+            told = seen(point, made.measurement)
+            if told.ratios:
+                self._journal.say(f"  {verdict(search, told)}{simulated}")
+            return told
+
+        simulated = " (simulated)" * self._journal.is_simulated
 
         # Another task, or this job before a requeue, may have measured some since it was submitted.
         done = [point for point, _ in durations_of([self._journal.record]) if search.covers(point)]
@@ -101,11 +110,28 @@ class Sweep:
         key, layout = self._spec.key, self._live.layout
         latest = {point: history.latest(layout, key, point_key(key, point)) for point in stored}
         known = [seen(point, measurement) for point, measurement in latest.items() if measurement]
-        records = run_search(search, [*known, Observation(task.fatal or 0, True)], take)
+        bounded = search.within(self._context(search)) if search.axis == "isl" else search
+        records = run_search(bounded, [*known, Observation(task.fatal or 0, True)], take)
         self._journal.store(self._journal.measurement(search, records, []))
-        found = ", ".join(map(str, records.found)) or "none"
-        self._journal.say(f"{label(search)}: concurrency {found}")
+        found = f"{answer(search, records.found)}, {ending(search, records.ended_by)}"
+        self._journal.say(f"{label(search)}: {found}{simulated}")
         return bool(records.found) or records.ended_by != "invalid"
+
+    def _context(self, search: Search) -> int | None:
+        """A router may not tell the context, so a worker is asked too, and then the model."""
+        live = self._live
+        for listener in filter(
+            None, [live.plan.endpoint, *(w.control for w in live.plan.workers[-1:])]
+        ):
+            with suppress(EndpointError):
+                if tokens := Target(live.nodes.url(listener)).context_length(live.endpoint.model):
+                    return tokens
+        if search.highest != DEFAULT_MAX_ISL:  # the recipe may have extended the model's context
+            return None
+        with suppress(InputError, OSError):
+            checkpoint = read_checkpoint(Path(self._spec.launch.assets.model))
+            return checkpoint.architecture.context if checkpoint else None
+        return None
 
     def _profile(self, _: Task, point: Profile) -> bool:
         self._journal.begin("point", label(point))

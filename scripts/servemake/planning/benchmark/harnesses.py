@@ -126,6 +126,9 @@ def _value(context: PlanContext, key: str, default: object) -> str:
     value = (
         list(context.recipe.concurrencies) if key == "concurrencies" else getattr(benchmark, key)
     )
+    if key == "isl" and len(benchmark.input_lengths) > 1:
+        cause = f"{benchmark.type} takes one `isl`. Use `sweep` for several."
+        raise context.recipe.error(cause, "benchmark", key)
     if value in (None, [], ""):
         if default is REQUIRED:
             raise context.recipe.error(

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from servemake.errors import suggestion
-from servemake.formats.points import Load, Point, Search
+from servemake.formats.points import Load, Point, Search, longest_input
 from servemake.planning.benchmark import accuracy, harnesses
 from servemake.planning.benchmark.profiling import profile_point
 from servemake.planning.context import PlanContext
@@ -75,8 +75,9 @@ def plan_workload(
         loads = load_points(context, context.recipe.concurrencies or (1,)) if is_load else ()
         return PlannedWorkload((profile_point(context, workers, loads),))
     if is_load:
-        loads = () if benchmark.search else load_points(context, context.recipe.concurrencies)
-        return PlannedWorkload((*(loads or [search_point(context)]), *checks))
+        if benchmark.search:
+            return PlannedWorkload((*search_points(context), *checks))
+        return PlannedWorkload((*load_points(context, context.recipe.concurrencies), *checks))
     if harnesses.is_external(benchmark):
         point, client = harnesses.plan_harness(context, endpoint, workers)
         return PlannedWorkload((point, *checks), client, harnesses.script_mounts(context))
@@ -87,34 +88,67 @@ def is_closed_loop(benchmark: Benchmark) -> bool:
     return math.isinf(float(benchmark.req_rate)) and not benchmark.trace_speed
 
 
-def search_point(context: PlanContext) -> Search:
+def search_points(context: PlanContext) -> list[Search]:
     """The search's SLO is added later from the config, which the planner does not see."""
     benchmark = context.spec.benchmark
     asked = benchmark.search if isinstance(benchmark.search, SearchGoal) else SearchGoal()
     if not is_closed_loop(benchmark):
-        cause = "a search varies the concurrency, so it takes no `req_rate` or `trace_speed`."
+        cause = "a search sends a closed loop, so it takes no `req_rate` or `trace_speed`."
         raise context.recipe.error(cause, "benchmark", "search")
     per_slot = {"requests": benchmark.num_prompts_mult, "warmup": benchmark.num_warmup_mult}
-    return Search(
-        load=replace(load_points(context, (1,))[0], **per_slot),
-        goal=asked.goal,
-        tolerance=asked.tolerance,
-        lowest=asked.min_concurrency,
-        highest=asked.max_concurrency,
-        min_requests=benchmark.min_prompts,
-        fixed_warmup=benchmark.num_warmups,
-        repeats=benchmark.repeats,
-    )
+    if asked.goal == "length":
+        lowest, highest = _length_bounds(context, asked)
+        loads = load_points(context, context.recipe.concurrencies, (lowest,))
+    else:
+        lowest, highest = asked.min_concurrency, asked.max_concurrency
+        loads = load_points(context, (1,))
+    return [
+        Search(
+            load=replace(load, **per_slot),
+            goal=asked.goal,
+            tolerance=asked.tolerance,
+            lowest=lowest,
+            highest=highest,
+            min_requests=benchmark.min_prompts,
+            fixed_warmup=benchmark.num_warmups,
+            repeats=benchmark.repeats,
+        )
+        for load in loads
+        if not load.repeat
+    ]
 
 
-def load_points(context: PlanContext, levels: tuple[int, ...]) -> tuple[Load, ...]:
+def _length_bounds(context: PlanContext, asked: SearchGoal) -> tuple[int, int]:
+    """The job lowers the upper bound further, to the context that the running server has."""
+    recipe, benchmark = context.recipe, context.spec.benchmark
+    if recipe.dataset or benchmark.dataset_name == "custom":
+        cause = "a search for the longest input takes no file of prompts."
+        raise recipe.error(cause, "benchmark", "search")
+    if context.spec.tune:
+        raise recipe.error("`tune` chooses a concurrency, not an input length.", "tune")
+    if benchmark.prefix_tokens >= asked.min_isl * benchmark.random_range_ratio > 0:
+        cause = "`prefix_tokens` does not fit the shortest input. Raise the search's `min_isl`."
+        raise recipe.error(cause, "benchmark", "prefix_tokens")
+    tokens = accuracy.context_length(recipe)
+    room = longest_input(tokens, benchmark.osl or 0, benchmark.turns) if tokens else asked.max_isl
+    if room < asked.min_isl:
+        cause = f"a context of {tokens} has no room for `osl` and `min_isl: {asked.min_isl}`."
+        raise recipe.error(cause, "benchmark", "search")
+    return asked.min_isl, min(asked.max_isl, room)
+
+
+def load_points(
+    context: PlanContext, levels: tuple[int, ...], lengths: tuple[int, ...] = ()
+) -> tuple[Load, ...]:
+    """`lengths` takes the place of the recipe's `isl`."""
     load, dataset, rate = (
         context.spec.benchmark,
         context.recipe.dataset,
         float(context.spec.benchmark.req_rate),
     )
     is_custom = load.dataset_name == "custom"
-    needed = ["dataset_path"] if is_custom else [] if dataset else ["isl", "osl"]
+    sizes = ["osl"] if lengths else ["isl", "osl"]
+    needed = ["dataset_path"] if is_custom else [] if dataset else sizes
     for key in needed if levels else (*needed, "concurrencies"):
         if not getattr(load, key):
             raise context.recipe.error(f"{load.type} needs `benchmark.{key}`.", "benchmark", key)
@@ -126,7 +160,7 @@ def load_points(context: PlanContext, levels: tuple[int, ...]) -> tuple[Load, ..
         shared |= {"data_digest": dataset.digest}
     return tuple(
         Load(
-            isl=0 if dataset else load.isl or 0,
+            isl=isl,
             osl=0 if dataset and not is_custom else load.osl or 0,
             concurrency=level,
             requests=max(level * load.num_prompts_mult, load.min_prompts),
@@ -141,5 +175,6 @@ def load_points(context: PlanContext, levels: tuple[int, ...]) -> tuple[Load, ..
             **shared,
         )
         for repeat in range(load.repeats)
+        for isl in ([0] if dataset else lengths or load.input_lengths)
         for level in dict.fromkeys(levels)
     )

@@ -8,6 +8,7 @@ from servemake.recipes.schema.goals import Accuracy, SearchGoal
 from servemake.recipes.schema.v2 import Free, Natural, PlacementSpec, Port, Positive, Section, Text
 
 LOAD_TYPES = ("sa-bench", "sglang-bench")  # servemake's own client sends these
+InputLengths = Annotated[list[Positive], Meta(min_length=1, max_length=100)]
 Repeats = Annotated[int, Meta(ge=1, le=100)]
 
 
@@ -17,7 +18,7 @@ class Benchmark(Section, frozen=True, kw_only=True):
     placement: PlacementSpec = PlacementSpec()
     colocate_with_frontend: bool = True
     # Load
-    isl: Positive | None = None
+    isl: Positive | InputLengths | None = None
     osl: Positive | None = None
     concurrencies: list[Positive] | str = []
     req_rate: Annotated[float, Meta(gt=0)] | Literal["inf"] = "inf"
@@ -81,6 +82,21 @@ class Benchmark(Section, frozen=True, kw_only=True):
     export_node_metrics: bool = False
     stream_output: bool = False
     sweep: Free | None = None
+
+    @property
+    def input_lengths(self) -> list[int]:
+        """The values of `isl`, shortest first."""
+        given = self.isl if isinstance(self.isl, list) else [self.isl]
+        return sorted({length for length in given if length})
+
+    @property
+    def searches_length(self) -> bool:
+        return isinstance(self.search, SearchGoal) and self.search.goal == "length"
+
+    @property
+    def longest_isl(self) -> int | None:
+        """The longest input that is sent, if the recipe decides that."""
+        return None if self.searches_length else max(self.input_lengths, default=None)
 
 
 class ProfileWindow(Section, frozen=True, kw_only=True):

@@ -6,6 +6,7 @@ from servemake.recipes.schema.site import doc
 from servemake.recipes.schema.v2 import Section
 
 MAX_NEEDLE_TOKENS = 10_000_000
+MIN_ISL, DEFAULT_MAX_ISL, MAX_ISL = 128, 1_000_000, 10_000_000
 
 Length = Annotated[int, doc("Prompt tokens.", ge=256, le=MAX_NEEDLE_TOKENS)]
 Depth = Annotated[int, doc("Percent of the prompt that precedes the needle.", ge=0, le=100)]
@@ -40,13 +41,24 @@ class Accuracy(Section, frozen=True, kw_only=True):
 
 class SearchGoal(Section, frozen=True, kw_only=True):
     goal: Annotated[
-        Literal["slo", "frontier"], doc("The highest concurrency within an SLO, or the curve.")
+        Literal["slo", "frontier", "length"],
+        doc("An SLO's highest concurrency, the whole curve, or an SLO's longest input."),
     ] = "slo"
     slo: Annotated[str, doc("The name of one of the config's SLOs. Default: each of them.")] = ""
     tolerance: Annotated[float, doc("Relative to the result.", ge=0.005, le=0.5)] = 0.05
     min_concurrency: Annotated[int, doc("The lowest that is tried.", ge=1, le=1_000_000)] = 1
     max_concurrency: Annotated[int, doc("The highest that is tried.", ge=1, le=1_000_000)] = 8192
+    min_isl: Annotated[int, doc("The shortest input that is tried.", ge=16, le=MAX_ISL)] = MIN_ISL
+    max_isl: Annotated[
+        int, doc("The longest input that is tried, if the context allows it.", ge=16, le=MAX_ISL)
+    ] = DEFAULT_MAX_ISL
 
     def __post_init__(self) -> None:
         if self.min_concurrency > self.max_concurrency:
             raise ValueError("min_concurrency is above max_concurrency")
+        if self.min_isl > self.max_isl:
+            raise ValueError("min_isl is above max_isl")
+        if self.goal == "length" and (self.min_concurrency, self.max_concurrency) != (1, 8192):
+            raise ValueError("the goal `length` is bounded by min_isl and max_isl only")
+        if self.goal != "length" and (self.min_isl, self.max_isl) != (MIN_ISL, DEFAULT_MAX_ISL):
+            raise ValueError("min_isl and max_isl need the goal `length`")
