@@ -1,6 +1,6 @@
 """Compares the SLO search with doubling and bisecting, and with a dense grid.
 
-python -m benchmarks.search [--deployments N] [--first-seed N] [--stray-share X]
+python -m benchmarks.search [--deployments N] [--first-seed N] [--stray-share X] [--length]
 python -m benchmarks.search --url URL --isl N --osl N --tpot-p95-ms MS
 """
 
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.serving_model import deployment
+from benchmarks.serving_model import deployment, length_deployment
 from servemake.cli.endpoint_session import discover
 from servemake.client.load.run import run_load
 from servemake.formats.points import Limits, Load, Search
@@ -50,8 +50,8 @@ class Result(NamedTuple):
 
 
 def by_hand(meter: Meter) -> int:
-    low, high = 0, 1
-    while meter.passes(high):
+    low, high = meter.search.lowest - 1, meter.search.lowest
+    while high < meter.search.highest and meter.passes(high):
         low, high = high, 2 * high
     while high > max(low + 1, low * 1.05):
         middle = (low + high) // 2
@@ -62,7 +62,7 @@ def by_hand(meter: Meter) -> int:
 def by_grid(meter: Meter, around: int) -> int:
     """The highest that passes, of every concurrency or of one in each percent."""
     level, highest = max(1, int(around / GRID_REACH) - 1), 0
-    while level <= max(around, highest) * GRID_REACH + 1:
+    while level <= min(max(around, highest) * GRID_REACH + 1, meter.search.highest):
         highest = level if meter.passes(level) else highest
         level = max(level + 1, int(level * GRID_STEP))
     return highest
@@ -77,9 +77,10 @@ def compare(search: Search, run: Run, grid_run: Run) -> Result:
     return Result(found, bisected, again, highest, ours.seconds, hand.seconds)
 
 
-def simulated(seed: int, stray_share: float = 0) -> Result:
+def simulated(seed: int, stray_share: float = 0, *, length: bool = False) -> Result:
     """The grid is the truth, so it runs without strays."""
-    (shape, search), random = deployment(seed), np.random.default_rng([seed, 1])
+    shape, search = length_deployment(seed) if length else deployment(seed)
+    random = np.random.default_rng([seed, 1])
     run = partial(replace(shape, stray_share=stray_share).run, random=random)
     return compare(search, run, partial(shape.run, random=random) if stray_share else run)
 
@@ -103,12 +104,13 @@ def main() -> None:
     parser.add_argument("--url")
     parser.add_argument("--tpot-p95-ms", type=float, default=50)
     parser.add_argument("--stray-share", type=float, default=0)
+    parser.add_argument("--length", action="store_true", help="Searches for the longest input.")
     asked = parser.parse_args()
     seeds = range(asked.first_seed, asked.first_seed + asked.deployments)
     if asked.url:
         results = [real(asked.url, asked.isl, asked.osl, asked.tpot_p95_ms)]
     else:
-        results = [simulated(seed, asked.stray_share) for seed in seeds]
+        results = [simulated(seed, asked.stray_share, length=asked.length) for seed in seeds]
     print("search  by hand  again    grid  search s  by hand s")
     for result in results:
         print("{:6} {:8} {:6} {:7} {:9.0f} {:10.0f}".format(*result))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from math import exp
 
 import numpy as np
+from msgspec import structs
 
 from servemake.client.load.slo_cutoff import SloCutoff
 from servemake.formats.points import Limits, Load, Search
@@ -34,7 +35,7 @@ class Shape:
         count, lengths = point.requests, np.random.default_rng(point.seed)
         prompts, outputs = (
             lengths.integers(int(point.range_ratio * n), n + 1, count).tolist()
-            for n in (self.isl, self.osl)
+            for n in (point.isl, point.osl)
         )
         drift = random.lognormal(0, RUN_NOISE)
         if self.stray_share and random.random() < self.stray_share:
@@ -99,6 +100,19 @@ def deployment(seed: int) -> tuple[Shape, Search]:
         if (beyond / limits).max() > LEAST_RISE:
             terms = zip(("ttft", "tpot"), limits.tolist(), strict=True)
             return shape, Search(load=load, limits=tuple((name, rank, ms) for name, ms in terms))
+
+
+def length_deployment(seed: int) -> tuple[Shape, Search]:
+    """A deployment, and a TTFT limit that it meets up to an input of 1,000 to 100,000 tokens."""
+    random = np.random.default_rng(seed)
+    concurrency, isl = round(_between(random, 1, 64)), round(_between(random, 1e3, 1e5))
+    shape, rank = _shape(random, concurrency), int(random.choice([50, 95, 99]))
+    load = Load(isl=isl, osl=shape.osl, concurrency=concurrency, requests=10, range_ratio=0.8)
+    unit = Search(
+        load=load, goal="length", limits=(("ttft", rank, 1.0),), lowest=128, highest=10**6
+    )
+    (ms,) = observe(unit, unit.at(isl), shape.run(unit.at(isl), random)).ratios
+    return shape, structs.replace(unit, limits=(("ttft", rank, ms),))
 
 
 def _shape(random: np.random.Generator, level: int) -> Shape:

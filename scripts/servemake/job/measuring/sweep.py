@@ -120,11 +120,10 @@ class Sweep:
     def _context(self, search: Search) -> int | None:
         """A router may not tell the context, so a worker is asked too, and then the model."""
         live = self._live
-        for listener in filter(
-            None, [live.plan.endpoint, *(w.control for w in live.plan.workers[-1:])]
-        ):
+        workers = [live.nodes.url(one.control) for one in live.plan.workers[-1:] if one.control]
+        for url in (live.endpoint.url, *workers):
             with suppress(EndpointError):
-                if tokens := Target(live.nodes.url(listener)).context_length(live.endpoint.model):
+                if tokens := Target(url).context_length(live.endpoint.model):
                     return tokens
         if search.highest != DEFAULT_MAX_ISL:  # the recipe may have extended the model's context
             return None
