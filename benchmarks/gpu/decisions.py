@@ -1,0 +1,112 @@
+"""Checks the search and the tuner against their grids, on this machine's GPU.
+
+    python -m benchmarks.gpu.decisions --kit KIT
+
+The search runs five times on one deployment that is kept alive, after a grid of three repeats.
+The tuner chooses among six variants, and the rest of their grid is measured afterwards.
+"""
+
+import csv
+import re
+import statistics
+import subprocess
+import time
+from collections import defaultdict
+from itertools import product
+
+import yaml
+
+from benchmarks.gpu.__main__ import CONFIG, parse_arguments, set_up
+
+WORKLOAD = {"isl": 256, "osl": 16, "num_prompts_mult": 4, "num_warmup_mult": 1}
+# The SLO is the TPOT of this concurrency, so that the answer lies within the grid on any GPU.
+ANCHOR = 36
+GRID = [26, 28, 31, 34, 37, 40, 44, 48]
+TTFT_MS = 5000
+VARIANTS = {"cb-max-batch-tokens": [256, 768, 2048], "cb-num-blocks": [128, 4096]}
+
+
+class Bench:
+    def __init__(self, study, env):
+        self.study, self.env, self.began = study, env, time.monotonic()
+        self.base = yaml.safe_load(next(study.glob("recipes/gpu/*")).read_text())
+
+    def recipe(self, name, args=None, **benchmark):
+        recipe = yaml.safe_load(yaml.safe_dump(self.base)) | {"name": name.replace("/", "-")}
+        recipe["benchmark"] |= WORKLOAD | benchmark
+        recipe["roles"]["agg"]["args"] |= args or {}
+        if benchmark.get("type") == "manual":
+            recipe["benchmark"] = benchmark
+        (path := self.study / f"recipes/{name}.yaml").parent.mkdir(exist_ok=True)
+        path.write_text(yaml.safe_dump(recipe))
+        return f"recipes=recipes/{name}.yaml"
+
+    def start(self, *settings):
+        command = ["snakemake", "results/points.csv", "--config", *settings]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(command, cwd=self.study, env=self.env, **pipes)
+
+    def run(self, *settings):
+        call = self.start(*settings)
+        output = call.communicate()[0]
+        if call.returncode:
+            print(output)
+        return output
+
+    def say(self, text):
+        print(f"{time.monotonic() - self.began:4.0f} s  {text}", flush=True)
+
+    def medians(self, prefix, column):
+        values = defaultdict(list)
+        with (self.study / "results/points.csv").open() as file:
+            for row in csv.DictReader(file):
+                if row["recipe"].startswith(prefix) and row["valid"] == "true":
+                    value = row[column] or row[column.removeprefix("steady_")]
+                    values[row["recipe"], int(row["concurrency"])].append(float(value))
+        return {key: statistics.median(found) for key, found in sorted(values.items())}
+
+    def set_slo(self, tpot_ms):
+        slo = {"name": "chat", "ttft_p95_ms": TTFT_MS, "tpot_p95_ms": tpot_ms}
+        (self.study / "config/config.yaml").write_text(yaml.safe_dump(CONFIG | {"slos": [slo]}))
+
+
+def check_search(bench):
+    host = bench.start(bench.recipe("host", type="manual"))
+    try:
+        next(line for line in host.stdout if "serving" in line)
+        bench.run(bench.recipe("anchor", concurrencies=[ANCHOR], repeats=3))
+        limit = round(bench.medians("anchor", "tpot_p95_ms")["anchor", ANCHOR], 1)
+        bench.set_slo(limit)
+        bench.run(bench.recipe("grid", concurrencies=GRID, repeats=3))
+        tpot = {level: ms for (_, level), ms in bench.medians("grid", "tpot_p95_ms").items()}
+        best = max((level for level, ms in tpot.items() if ms <= limit), default=None)
+        bench.say(f"TPOT p95 within {limit} ms: the grid's answer is {best}, from {tpot}")
+        for _ in range(5):
+            asked = bench.recipe("search", search={"max_concurrency": 256})
+            output = bench.run(asked, "rerun=search")
+            found = re.findall(r"\] search.*: concurrency (\w+)", output)
+            bench.say(f"the search's answer is {found[-1] if found else output}")
+    finally:
+        subprocess.run(["servemake", "cancel", "host"], cwd=bench.study, env=bench.env)
+        host.communicate()
+    return limit
+
+
+def check_tuning(bench, limit):
+    for values in product(*VARIANTS.values()):
+        name = "variants/" + "-".join(map(str, values))
+        args = dict(zip(VARIANTS, values, strict=True))
+        bench.recipe(name, args, concurrencies=[12, 30], num_prompts_mult=3)
+    output = bench.run("recipes=recipes/variants", "tune=true")
+    bench.say(output[output.rfind("Tuning ") :])
+    bench.run("recipes=recipes/variants")
+    tpot, ttft = (bench.medians("variants", f"{kind}_p95_ms") for kind in ("tpot", "ttft"))
+    rates = bench.medians("variants", "steady_total_tok_s")
+    for point in sorted(rates, key=rates.get, reverse=True):
+        verdict = "meets" if tpot[point] <= limit and ttft[point] <= TTFT_MS else "misses"
+        bench.say(f"{point}: {rates[point]:.0f} tok/s, TPOT {tpot[point]:.1f}, {verdict} the SLO")
+
+
+if __name__ == "__main__":
+    bench = Bench(*set_up(parse_arguments()))
+    check_tuning(bench, check_search(bench))
