@@ -11,7 +11,7 @@ from servemake.formats.records import LoadRecords
 from servemake.metrics.rows import completed, load_row
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.steady import TOO_SHORT
-from servemake.metrics.tables import Series
+from servemake.metrics.tables import Course, Series
 
 SETTINGS = ReportSettings()
 
@@ -146,9 +146,12 @@ def test_intervals_cover_the_truth_and_keep_a_noisy_engine_from_raising_alarms()
 
 def test_the_course_of_a_point_shows_its_queue_and_its_drain():
     point = Load(isl=64, osl=1000, concurrency=7, requests=7)
-    courses = row_of(point, [0] * 7, [5] * 7, [10] * 6 + [20], [5000] * 6 + [15000]).courses
-    assert courses["waiting"] == "7" * 5 + "0" * 15
-    assert courses["decoding"] == courses["output"] == "0" * 5 + "7" * 5 + "1" * 10
+    courses = row_of(point, [0] * 7, [5] * 7, [10] * 6 + [15], [5000] * 6 + [10000]).courses
+    assert courses["client"] == {
+        "waiting": Course("7" * 10 + "0" * 20, 7),
+        "running": Course("0" * 10 + "7" * 10 + "1" * 10, 7),
+        "tok_s": Course("0" * 10 + "7" * 10 + "1" * 10, pytest.approx(7000, rel=0.01)),
+    }
 
 
 def test_the_burst_and_drain_of_a_short_run_do_not_hide_a_slowdown():

@@ -13,6 +13,7 @@ from servemake.cluster.endings import RESUME, STOPPED
 from servemake.cluster.programs import run_program
 from servemake.cluster.slurm.commands import ask_slurm
 from servemake.dispatch.new_jobs import NewJob
+from servemake.dispatch.reproduction import private_words, reproduction_of
 from servemake.errors import LaunchError
 from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis, JobRecord, RecipeRecord
@@ -43,6 +44,7 @@ def record_recipe(study: Study, variant: Variant) -> None:
         partition=variant.partition,
         is_candidate=bool(variant.tuning),
         image_given=variant.image_given and recipe_paths.hide(layout, variant.image_given),
+        reproduction=reproduction_of(study, variant),
     )
     record_key = content_key((variant.selector, variant.points))
     save(layout.recipe_record(variant.deployment.key, record_key), record)
@@ -61,8 +63,7 @@ def record_submission(study: Study, job: NewJob) -> None:
 def record_refusal(study: Study, job: NewJob, diagnosis: Diagnosis) -> None:
     """A refusal that only repeats the last one is not stored again."""
     launch, layout = job.spec.launch, study.layout
-    private = dict.fromkeys(launch.site.hosts, "<host>")
-    private[launch.plan.allocation.account or ""] = "<account>"
+    private = private_words(launch.site, launch.plan)
     diagnosis = replace(
         diagnosis,
         cause=f"{NOT_SUBMITTED} {publishable(diagnosis.cause, private)}",

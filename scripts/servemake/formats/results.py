@@ -11,6 +11,8 @@ from servemake.formats.records import Records, Telemetry
 from servemake.formats.version import FORMAT
 
 Conditions = dict[str, str]
+# By role and then by quantity, the means over equal parts of a point's time.
+RoleSeries = dict[str, dict[str, list[float]]]
 
 PROMPTS, FEW_WORDS = "prompts", "three-letter words"  # a condition, and its oldest value
 
@@ -57,6 +59,7 @@ class Measurement(Struct, kw_only=True):
     records: Records
     faults: list[str] = []  # how the deployment differed from its recipe; any makes it invalid
     telemetry: Telemetry | None = None
+    role_series: RoleSeries = {}
     provenance: Provenance | None = None  # format 1 has it only in the job's record
 
 
@@ -97,6 +100,16 @@ class JobRecord(Struct, kw_only=True):
         return self.state in ("queued", "running")
 
 
+class Reproduction(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that a reader needs to run a recipe again. Whatever is private is masked."""
+
+    recipe: str  # as YAML, with the site's defaults and with what the config and the call added
+    masked: tuple[str, ...] = ()  # the keys that the reader has to fill in
+    files: tuple[str, ...] = ()  # the names of its setup script and its dataset
+    config: dict[str, str] = {}  # the values for --config that no recipe can hold
+    commands: dict[str, str] = {}  # by process
+
+
 class RecipeRecord(Struct, frozen=True, kw_only=True):
     """A recipe variant as it was when it was launched."""
 
@@ -110,3 +123,4 @@ class RecipeRecord(Struct, frozen=True, kw_only=True):
     partition: str | None = None
     is_candidate: bool = False  # a tuning chose its points, so it owes no others
     image_given: str | None = None  # by image=, in place of the recipe's own
+    reproduction: Reproduction | None = None

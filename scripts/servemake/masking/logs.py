@@ -3,7 +3,7 @@
 import getpass
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from servemake.masking.published import mask
@@ -35,7 +35,13 @@ def secret_mask() -> Mask:
 
 
 def publishable(text: str, private_words: Mapping[str, str]) -> str:
+    return mask(private_mask(private_words)(text))
+
+
+def private_mask(private_words: Mapping[str, str]) -> Callable[[str], str]:
+    """Masks these words, and what this machine knows of its user."""
     own = {str(Path.cwd()): ".", str(Path.home()): "~", os.uname().nodename: "<host>"}
     if (user := getpass.getuser()) != "root":
         own[user] = "<user>"
-    return mask(Mask(own | dict(private_words), whole_words=True)(secret_mask()(text)))
+    words, secrets = Mask(own | dict(private_words), whole_words=True), secret_mask()
+    return lambda text: words(secrets(text))

@@ -10,7 +10,7 @@ _SECRET_NAME = r"(?:api[-_]?key|secret|password|(?<![a-z])(?:hf|auth|access)[-_]
 _MASKS = [
     (re.compile(pattern, re.IGNORECASE), mask)
     for pattern, mask in (
-        (rf"(?<=://){_PUBLIC}[^\s/'\"<>]+", "<host>"),
+        (rf"(?<=://){_PUBLIC}(?:[^\s/'\"<>]|<secret>)+", "<host>"),
         (rf"(?<![\w.])(?:{_OCTET}\.){{3}}{_OCTET}(?![\w.-]*\w)", "<address>"),
         (rf"(?<![\w./-]){_PUBLIC}(?:[a-z][\w-]*\.){{2,}}[a-z]{{2,}}(?=[/#]|:\d)", "<host>"),
         (r"(?<=\bhost )[\w.-]+(?=:\d)", "<host>"),

@@ -111,6 +111,7 @@ class Collector:
         return replace(
             series,
             selectors=tuple(map(mask, selectors)),
+            reproductions=entry.shown.reproductions,
             state=entry.state,
             reasons=[mask(reason) for reason in entry.reasons],
             stale=entry.outdated,

@@ -8,7 +8,7 @@ from servemake.formats.labels import label
 from servemake.formats.records import CommandRecords, Telemetry
 from servemake.formats.results import Measurement
 from servemake.masking.published import mask
-from servemake.metrics.course import power_course
+from servemake.metrics.course import with_telemetry
 from servemake.metrics.importers.harness_files import with_results
 from servemake.metrics.kinds import kind_of, reasons_against
 from servemake.metrics.settings import ReportSettings
@@ -43,7 +43,7 @@ def outcome_of(root: Path, settings: ReportSettings, stored: Measurement) -> tup
             row,
             measured_at=stored.measured_at.isoformat(timespec="seconds"),
             values=row.values | telemetry_values(telemetry, row.values),
-            courses=row.courses | power_course(telemetry.watts),
+            courses=with_telemetry(row.courses, stored.role_series, telemetry),
             unchecked=(*row.unchecked, *map(mask, telemetry.unchecked)),
         )
         for row in outcome.rows

@@ -1,6 +1,7 @@
 """Spreads work over processes, where there is enough of it to repay their start."""
 
 import atexit
+import gc
 import os
 import signal
 from collections.abc import Callable, Sequence
@@ -36,7 +37,12 @@ def _pool(processes: int) -> Executor:
     from loky import ProcessPoolExecutor
 
     pool: Executor = ProcessPoolExecutor(
-        processes, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN)
+        processes, initializer=_start_process, env={"OPENBLAS_NUM_THREADS": "1"}
     )
     atexit.register(pool.shutdown)  # or its finalizer fails while Python shuts down
     return pool
+
+
+def _start_process() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(100_000)  # the collector would walk every request's numbers again and again

@@ -64,9 +64,11 @@ class Successes(Struct, frozen=True):
 
 
 def successes(records: LoadRecords) -> Successes:
-    good = np.array([error is None for error in records.errors], bool)
+    errors = records.errors
+    is_whole = errors.count(None) == len(errors)
+    good = slice(None) if is_whole else np.array([error is None for error in errors], bool)
     sent, first, last, counted, asked, output = (
-        np.array(column, float)[good]
+        np.fromiter(column, float, len(column))[good]
         for column in (
             records.sent_s,
             records.first_token_s,
@@ -76,7 +78,8 @@ def successes(records: LoadRecords) -> Successes:
             records.output_tokens,
         )
     )
-    later = output - (np.array(records.first_event_tokens or good, float)[good]).clip(1)
+    firsts = records.first_event_tokens
+    later = output - (np.array(firsts, float)[good].clip(1) if firsts else 1)
     return Successes(
         sent_s=sent,
         first_s=first,

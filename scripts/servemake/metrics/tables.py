@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from servemake.formats.deployment import Deployment
 from servemake.formats.imports import Setup
 from servemake.formats.points import Point
-from servemake.formats.results import Diagnosis, JobRecord, Provenance
+from servemake.formats.results import Diagnosis, JobRecord, Provenance, Reproduction
 from servemake.formats.tuning import Tuning
 
 THROUGHPUT = "total_tok_s_per_gpu"
@@ -44,6 +44,16 @@ class Workload(_Data, frozen=True, kw_only=True):
         return ", ".join(parts) or "lengths not stated"
 
 
+class Course(Struct, frozen=True, array_like=True):
+    """A course sketches one quantity over the time of a point."""
+
+    levels: str  # a digit for each step, from 0 for nothing to 7 for the top of its scale
+    peak: float
+
+
+Courses = dict[str, dict[str, Course]]  # by role, then by quantity
+
+
 class Row(_Data, frozen=True, kw_only=True):
     """A row is one attempt at a point, or the mean of the point's repeats."""
 
@@ -57,7 +67,7 @@ class Row(_Data, frozen=True, kw_only=True):
     unchecked: tuple[str, ...] = ()  # the checks that could not be made
     values: dict[str, float] = {}  # by column; what is unknown is absent
     quantiles: dict[str, list[float]] = {}  # by latency, at QUANTILES
-    courses: dict[str, str] = {}  # sketches over time; see course.py
+    courses: Courses = {}
     slos: dict[str, bool] = {}  # by label; absent where the source cannot tell
     goodput: dict[str, float] = {}  # requests/s, by SLO label
     repeat: int = 0
@@ -170,6 +180,7 @@ class Series(_Data, frozen=True, kw_only=True):
     selectors: tuple[str, ...] = ()  # of its recipes, which differ only in their workload
     deployment: Deployment | None = None
     asked: tuple[Point, ...] = ()
+    reproductions: tuple[Reproduction, ...] = ()  # one for each recipe whose record has one
     state: str = "fresh"
     reasons: list[str] = []
     stale: bool = False

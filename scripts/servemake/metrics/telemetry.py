@@ -1,4 +1,4 @@
-"""Engines' readings and GPU power to a point's figures."""
+"""Derives a point's figures from the engines' readings and the GPUs' power."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.points import Point
-from servemake.formats.results import Conditions, Diagnosis, JobRecord
+from servemake.formats.results import Conditions, Diagnosis, JobRecord, Reproduction
 from servemake.formats.tuning import Tuning
 
 
@@ -34,6 +34,7 @@ class Version(Struct, frozen=True, kw_only=True):
     jobs: list[JobRecord]  # oldest first
     conditions: Conditions = {}
     crashes: list[Crash] = []
+    reproductions: tuple[Reproduction, ...] = ()  # one for each of its recipes
 
 
 class Entry(Struct, frozen=True, kw_only=True):

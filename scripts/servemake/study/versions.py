@@ -38,11 +38,14 @@ def version_of(
     makers = {tried[-1].job for tried in shown.values()}
     if any(job.provenance.simulated for job in curve.jobs if job.id in makers):
         deployment = replace(deployment, simulated=True)
+    same = (one for one in records if one.deployment.settings == deployment.settings)
+    reproductions = tuple(one.reproduction for one in same if one.reproduction)
     return Version(
         deployment=deployment,
         asked=tuple(shown) if is_candidate else asked,
         points=_stored(snapshot, key, shown),
         jobs=curve.jobs,
+        reproductions=reproductions[-1:],
         conditions=curve.conditions,
         crashes=curve.crashes(
             dict.fromkeys(p for job in curve.jobs for p in job.asked) if is_candidate else asked

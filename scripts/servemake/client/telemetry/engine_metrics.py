@@ -31,6 +31,24 @@ NAMES = {
         "llamacpp:prompt_tokens_total",
     ),
     "prompt_tokens_by_source": ("vllm:prompt_tokens_by_source_total",),
+    "input": (
+        "vllm:prompt_tokens_total",
+        "sglang:prompt_tokens_total",
+        "trtllm_prompt_tokens_total",
+        "llamacpp:prompt_tokens_total",
+    ),
+    "output": (
+        "vllm:generation_tokens_total",
+        "sglang:generation_tokens_total",
+        "trtllm_generation_tokens_total",
+        "llamacpp:tokens_predicted_total",
+    ),
+    "running": (
+        "vllm:num_requests_running",
+        "sglang:num_running_reqs",
+        "trtllm_num_requests_running",
+        "llamacpp:requests_processing",
+    ),
     "queued": (
         "vllm:num_requests_waiting",
         "sglang:num_queue_reqs",

@@ -54,9 +54,10 @@ def attempt(
         watch.pause(HEARING_S)  # what a death cut short is no measurement
 
     missing = watch.during(live.readiness.missing_twice)
-    faults, telemetry = live.sampler.findings(point, records)
+    faults, telemetry, role_series = live.sampler.findings(point, records)
     faults = [f"after the point, {missing.cause}", *faults] if missing else faults
     measurement = journal.measurement(point, records, faults, telemetry)
+    measurement.role_series = role_series
     if not is_probe and point == task.point:
         journal.store(measurement)
     reasons = reasons_against(measurement, live.spec.measuring.max_failed_fraction)

@@ -2,22 +2,24 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from servemake.client.telemetry.power import PowerLog, power_command
 from servemake.client.telemetry.sampling import sampled
+from servemake.formats.deployment import Slot
 from servemake.formats.points import Command, Load, Point
 from servemake.formats.records import LoadRecords, Records, Telemetry
-from servemake.formats.results import Diagnosis
+from servemake.formats.results import Diagnosis, RoleSeries
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.measuring.engine_readings import EngineReader, Readings
 from servemake.job.measuring.worker_checks import check_workers
 from servemake.job.nodes.gpu_users import GpuUserLog
 from servemake.job.nodes.group import Nodes
 from servemake.job.nodes.inspection import OCCUPIED_ADVICE
+from servemake.metrics.role_series import role_series
 from servemake.metrics.telemetry import point_telemetry
 from servemake.planning.plan import Plan
 from servemake.recipes.schema.benchmark import TelemetrySpec
@@ -37,7 +39,7 @@ class Sampler:
         # These belong to the point in hand.
         self._before: Readings = []
         self._when_warm: Readings | None = None
-        self._during: list[Readings] = []
+        self._during: list[tuple[float, Readings]] = []  # with their Unix times
         self._measured_since = 0.0
         self._left_requests_behind = False
 
@@ -85,7 +87,7 @@ class Sampler:
         if not self._asked.enabled:
             yield
             return
-        with sampled(self._engines.read) as self._during:
+        with sampled(lambda: (time.time(), self._engines.read())) as self._during:
             yield
 
     def end_warmup(self) -> None:
@@ -93,11 +95,13 @@ class Sampler:
         self._when_warm, self._measured_since = self._engines.read(), time.monotonic()
         self._during.clear()
 
-    def findings(self, point: Point, records: Records) -> tuple[list[str], Telemetry | None]:
+    def findings(
+        self, point: Point, records: Records
+    ) -> tuple[list[str], Telemetry | None, RoleSeries]:
         """Returns how the point differed from what its recipe describes, and its figures."""
         self._left_requests_behind = bool(records.failures) or not point.sent_load
         if not isinstance(point, Load | Command):  # only speed suffers from these faults
-            return [], None
+            return [], None, {}
         faults = self._intruders(self._measured_since)
         unchecked = [
             f"other processes on the GPUs of node {index}: its driver lists no processes"
@@ -106,20 +110,26 @@ class Sampler:
         ]
         if self._plan.remote:
             unchecked.append("other users' requests: an endpoint does not tell of them")
-        if not isinstance(point, Load) or not isinstance(records, LoadRecords) or records.stopped:
-            return faults, Telemetry(unchecked=unchecked) if unchecked else None
-        before, after = self._when_warm or self._before, self._engines.read()
+        bare = Telemetry(unchecked=unchecked) if unchecked else None
+        if not isinstance(point, Load) or not isinstance(records, LoadRecords):
+            return faults, bare, {}
+        before, during = self._when_warm or self._before, list(self._during)
+        timed = [(0.0, before), *during]
+        if records.stopped:  # its engines may no longer answer
+            return faults, bare, self._role_series(records, timed)
+        after = self._engines.read()
         workers = check_workers(self._plan, point, before, after)
         faults += [] if records.failures else workers.faults
         roles = [worker.role for worker in self._plan.workers]
-        power = [(log, self._power_indices(index)) for index, log in self._power.items()]
-        readings = [before, *self._during, after]
+        power = self._power_of(self._plan.deployment.slots)
+        readings = [before, *(reading for _, reading in during), after]
         telemetry = point_telemetry(records, roles, readings, power)
         is_long = max(records.sent_s, default=0) > LONG_POINT_S
         if self._needs_power and is_long and not telemetry.watts:
             faults.append("GPU power is required, but was not sampled throughout")
         engine = telemetry.engine | workers.figures
-        return faults, replace(telemetry, engine=engine, unchecked=unchecked + workers.unchecked)
+        telemetry = replace(telemetry, engine=engine, unchecked=unchecked + workers.unchecked)
+        return faults, telemetry, self._role_series(records, [*timed, (time.time(), after)])
 
     def stop(self) -> None:
         for power in self._power.values():
@@ -133,6 +143,19 @@ class Sampler:
             for index, log in self._users.items()
             for user in log.intruders(since)
         ]
+
+    def _role_series(self, records: LoadRecords, timed: list[tuple[float, Readings]]) -> RoleSeries:
+        roles, slots = [worker.role for worker in self._plan.workers], self._plan.deployment.slots
+        power = {role: self._power_of([s for s in slots if s.role == role]) for role in set(roles)}
+        return role_series(records, roles, [one for one in timed if one[1]], power)
+
+    def _power_of(self, slots: Sequence[Slot]) -> list[tuple[PowerLog, set[int]]]:
+        """Lists the log of each node that has one of the slots, with their GPUs there."""
+        found = []
+        for index, log in self._power.items():
+            gpus = (gpu for slot in slots if slot.node_index == index for gpu in slot.gpus)
+            found.append((log, set(map(self._nodes.facts[index].smi_index, gpus))))
+        return [(log, gpus) for log, gpus in found if gpus]
 
     def _power_indices(self, index: int) -> set[int]:
         return {self._nodes.facts[index].smi_index(gpu) for gpu in self._gpus[index]}

@@ -25,6 +25,7 @@ from servemake.report.page.sections import (
     comparisons,
     curves,
     deployments,
+    inside,
     points,
     tunings,
 )
@@ -33,8 +34,6 @@ from servemake.report.plots.lengths import length_charts
 from servemake.report.plots.specs import CROWDED, PHASES, Drawing, row_id, series_id, styles_of
 from servemake.report.plots.timelines import timelines
 from servemake.report.plots.trends import trends
-
-_BARS = str.maketrans("01234567", "▁▂▃▄▅▆▇█")
 
 
 class PageSection(NamedTuple):
@@ -59,6 +58,7 @@ SECTIONS = (
     PageSection("accuracy", "Accuracy", accuracy.build),
     PageSection("comparisons", "Comparisons", comparisons.build),
     PageSection("points", "Points", points.build),
+    PageSection("inside", "Inside a point", inside.build),
     PageSection("deployments", "Deployments", deployments.build),
     PageSection("timelines", "Timelines", lambda study: list(timelines(study.series))),
     PageSection("definitions", "Definitions", lambda study: study.series and columns.COLUMNS),
@@ -137,7 +137,7 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
     environment.filters.update(
         figure=columns.figure,
         margin=columns.margin,
-        bars=lambda sketch: sketch.translate(_BARS),
+        base64=lambda text: base64.b64encode(text.encode()).decode(),
         counted=columns.counted,
         markdown=lambda text: Markup(markdown.render(text)),
         spots=_spots,
@@ -151,6 +151,7 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
         headline=headline,
         question=best.question,
         slo_note=points.slo_note,
+        output_course=points.output_course,
         series_id=series_id,
         row_id=row_id,
         phases=PHASES,

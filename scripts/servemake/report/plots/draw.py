@@ -14,8 +14,9 @@ from matplotlib.axis import Axis as DrawnAxis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from servemake.report.plots.specs import PHASES, Axis, Chart, Line, LineChart, Mark, Style, Timeline
-from servemake.report.plots.svg import OUTSIDE, Scale, for_page
+from servemake.report.plots.artists import add_bars, add_lines
+from servemake.report.plots.specs import PHASES, Axis, Chart, LineChart, Mark, Style, Timeline
+from servemake.report.plots.svg import OUTSIDE, Scale, for_page, without_links
 
 # In points, the units of the SVG.
 WIDTH, HEADER, LEGEND_ROW = 400, 36, 12
@@ -78,8 +79,16 @@ class Sheet:
         return axes
 
     def place(self, axes: Axes, x: float, y: float) -> tuple[float, float]:
-        across, up = axes.transData.transform((x, y))
-        return round(float(across), 1), round(self.height - float(up), 1)
+        (spot,) = self.spots(axes, [Mark(x, y)])
+        return spot.x, spot.y
+
+    def spots(self, axes: Axes, marks: list[Mark]) -> list[Mark]:
+        """Returns the marks in the units of the SVG."""
+        places = axes.transData.transform([(mark.x, mark.y) for mark in marks]).tolist()
+        return [
+            Mark(round(x, 1), round(self.height - y, 1), mark.series, mark.row, mark.text)
+            for (x, y), mark in zip(places, marks, strict=True)
+        ]
 
 
 def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Mark]]:
@@ -93,8 +102,9 @@ def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Mark]]:
         sheet.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         options = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 2}}
         sheet.figure.savefig(png, format="png", dpi=144, **options)  # type: ignore[arg-type]
-    inline = for_page(svg.getvalue(), chart, (0, HEADER, WIDTH, sheet.body), sheet.scales)
-    return svg.getvalue(), png.getvalue(), inline, spots
+    file = without_links(svg.getvalue().decode())
+    inline = for_page(file, chart, (0, HEADER, WIDTH, sheet.body), sheet.scales)
+    return file.encode(), png.getvalue(), inline, spots
 
 
 def shorten(text: str, length: int) -> str:
@@ -105,11 +115,12 @@ def shorten(text: str, length: int) -> str:
 
 
 def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
-    leaders_first = sorted(chart.lines, key=lambda line: line.faint)
-    legend = [(line.label, line.style) for line in leaders_first]
-    if len(legend) > LONGEST_LEGEND:
-        rest = f"and {len(legend) - LONGEST_LEGEND + 1} more, named in the report"
-        legend[LONGEST_LEGEND - 1 :] = [(rest, Style(GREY, ""))]
+    named = sorted(chart.lines, key=lambda line: line.faint)
+    if len(named) > LONGEST_LEGEND:  # nobody can tell so many faint lines apart
+        named = [line for line in named if not line.faint][:LONGEST_LEGEND]
+    legend = [(line.label, line.style) for line in named]
+    if rest := len(chart.lines) - len(named):
+        legend.append((f"and {rest} more, named in the report", Style(GREY, "")))
     sheet = Sheet(chart, 260, legend)
     axes = sheet.axes(left=60)
     marks = [mark for line in chart.lines for mark in line.marks]
@@ -133,8 +144,7 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
     if len(chart.frontier) > 1:
         band: dict[str, Any] = {"linewidth": 7, "solid_capstyle": "round", "clip_on": False}
         axes.plot(*zip(*chart.frontier, strict=True), color="#d9dee4", gid="frontier", **band)
-    for line in reversed(leaders_first):
-        _line(axes, line, bool(chart.frontier))
+    add_lines(axes, chart.lines, bool(chart.frontier))
     for label, level in shown:
         axes.axhline(level, color=INK, linestyle=":", linewidth=1, clip_on=False)
         x, y = sheet.place(axes, axes.get_xlim()[0], level)
@@ -146,43 +156,7 @@ def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
     if above := [label for label, level in chart.limits if level > reach]:
         note = f"↑ {above[0]}, far above"
         sheet.text(64, sheet.footer + sheet.body - 9, note, size=10, color=GREY)
-    spots = [
-        Mark(*sheet.place(axes, mark.x, mark.y), mark.series, mark.row, mark.text)
-        for line in chart.lines
-        for mark in line.marks
-    ]
-    return sheet, spots
-
-
-def _line(axes: Axes, line: Line, has_frontier: bool) -> None:
-    colour, bounds = line.style.colour, axes.get_ylim()
-
-    def plot(part: str, xs: list[float], ys: list[float], **style: Any) -> None:
-        gid = f"{line.series}-{part}"
-        axes.add_artist(Line2D(xs, ys, color=colour, gid=gid, clip_on=False, **style))
-
-    xs, ys = [mark.x for mark in line.marks], [mark.y for mark in line.marks]
-    width, alpha = (0.6, 0.16) if line.faint else (1.3, 0.8)
-    plot("line", xs, ys, linewidth=width, alpha=alpha, linestyle="--" if line.dashed else "-")
-    for hollow, faint in sorted({(mark.hollow, mark.faint) for mark in line.marks}):
-        alike = [mark for mark in line.marks if (mark.hollow, mark.faint) == (hollow, faint)]
-        recedes = line.faint and (faint or hollow or not has_frontier)
-        plot(
-            f"marks{hollow:d}{faint:d}",
-            [mark.x for mark in alike],
-            [mark.y for mark in alike],
-            linestyle="none",
-            marker=line.style.marker,
-            markersize=2.6 if recedes else 4 if faint else 5.2,
-            markerfacecolor="white" if hollow else colour,
-            alpha=0.22 if recedes else 0.5 if faint else 1,
-        )
-    if uncertain := [mark for mark in line.marks if mark.margin]:
-        xs = [x for mark in uncertain for x in (mark.x, mark.x, math.nan)]
-        ends = [(max(bounds[0], m.y - m.margin), min(bounds[1], m.y + m.margin)) for m in uncertain]
-        plot(
-            "margins", xs, [y for pair in ends for y in (*pair, math.nan)], linewidth=1, alpha=alpha
-        )
+    return sheet, sheet.spots(axes, marks)
 
 
 def _scale(drawn: DrawnAxis, axis: Axis, values: list[float]) -> tuple[float, float]:
@@ -225,18 +199,13 @@ def _timeline(chart: Timeline) -> tuple[Sheet, list[Mark]]:
     axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=[], xlabel=f"Time on the nodes ({chart.unit})")
     axes.set_xlim(0, max(bar.end for bar in chart.bars) or 1)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    owners = {bar.lane: bar.series for bar in chart.bars}
     for lane, label in enumerate(labels):
         y = sheet.height - sheet.place(axes, 0, lane)[1] - 2.5
-        bars = [bar for bar in chart.bars if bar.lane == lane]
-        gid = f"{bars[0].series}-lane{lane}"
-        sheet.text(left - 4, y, label, size=10, ha="right", gid=f"{gid}-label")
-        spans = [(bar.start, bar.end - bar.start) for bar in bars]
-        colours = [PHASES.get(bar.kind, GREY) for bar in bars]
-        axes.broken_barh(
-            spans, (lane - 0.35, 0.7), color=colours, ec="white", lw=0.4, gid=gid, clip_on=False
-        )
-    middles = [(sheet.place(axes, (b.start + b.end) / 2, b.lane), b) for b in chart.bars]
-    return sheet, [Mark(*place, bar.series, text=bar.text) for place, bar in middles]
+        sheet.text(left - 4, y, label, size=10, ha="right", url=owners[lane])
+    add_bars(axes, chart.bars)
+    middles = [Mark((b.start + b.end) / 2, b.lane, b.series, text=b.text) for b in chart.bars]
+    return sheet, sheet.spots(axes, middles)
 
 
 PAINTERS: dict[type, Callable[[Any], tuple[Sheet, list[Mark]]]] = {

@@ -1,6 +1,7 @@
 """Defines a chart as data. Its hash tells whether it must be drawn again."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -114,12 +115,15 @@ def nth_style(index: int) -> Style:
     return Style(COLOURS[index % len(COLOURS)], list(MARKERS)[index % len(MARKERS)])
 
 
+_key = lru_cache(2**13)(content_key)  # every chart asks for the ids of the same points
+
+
 def series_id(series: Series) -> str:
-    return f"d{content_key(series.name)[:8]}"
+    return f"d{_key(series.name)[:8]}"
 
 
 def row_id(series: Series, row: Row) -> str:
-    return f"p{content_key((series.name, row.workload, row.load, row.status))[:10]}"
+    return f"p{_key((series.name, row.workload, row.load, row.status))[:10]}"
 
 
 def file_name(words: str, kind: str, identity: str) -> str:

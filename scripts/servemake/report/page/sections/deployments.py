@@ -1,11 +1,14 @@
 """Builds a card for each deployment: where it ran, how it was set, and how to run it again."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
 from servemake.formats.deployment import Deployment, RoleName
 from servemake.formats.keys import without_defaults
+from servemake.formats.results import Reproduction
 from servemake.masking.published import mask
 from servemake.metrics.columns import counted, duration
 from servemake.metrics.tables import Series
@@ -15,13 +18,20 @@ _ROLES = get_args(RoleName)
 _SIZES = ("concurrency", "requests", "warmup", "seed", "length", "depth")
 
 
+class Download(NamedTuple):
+    file: str
+    command: str
+    recipe: Reproduction
+
+
 class Card(NamedTuple):
     series: Series
     nodes: list[list[tuple[str, str, int]]]  # the role, label and GPUs of each part of each node
     facts: dict[str, str]
     distinctions: list[tuple[str, str, str]]  # setting, own value, the most common others
     loads: list[str]
-    command: str
+    downloads: list[Download]
+    command: str  # for recipes that were launched before their text was stored
 
 
 def build(study: PageContext) -> list[Card]:
@@ -37,6 +47,7 @@ def build(study: PageContext) -> list[Card]:
             facts=_facts(series),
             distinctions=_distinctions(series, usual.get(series.model_key, {})),
             loads=_loads(series),
+            downloads=list(_downloads(series, study.rehearsal)),
             command=_command(series, study.rehearsal),
         )
         for series in sorted(study.series, key=lambda one: (one.model_key, one.name))
@@ -149,6 +160,16 @@ def _loads(series: Series) -> list[str]:
         mask(", ".join([words, *(f"{name} {values}" for name, values in lists.items())]))
         for words, lists in sizes.items()
     ]
+
+
+def _downloads(series: Series, rehearsal: bool) -> Iterator[Download]:
+    stem = re.sub(r"[^\w.+-]+|^[.-]", "_", series.recipe, flags=re.ASCII)[:100]
+    for number, one in enumerate(series.reproductions, 1):
+        file = f"{stem}{f'-{number}' * (number > 1)}.yaml"
+        config = {"recipes": file} | one.config | ({"rehearse": "true"} if rehearsal else {})
+        yield Download(
+            file, shlex.join(["snakemake", "--config", *map("=".join, config.items())]), one
+        )
 
 
 def _command(series: Series, rehearsal: bool) -> str:

@@ -6,17 +6,18 @@ from typing import NamedTuple
 
 from servemake.analysis.ranking import rate_prefix
 from servemake.metrics.columns import COLUMNS, Column
-from servemake.metrics.course import COURSES
+from servemake.metrics.course import CLIENT
 from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import Slo
 from servemake.metrics.slos import missed_limits
 from servemake.metrics.tables import THROUGHPUT, Row, Series
 from servemake.report.page.sections.context import PageContext
+from servemake.report.page.sections.inside import bars
 
 
 class Table(NamedTuple):
     columns: list[Column]
-    courses: dict[str, str]
+    has_courses: bool
     rows: list[tuple[Series, Row, list[int]]]  # each with the numbers of its records in the CSV
 
 
@@ -43,13 +44,16 @@ def build(study: PageContext) -> Table | None:
     if any("ttft_p95_ms" not in row.values for row in usable):
         shown |= {"ttft_p90_ms", "tpot_p90_ms"}
     shown &= {key for _, row, _ in rows for key in row.values}
-    sketched = {key for _, row, _ in rows for key in row.courses}
-    courses = {key: title for key, title in COURSES.items() if key in sketched}
+    courses = any(row.courses for _, row, _ in rows)
     return Table([COLUMNS[key] for key in COLUMNS if key in shown], courses, rows) if rows else None
 
 
 def _order(series: Series, row: Row) -> tuple[bool, str, str, str, tuple[int, float]]:
     return series.setup.simulated, series.model_key, series.name, row.workload.label, row.load
+
+
+def output_course(row: Row) -> str:
+    return bars(row.courses.get(CLIENT, {}).get("tok_s"))
 
 
 def slo_note(slo: Slo, row: Row) -> str:
