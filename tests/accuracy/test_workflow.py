@@ -95,6 +95,10 @@ def test_input_lengths_share_a_launch_and_a_search_finds_the_longest(study):
     assert "1,000 input tokens, where the context" in told
     assert "submitted" not in study.run()
     assert "found 1,000 input tokens" in study.report()
+    assert (
+        "against input length" in study.report()
+        and "1,000 in / 8 out (simulated)</h3>" not in study.report()
+    )
     assert ("1000", "true") in [(p["isl"], p["valid"]) for p in study.points()]
 
 

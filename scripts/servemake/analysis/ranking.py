@@ -38,6 +38,15 @@ class Group(NamedTuple):
     def basis(self) -> str:
         return "steady" if self.prefix else "whole-run"
 
+    @property
+    def is_step_of_search(self) -> bool:
+        """Whether only searches for the longest input chose this length. It has no curve."""
+        return all(
+            any(one.longest_input and one.covers(row) for one in series.findings)
+            for series in self.series
+            for row in series.rows
+        )
+
     def contenders(self) -> list[tuple[Series, Row]]:
         """Lists the points that may be ranked. Stale ones count only where there are no others."""
         column = self.throughput

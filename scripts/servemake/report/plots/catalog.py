@@ -14,8 +14,9 @@ from servemake.report.plots.trends import trends
 def charts_of(tables: Tables, settings: ReportSettings) -> list[Chart]:
     shown = shown_in_full(tables.series, settings)
     styles, groups = styles_of(tables.series), groups_of(shown)
+    curves = [group for group in groups if not group.is_step_of_search]
     return [
-        *(chart for group in groups for chart in Canvas(group, styles, settings).charts()),
+        *(chart for group in curves for chart in Canvas(group, styles, settings).charts()),
         *length_charts(groups, styles),
         *(chart for trend in trends(shown) for chart in trend.charts),
         *timelines(shown),

@@ -21,8 +21,8 @@ class Pick(NamedTuple):
 
 
 def build(study: PageContext) -> list[tuple[Group, list[Pick]]]:
-    groups = [group for group in study.groups if not group.simulated and group.contenders()]
-    groups = groups or [group for group in study.groups if group.contenders()]
+    ranked = [group for group in study.groups if group.contenders() and not group.is_step_of_search]
+    groups = [group for group in ranked if not group.simulated] or ranked
     return [(group, _picks(group, study)) for group in groups]
 
 

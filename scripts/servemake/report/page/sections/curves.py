@@ -22,7 +22,7 @@ class Panel(NamedTuple):
 
 def build(study: PageContext) -> list[Panel]:
     panels = []
-    for group in study.groups:
+    for group in (one for one in study.groups if not one.is_step_of_search):
         canvas = Canvas(group, study.styles, study.settings)
         series = sorted(group.series, key=lambda one: one.name)
         limits = bottleneck.limits(group)
