@@ -1,18 +1,27 @@
 """Times metrics, plots and report on made-up studies: python -m benchmarks.report"""
 
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+from playwright.sync_api import sync_playwright
+
 from benchmarks.studies import sweep, version
 from servemake.store import files
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
 
-# deployments, models, points of each deployment
-STUDIES = ((3, 1, 4), (200, 1, 10), (200, 20, 10), (2000, 1, 10))
+# deployments, models, points of each deployment, and whether it has recipes and role series
+STUDIES = (
+    (3, 1, 4, True),
+    (200, 1, 10, False),
+    (200, 1, 10, True),
+    (200, 20, 10, False),
+    (2000, 1, 10, True),
+)
 STAGES = """
 import sys
 from pathlib import Path
@@ -36,20 +45,38 @@ def build(layout: Layout, inventory: Inventory) -> str:
     return f"{seconds:.1f} s, {drawn} of {len(plots)} plots"
 
 
+def time_to_use(report: Path) -> str:
+    """From opening the file in Chromium until the filter of the points has answered."""
+    if not (chromium := shutil.which("chromium")):
+        return "no chromium"
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page()
+        started = time.time()
+        page.goto(report.as_uri())
+        page.fill("#points input", "tp8")
+        page.wait_for_selector("#points output:has-text('rows')")
+        return f"{time.time() - started:.1f} s"
+
+
 def main() -> None:
-    print("| Deployments | Models | Points | From nothing | After one new point | Report |")
-    print("|--:|--:|--:|---|---|--:|")
-    for deployments, models, points in STUDIES:
+    """Takes the numbers of the rows to run, from 1. By default it runs them all."""
+    study_headings = "| Deployments | Models | Points | Detailed"
+    print(study_headings, "From nothing | After one new point | Report | Usable after |", sep=" | ")
+    print("|--:|--:|--:|---|---|---|--:|--:|")
+    for deployments, models, points, detailed in [
+        STUDIES[int(n) - 1] for n in sys.argv[1:]
+    ] or STUDIES:
         with tempfile.TemporaryDirectory() as folder:
             layout = Layout(Path(folder))
-            inventory = Inventory(entries=sweep(layout, deployments, models, points))
+            inventory = Inventory(entries=sweep(layout, deployments, models, points, detailed))
             cold = build(layout, inventory)
             shown = inventory.entries[0].shown
             shown.points.extend(version(layout, shown.deployment, [3]).points)
             warm = build(layout, inventory)
             size = f"{layout.report.stat().st_size / 1e6:.1f} MB"
+            study = deployments, models, deployments * points, "yes" if detailed else "no"
             print(
-                f"| {deployments} | {models} | {deployments * points} | {cold} | {warm} | {size} |"
+                "", *study, cold, warm, size, time_to_use(layout.report), "", sep=" | ", flush=True
             )
 
 

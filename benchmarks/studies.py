@@ -5,12 +5,14 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+from msgspec.structs import replace
 
 from servemake.formats.deployment import Deployment, RoleShape, Slot
 from servemake.formats.keys import point_key
 from servemake.formats.points import Load
 from servemake.formats.records import LoadRecords
-from servemake.formats.results import JobRecord, Measurement, Phase, Provenance
+from servemake.formats.results import JobRecord, Measurement, Phase, Provenance, Reproduction
+from servemake.metrics.course import QUANTITIES, STEPS
 from servemake.metrics.settings import ReportSettings
 from servemake.store import files
 from servemake.store.inventory import Entry, Inventory, StoredPoint, Version
@@ -18,6 +20,11 @@ from servemake.store.layout import Layout
 from servemake.workflow.reporting import Report
 
 START = datetime(2026, 3, 1, 12, tzinfo=UTC)
+ROLES = dict.fromkeys(("prefill", "decode"), dict.fromkeys(QUANTITIES, [0.5] * STEPS))
+REPRODUCTION = Reproduction(
+    recipe="some-flag: 4096\n" * 150,
+    commands=dict.fromkeys(("prefill", "decode", "frontend"), "--some-flag 4096 " * 80),
+)
 
 
 def deployment(prefill=1, decode=1, gpus=4, model="example-70b", **settings) -> Deployment:
@@ -73,7 +80,9 @@ def records(point: Load, shape: Deployment, speed=1.0, failed=0) -> LoadRecords:
     )
 
 
-def version(layout, shape, concurrencies, isl=8192, repeats=1, speed=1.0, failed=None) -> Version:
+def version(
+    layout, shape, concurrencies, isl=8192, repeats=1, speed=1.0, failed=None, roles=None
+) -> Version:
     points = [
         Load(isl=isl, osl=1024, concurrency=load, requests=10 * load, repeat=repeat)
         for load in concurrencies
@@ -84,7 +93,12 @@ def version(layout, shape, concurrencies, isl=8192, repeats=1, speed=1.0, failed
         key = point_key(shape.key, point)
         raw = records(point, shape, speed, (failed or {}).get(point.concurrency, 0))
         measurement = Measurement(
-            deployment_key=shape.key, point=point, job="1", measured_at=START, records=raw
+            deployment_key=shape.key,
+            point=point,
+            job="1",
+            measured_at=START,
+            records=raw,
+            role_series=roles or {},
         )
         files.save(layout.root / f"points/{key}.json.gz", measurement, durable=False)
         stored.append(StoredPoint(key=key, file=f"points/{key}.json.gz", attempts=1))
@@ -114,14 +128,20 @@ def entry(name: str, shown: Version, **fields) -> Entry:
     return Entry(name=name, selector=f"recipes/{name}.yaml", shown=shown, **defaults | fields)
 
 
-def sweep(layout: Layout, deployments: int, models: int = 1, points: int = 10) -> list[Entry]:
+def sweep(
+    layout: Layout, deployments: int, models: int = 1, points: int = 10, detailed: bool = False
+) -> list[Entry]:
+    """A detailed study has what a launch stores today: its recipe, and each role's series."""
     entries = []
     for number in range(deployments):
         index, model = divmod(number, models)
         gpus = (4, 8, 2)[index // 16 % 3]
         shape = deployment(1 + index % 4, 1 + index // 4 % 4, gpus, f"model-{model}", seed=number)
         loads = [2**power for power in range(1, points + 1)]
-        shown = version(layout, shape, loads, speed=1 + number * 7 % 10 / 40)
+        shown = version(
+            layout, shape, loads, speed=1 + number * 7 % 10 / 40, roles=ROLES if detailed else None
+        )
+        shown = replace(shown, reproductions=(REPRODUCTION,) * detailed)
         entries.append(entry(f"disagg-h200-{shape.topology}-{number}", shown))
     return entries
 

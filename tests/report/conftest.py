@@ -1,6 +1,8 @@
 import csv
+import os
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from benchmarks.studies import build_report
 from servemake.metrics.settings import ReportSettings
@@ -35,3 +37,13 @@ def build(layout):
         return layout.report.read_text()
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser(need):
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(
+            executable_path=need("chromium"), chromium_sandbox=os.geteuid() != 0
+        )
+        yield chromium
+        chromium.close()

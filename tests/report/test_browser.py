@@ -1,11 +1,10 @@
 import csv
 import math
-import os
 import re
 
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from benchmarks.studies import START, deployment, entry, version
 from servemake.formats.results import Diagnosis
@@ -13,16 +12,6 @@ from servemake.store.inventory import Crash
 
 PHONE = {"width": 390, "height": 700}
 MARK = ":not([style*='fill: none'])"  # a deployment's other parts are lines
-
-
-@pytest.fixture(scope="module")
-def browser(need):
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(
-            executable_path=need("chromium"), chromium_sandbox=os.geteuid() != 0
-        )
-        yield chromium
-        chromium.close()
 
 
 @pytest.fixture

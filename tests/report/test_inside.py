@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from servemake.formats.records import LoadRecords, Telemetry
+from servemake.formats.records import STALL, LoadRecords, Telemetry
 from servemake.metrics.course import with_telemetry
 from servemake.metrics.role_series import role_series
 
@@ -44,3 +45,9 @@ def test_a_stall_a_ramp_and_an_idle_role_show():
 def test_a_counter_that_was_reset_or_a_silent_engine_gives_no_series():
     readings = [(START + at, [{"output": count}, None]) for at, count in enumerate((5, 9, 2, 4))]
     assert role_series(RECORDS, ["agg", "decode"], readings, {}) == {}
+
+
+def test_a_stall_that_ends_the_point_is_part_of_its_series():
+    records = replace(RECORDS, last_token_s=[10.0], stopped=STALL)
+    series = role_series(records, ["prefill"], [reading(second) for second in range(21)], {})
+    assert series["prefill"]["tok_s"] == [500] * 15 + [0] * 15

@@ -95,7 +95,7 @@ def test_a_recipe_from_the_quickstarts_report_measures_the_same_in_a_new_study(s
     study.run("--config", "only=quickstart-1p1d")
     page = study.report()
     inside = page.partition('<section id="inside">')[2].partition("</section>")[0]
-    assert re.findall(r"<td>(\w+)<td>", inside) == ["client", "prefill", "decode"]
+    assert re.findall(r'"role">(\w+)', inside) == ["client", "prefill", "decode"]
     name, content = re.search(r'download="(\S+yaml)" href="[^,]+,([^"]+)', page).groups()
     _, *arguments = shlex.split(html.unescape(re.search("<pre>(snakemake .*?)</pre>", page)[1]))
     with StudyFolder(tmp_path / "new" / "study") as new:

@@ -110,7 +110,7 @@ def _commands(plan: Plan, mask: RecipeMask) -> dict[str, str]:
         words = [
             f"{name}={shlex.quote(mask.text(shown(text)))}" for name, text in first.env.items()
         ]
-        words.append(mask.text(shlex.join(map(shown, first.argv))))
+        lines = " ".join(words), mask.text(shlex.join(map(shown, first.argv)))
         more = f", the first of {len(others) + 1} processes" if others else ""
-        commands[f"{role} on node{first.node_index}{more}"] = " ".join(words)
+        commands[f"{role} on node{first.node_index}{more}"] = " \\\n".join(filter(None, lines))
     return commands

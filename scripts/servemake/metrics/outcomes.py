@@ -38,12 +38,15 @@ def outcome_of(root: Path, settings: ReportSettings, stored: Measurement) -> tup
         reasons = reasons_against(stored, settings.max_failed_fraction)
     outcome = kind_of(stored).outcome(reasons, settings)
     telemetry = stored.telemetry or Telemetry()
+    outlasts_client = stored.records.stall and stored.role_series  # so their times differ
     rows = [
         replace(
             row,
             measured_at=stored.measured_at.isoformat(timespec="seconds"),
             values=row.values | telemetry_values(telemetry, row.values),
-            courses=with_telemetry(row.courses, stored.role_series, telemetry),
+            courses=with_telemetry(
+                {} if outlasts_client else row.courses, stored.role_series, telemetry
+            ),
             unchecked=(*row.unchecked, *map(mask, telemetry.unchecked)),
         )
         for row in outcome.rows

@@ -23,6 +23,8 @@ def role_series(
 ) -> RoleSeries:
     """`roles` has each worker's role, `readings` their Unix times, and `power` each role's GPUs."""
     start, length_s = records.started_unix_s, max(filter(None, records.last_token_s), default=0)
+    if start and records.stall:  # the silence after the last token is what there is to see
+        length_s = max([length_s, *(at - start for at, _ in readings)])
     if not start or not length_s:
         return {}
     edges, found = np.linspace(start, start + length_s, STEPS + 1), RoleSeries()

@@ -231,6 +231,7 @@ class Series(_Data, frozen=True, kw_only=True):
     def hardware(self) -> str:
         """Counts its devices in words, such as "8 H200 GPUs"."""
         kind = (self.setup.gpu_type or "").upper() if self.device == "GPU" else ""
+        kind = "" if kind == "SIMULATED" else kind  # its tag says so
         words = self.setup.gpus, kind, self.device + "s" * (self.setup.gpus != 1)
         return " ".join(str(word) for word in words if word) if self.setup.gpus else ""
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from servemake.metrics.columns import duration, figure
-from servemake.metrics.course import QUANTITIES
+from servemake.metrics.columns import duration
+from servemake.metrics.course import CLIENT, QUANTITIES
 from servemake.metrics.tables import Course, Row, Series
 from servemake.report.page.sections.context import PageContext
 
@@ -43,7 +43,7 @@ def _remarks(row: Row, with_workload: bool) -> Iterator[str]:
     remarks = (
         with_workload and row.workload.label,
         row.repeat and f"repeat {row.repeat + 1}",
-        duration(row.values.get("duration_s", 0)),
+        CLIENT in row.courses and duration(row.values.get("duration_s", 0)),
         not row.is_usable and row.status,
     )
     return (str(remark) for remark in remarks if remark)
@@ -57,4 +57,6 @@ def _lines(row: Row, names: list[str]) -> Iterator[tuple[str, list[tuple[str, st
 def _peak(name: str, course: Course | None) -> str:
     if course is None:
         return ""
-    return f"{course.peak:.0%}" if name == "kv_use" else figure(max(course.peak, 0))
+    if name == "kv_use":
+        return f"{course.peak:.0%}"
+    return f"{course.peak:z,.0f}" if course.peak >= 10 else f"{round(course.peak, 1):zg}"
