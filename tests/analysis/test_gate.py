@@ -66,8 +66,9 @@ def test_searches_for_the_longest_input_are_compared_by_their_answers(through_cs
         finding = Finding(workload=FASTER.workload, longest_input=longest)
         return replace(series(row(100, isl=found)), findings=[finding])
 
-    failures = compare(searched(1000), searched(isl), 3).failures
-    assert ["fell from 1,000 to 850" in text for text in failures] == [True] * regressed
+    result = compare(searched(1000), searched(isl), 3)
+    assert result.regressed == regressed == ("has held" not in result.summary)
+    assert f"from 1,000 to {isl:,} tokens" in (result.failures or result.remarks)[0]
     assert not through_csv([searched(1000)], [searched(1100)])[0].regressed
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from servemake.analysis.equal_speed import at_equal_interactivity
-from servemake.analysis.gate import MISSING, failures
+from servemake.analysis.gate import MISSING, LengthChange, failures, length_changes
 from servemake.analysis.noise import Change, Verdict, change
 from servemake.analysis.ranking import by_workload, frontier, rate_prefix
 from servemake.formats.differences import Difference, differences
@@ -55,6 +55,10 @@ class Comparison(NamedTuple):
     column: str  # of the throughput that is compared
 
     @property
+    def lengths(self) -> list[LengthChange]:
+        return list(length_changes(self.before, self.after))
+
+    @property
     def regressed(self) -> bool:
         return bool(self.failures) or any(match.verdict == "worse" for match in self.matches)
 
@@ -71,6 +75,8 @@ class Comparison(NamedTuple):
             return f"regressed, with {counted(len(self.failures), 'failure')}" + (
                 f"; {speed}" if counts else ""
             )
+        if self.lengths and not counts:
+            return "the longest input has held"
         return speed if counts else "no points match" if self.before.rows else "new"
 
 
@@ -91,6 +97,7 @@ def compare(before: Series, after: Series, noise_percent: float) -> Comparison:
     changes = [one for match in matches for one in match.changes.values()]
     widest = max((one.noise_percent for match in matches if (one := match.throughput)), default=0)
     remarks = {
+        **{str(change): not change.fell for change in length_changes(before, after)},
         "Simulated points are never compared with real ones.": is_mixed,
         f"The models differ: {before.model} and {after.model}.": before.model_key
         != after.model_key,

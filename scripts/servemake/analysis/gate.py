@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from itertools import product
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from servemake.metrics.tables import Row, Series, by_cause
+from servemake.metrics.tables import LongestInput, Row, Series, by_cause
 
 MISSING = "missing"  # the state of a recipe that B's table lacks
 
@@ -22,27 +23,39 @@ def failures(before: Series, after: Series) -> Iterator[str]:
         yield f"{after.name} is stale: its numbers are not those of its current recipe."
     if after.disqualified and not before.disqualified:
         yield f"{after.name} is disqualified: {after.disqualified}."
-    if not after.stale and before.setup.simulated == after.setup.simulated:
-        yield from _shorter_inputs(before, after)
+    yield from (str(change) for change in length_changes(before, after) if change.fell)
     if works or not (after.stale or after.failure_text):
         several = len({row.workload for row in (*before.rows, *after.rows)}) > 1
         for what, rows in _broken_points(before, after).items():
             yield from (f"{what} at {text}" for text in by_cause(rows, several))
 
 
-def _shorter_inputs(before: Series, after: Series) -> Iterator[str]:
-    """Two searches seldom measure the same lengths, so their answers are compared."""
+class LengthChange(NamedTuple):
+    """Two searches for the longest input seldom share a point, so their answers are compared."""
+
+    old: LongestInput
+    new: LongestInput
+
+    @property
+    def fell(self) -> bool:
+        """Each answer may be off by its tolerance."""
+        return self.new.isl < self.old.isl * (1 - self.old.tolerance - self.new.tolerance)
+
+    def __str__(self) -> str:
+        return (
+            f"The longest input with {self.new.slo} at concurrency {self.new.concurrency} "
+            f"{'fell' if self.fell else 'went'} from {self.old.isl:,} to {self.new.isl:,} tokens."
+        )
+
+
+def length_changes(before: Series, after: Series) -> Iterator[LengthChange]:
+    if after.stale or before.setup.simulated != after.setup.simulated:
+        return
     for earlier, later in product(before.findings, after.findings):
         old, new = earlier.longest_input, later.longest_input
-        if not (old and new) or (old.concurrency, old.slo) != (new.concurrency, new.slo):
-            continue
         is_alike = replace(earlier.workload, isl=later.workload.isl) == later.workload
-        # Each answer may be off by its tolerance.
-        if is_alike and new.isl < old.isl * (1 - old.tolerance - new.tolerance):
-            yield (
-                f"The longest input with {new.slo} at concurrency {new.concurrency} fell from "
-                f"{old.isl:,} to {new.isl:,} tokens."
-            )
+        if old and new and is_alike and (old.concurrency, old.slo) == (new.concurrency, new.slo):
+            yield LengthChange(old, new)
 
 
 def _broken_points(before: Series, after: Series) -> dict[str, list[Row]]:

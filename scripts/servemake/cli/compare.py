@@ -50,7 +50,7 @@ def compare(
         (_print_json if json else _print_table)(comparison)
         for text in (*comparison.failures, *comparison.remarks):
             print_message(text)
-    if not any(comparison.matches or comparison.failures for comparison in comparisons):
+    if not any(one.matches or one.failures or one.lengths for one in comparisons):
         raise InputError(f"{before} and {after} have no valid point of the same workload and load.")
     regressed = [comparison.after.name for comparison in comparisons if comparison.regressed]
     if markdown:
