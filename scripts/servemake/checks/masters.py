@@ -10,7 +10,7 @@ from servemake.checks.subjects import File, MasterEntry, MasterItem, Subject
 from servemake.errors import InputError, Skipped
 from servemake.recipes.catalogs import amd
 from servemake.recipes.catalogs.filters import MasterFilters
-from servemake.recipes.catalogs.master import MasterReader, is_left_out, is_supported, runs_of
+from servemake.recipes.catalogs.master import MasterReader, is_supported, needs_own_script, runs_of
 from servemake.recipes.catalogs.master_spec import Entry, Run
 from servemake.recipes.loading import load_document
 from servemake.recipes.recipe import Recipe, Spec
@@ -46,7 +46,7 @@ def read_entries(
 
 
 def _runs(entry: MasterEntry) -> list[Run]:
-    if is_left_out(entry.written):
+    if needs_own_script(entry.written):
         return []
     spec = convert_struct(entry.written, Entry, None)
     return list(runs_of(entry.key, spec, entry.written)) if is_supported(spec) else []

@@ -112,9 +112,9 @@ def gsm8k(
 
     from servemake.cli.endpoint_session import discover, keeper, measure
     from servemake.client.accuracy.evals import check_files, with_data
-    from servemake.client.accuracy.lm_eval_environment import in_cache, lm_eval_python
     from servemake.client.http.target import Target
     from servemake.client.run_point import Client, RunOptions
+    from servemake.client.tools import LM_EVAL
     from servemake.formats.records import EvalRecords
     from servemake.metrics import accuracy
     from servemake.metrics.settings import ReportSettings
@@ -126,7 +126,7 @@ def gsm8k(
     point = eval_point(task, asked, Target(url).context_length(endpoint.model))
     check_files(point := with_data(point, str(data) if data else None))
     keep = keeper(save, endpoint, [point])
-    with closing(Client(endpoint, lm_eval=lm_eval_python(in_cache()))) as client:
+    with closing(Client(endpoint, lm_eval=LM_EVAL.python(LM_EVAL.in_cache))) as client:
         records = measure(client, point, task, RunOptions())
     assert isinstance(records, EvalRecords)
     keep(point, records)

@@ -1,6 +1,7 @@
 """Implements `servemake plan`."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -53,18 +54,22 @@ def plan(
     wanted |= {"runner": runner, "seq_lens": seq_lens}
     limits = {"min_conc": min_conc, "max_conc": max_conc, "smoke": smoke}
     filters = convert_struct(wanted | limits, MasterFilters, "the command line")
-    failures, noted = 0, set[str]()
+    counts, noted = Counter[str](), set[str]()
     known_site = site_with_folders(site or study_site_file(), recipe_folder or [])
     fitter = Fitter(known_site)
     for result in _plans(paths, known_site, filters):
         if isinstance(result, Skipped):
+            counts["skipped"] += 1
             print_message(f"skipped: {result}")
         elif isinstance(result, InputError):
-            failures += 1
+            counts["with an error"] += 1
             print_message(f"error: {result}")
         else:
+            counts["planned"] += 1
             _show(*result, fitter, as_json, noted)
-    if failures:
+    if counts.total() > 1:
+        print_message(f"In all: {', '.join(f'{count} {what}' for what, count in counts.items())}.")
+    if counts["with an error"]:
         raise typer.Exit(2)
 
 
@@ -141,7 +146,8 @@ def _lines(
     yield from (f"  {label(p)}" for p in planned.points if not isinstance(p, Load | Needle))
     if not planned.points:
         yield "  nothing is measured: the deployment stays up for manual use"
-    processes = [*planned.processes, *filter(None, [planned.client])]
+    client = None if planned.client_serves else planned.client
+    processes = [*planned.processes, *filter(None, [client])]
     for process in sorted(processes, key=lambda process: process.node_index):
         nodes = "+".join(f"node{node}" for node in process.mpi_nodes or [process.node_index])
         who = f"{process.role} {process.worker_index}" if process.gpus else process.role

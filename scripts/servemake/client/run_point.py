@@ -11,8 +11,14 @@ from msgspec.structs import replace
 from servemake.client.endpoint import Endpoint
 from servemake.client.observer import Observer
 from servemake.errors import InputError
-from servemake.formats.points import Eval, Limits, Load, Needle, Point
-from servemake.formats.records import EvalRecords, LoadRecords, NeedleRecords, Records
+from servemake.formats.points import Aiperf, Eval, Limits, Load, Needle, Point
+from servemake.formats.records import (
+    CommandRecords,
+    EvalRecords,
+    LoadRecords,
+    NeedleRecords,
+    Records,
+)
 
 if TYPE_CHECKING:
     from servemake.client.accuracy.evals import Evaluator
@@ -30,6 +36,7 @@ class RunOptions(Struct, frozen=True, kw_only=True):
     steady_s: float = 0  # a point shorter than this first runs unmeasured, if it has a warm-up
     give_up_above: float | None = None  # the share of failed requests that ends a point
     limits: Limits = ()  # a point ends once it cannot stay within them
+    folder: str = ""  # where another tool leaves its files
 
 
 class Client:
@@ -44,18 +51,21 @@ class Client:
         *,
         processes: int | None = None,
         lm_eval: str | None = None,
+        aiperf: str | None = None,
         eval_log: str = os.devnull,
         offline: bool = False,
     ) -> None:
         self.endpoint = endpoint
         self._processes = processes
         self._lm_eval, self._eval_log, self._offline = lm_eval, eval_log, offline
+        self._aiperf = aiperf
         self._evaluators: dict[str, Evaluator] = {}
         self._measured: set[Load] = set()
         self._runners: dict[type, Callable[[Any, RunOptions, Observer], Records]] = {
             Load: self._run_load,
             Needle: self._run_needle,
             Eval: self._run_eval,
+            Aiperf: self._run_aiperf,
         }
 
     def prepare(self, points: Iterable[Point]) -> None:
@@ -96,6 +106,15 @@ class Client:
             processes=self._processes,
         )
 
+    def _run_aiperf(self, point: Aiperf, options: RunOptions, observer: Observer) -> CommandRecords:
+        from servemake.client.aiperf import run_aiperf
+        from servemake.client.tools import AIPERF
+
+        assert self._aiperf
+        python = AIPERF.python_for_this_machine(self._aiperf)
+        folder = Path(options.folder)
+        return run_aiperf(python, self.endpoint, point, options.salt, folder, observer)
+
     def _run_needle(self, point: Needle, options: RunOptions, _: Observer) -> NeedleRecords:
         from servemake.client.accuracy.needle import run_needle
 
@@ -117,12 +136,12 @@ class Client:
     def _evaluator(self, point: Eval) -> "Evaluator | None":
         """Returns None if this machine can neither run lm-eval's Python nor install its own."""
         from servemake.client.accuracy.evals import Evaluator
-        from servemake.client.accuracy.lm_eval_environment import python_for_this_machine
+        from servemake.client.tools import LM_EVAL
 
         if point.task not in self._evaluators:
             assert self._lm_eval
             try:
-                self._lm_eval = python_for_this_machine(self._lm_eval)
+                self._lm_eval = LM_EVAL.python_for_this_machine(self._lm_eval)
             except InputError:
                 return None
             with Path(self._eval_log).open("ab") as log:

@@ -51,6 +51,7 @@ class Measuring(Struct, frozen=True, kw_only=True):
     probes_coherence: bool = True
     telemetry: TelemetrySpec = TelemetrySpec()
     lm_eval: str | None = None  # its Python
+    aiperf: str | None = None  # likewise
 
 
 class JobSpec(Struct, frozen=True, kw_only=True):

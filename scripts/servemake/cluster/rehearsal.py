@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from servemake.formats.keys import content_key
-from servemake.formats.points import Command, Eval, Load, Needle, Point, Profile, Search
+from servemake.formats.points import Aiperf, Command, Eval, Load, Needle, Point, Profile, Search
 from servemake.planning import symbols
 from servemake.planning.plan import Plan, Process
 from servemake.recipes.schema.site import Site
@@ -35,12 +35,16 @@ def shorten(plan: Plan) -> Plan:
         short = _SHORTENERS[type(point)](point)
         alike = replace(short, seed=0) if short is short.sent_load else short
         shapes.setdefault(alike, short)
-    return replace(plan, points=tuple(shapes.values()), client=None)
+    return replace(plan, points=tuple(shapes.values()), client=None, client_serves=False)
 
 
 def _seed(point: Point) -> int:
     """The seed makes a rehearsal stale after the same edits that make a measurement stale."""
     return int(content_key(point), 16) % 2**31
+
+
+def _short_command(point: Command) -> Load:
+    return Load(isl=MOST_ISL, osl=MOST_OSL, concurrency=4, requests=8, seed=_seed(point))
 
 
 def _short_search(point: Search) -> Search:
@@ -58,9 +62,8 @@ def _short_profile(point: Profile) -> Profile:
 
 _SHORTENERS: dict[type, Callable[[Any], Point]] = {
     Load: lambda point: _short_load(point, _seed(point)),
-    Command: lambda point: Load(
-        isl=MOST_ISL, osl=MOST_OSL, concurrency=4, requests=8, seed=_seed(point)
-    ),
+    Command: _short_command,
+    Aiperf: _short_command,
     Needle: lambda point: replace(point, pause_s=0),
     Eval: lambda point: replace(point, rehearsed=True, repeat=0),
     Search: _short_search,

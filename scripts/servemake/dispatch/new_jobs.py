@@ -185,7 +185,7 @@ def _measuring(
             task, tried = _task(snapshot, state.key, point), state.counted.get(point)
             task = replace(task, may_retry=not tried or tried[-1].valid or bool(state.rerun_at))
             if isinstance(point, Command) and plan.client:
-                task = replace(task, client=replace(plan.client, name=f"client-{task.key[:6]}"))
+                task = replace(task, client=plan.client_of(point, f"client-{task.key[:6]}"))
             if isinstance(point, Search):
                 stored, fatal = state.head_start(point)
                 task = replace(task, stored=stored, fatal=fatal)

@@ -18,7 +18,7 @@ from servemake.cluster.slurm import cluster, directives
 from servemake.cluster.slurm.commands import SlurmBusy
 from servemake.dispatch.new_jobs import NewJob
 from servemake.errors import InputError, LaunchError, ServemakeError
-from servemake.formats.points import Eval, Point
+from servemake.formats.points import Aiperf, Eval, Point
 
 Retry = Callable[[Callable[[], Launch]], Launch]
 
@@ -101,6 +101,8 @@ def _check_workload(points: Iterable[Point]) -> None:
     for point in points:
         if isinstance(point, Eval) and not point.rehearsed:
             check_files(point)
+        if isinstance(point, Aiperf) and point.trace and not point.data_digest:
+            raise InputError(f"The trace {point.trace} cannot be read.")
         if load := point.sent_load:
             if (file := load.dataset or load.trace) and not load.data_digest:
                 raise InputError(f"The prompts in {expand(file)} cannot be read.")

@@ -58,7 +58,7 @@ class Submitter:
 
     def write_scripts(self, job: NewJob) -> None:
         """From here on the job no longer depends on the recipes."""
-        from servemake.dispatch.lm_eval import with_lm_eval
+        from servemake.dispatch.tools import with_tools
 
         folder = self._layout.job(job.name)
         folder.scripts.mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ class Submitter:
         try:
             launch = job.spec.launch
             launch = provide(launch, folder, launch.launcher.disk())
-            job.spec = with_lm_eval(replace(job.spec, launch=launch))
+            job.spec = with_tools(replace(job.spec, launch=launch))
         except ServemakeError as error:
             self._refuse(job, Diagnosis(cause=str(error)))
             return

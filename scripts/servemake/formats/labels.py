@@ -21,7 +21,7 @@ def label(point: Point) -> str:
         case Profile():
             return f"{point.profiler} profile of {label(point.load)}"
         case Command():
-            return point.benchmark_type
+            return point.benchmark_type + (f" at concurrency {point.level}" if point.level else "")
 
 
 def goal(search: Search) -> str:

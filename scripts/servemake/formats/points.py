@@ -80,8 +80,25 @@ class Command(_Point, frozen=True, kw_only=True, tag="command"):
     benchmark_type: str
     settings: dict[str, str]
 
+    @property
+    def level(self) -> int | None:
+        """The concurrency, if the harness runs once for each and must then give a result."""
+        is_single = self.benchmark_type in ("aiperf", "inferencex")
+        return int(self.settings["concurrency"]) if is_single else None
+
     def __hash__(self) -> int:
         return hash((self.benchmark_type, frozenset(self.settings.items())))
+
+
+class Aiperf(Command, frozen=True, kw_only=True, tag="aiperf"):
+    """One run of aiperf, which runs where our own client does."""
+
+    arguments: tuple[str, ...] = ()
+    trace: str | None = None  # a file or a folder
+    data_digest: str | None = None
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.settings.items()), self.arguments))
 
 
 class Needle(_Point, frozen=True, kw_only=True, tag="needle"):
@@ -190,4 +207,4 @@ class Profile(_Point, frozen=True, kw_only=True, tag="profile"):
         return self.load
 
 
-Point = Load | Command | Needle | Eval | Search | Profile
+Point = Load | Command | Aiperf | Needle | Eval | Search | Profile

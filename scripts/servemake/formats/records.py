@@ -113,6 +113,7 @@ class CommandRecords(_Records, kw_only=True, tag="command"):
     # The job reads these from the files, which git ignores. Older records have only `files`.
     points: list[ImportedPoint] = []
     scores: list[Score] = []
+    client: str = ""  # the tool that measured the points
 
     @property
     def failures(self) -> list[str]:

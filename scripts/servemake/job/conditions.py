@@ -13,9 +13,9 @@ from servemake.cluster.job_spec import JobSpec, Task
 from servemake.cluster.programs import run_program
 from servemake.errors import LaunchError
 from servemake.formats.keys import point_key
-from servemake.formats.points import Eval, Load, Point, Profile, Search
+from servemake.formats.points import Aiperf, Eval, Load, Point, Profile, Search
 from servemake.formats.results import Conditions, Provenance
-from servemake.recipes.paths import file_digest
+from servemake.recipes.datasets import data_digest
 from servemake.store.cache import Cache
 
 _DRIVER = (
@@ -73,8 +73,8 @@ def with_present_data(point: Point) -> Point:
     if isinstance(point, Search | Profile):
         load = with_present_data(point.load)
         return replace(point, load=load)
-    if isinstance(point, Load) and point.data_digest:
-        digest = file_digest(Path(point.dataset or point.trace or ""))
+    if isinstance(point, Load | Aiperf) and point.data_digest:
+        digest = data_digest(Path(point.trace or getattr(point, "dataset", "")))
         return replace(point, data_digest=(digest or point.data_digest)[: len(point.data_digest)])
     return with_data(point, None) if isinstance(point, Eval) else point
 

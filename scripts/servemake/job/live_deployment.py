@@ -19,7 +19,7 @@ from servemake.client.run_point import RunOptions
 from servemake.client.telemetry.engine_metrics import read_version
 from servemake.cluster.job_spec import JobSpec, Measuring, Task
 from servemake.errors import EndpointError, LaunchError
-from servemake.formats.points import Limits, Profile
+from servemake.formats.points import Aiperf, Limits, Profile
 from servemake.formats.records import CommandRecords, Records
 from servemake.formats.results import PROMPTS, Diagnosis
 from servemake.job.conditions import ConditionObserver
@@ -44,7 +44,8 @@ STEADY_S = 30
 class LiveDeployment:
     def __init__(self, spec: JobSpec, layout: Layout, nodes: Nodes, watch: Watch) -> None:
         self.spec, self.nodes, self.watch = spec, nodes, watch
-        self.plan = plan = spec.launch.plan
+        plan = spec.launch.plan
+        self.plan = plan = replace(plan, workers=()) if plan.client_serves else plan
         measuring = spec.measuring
         self._points = [task.point for task in measuring.tasks]
         self.serving = ServingProbe(
@@ -91,13 +92,15 @@ class LiveDeployment:
             journal.observe(observed_gpu=gpus[0])
         if digest := Preparation(self.spec.launch, self._folder, self.nodes, watch).provide():
             journal.observe(image_digest=digest)
-        for process in plan.processes:
+        for process in () if plan.client_serves else plan.processes:
             self._start(process)
 
     def _get_ready(self, journal: Journal) -> None:
         watch, plan = self.watch, self.plan
         journal.begin("load")
         self.sampler.start()
+        if plan.client_serves:
+            return
         if not self.spec.launch.launcher.is_local:
             threading.Thread(target=self._check_peers, daemon=True).start()
         self.prepare_client(self.spec.measuring)
@@ -121,7 +124,7 @@ class LiveDeployment:
         self._client = client = ClientProcess(self._client_command(), os.environ)
         log = str(self._folder.process_log("lm-eval").absolute())
         points = [task.point for task in measuring.tasks]
-        setup = PrepareRequest(self.endpoint, points, measuring.lm_eval, log)
+        setup = PrepareRequest(self.endpoint, points, measuring.lm_eval, log, measuring.aiperf)
         self.watch.during(lambda: client.ask(setup, Observer()))
 
     def forget_hints(self) -> None:
@@ -144,10 +147,14 @@ class LiveDeployment:
         *,
         is_probe: bool = False,
     ) -> Records:
-        if task.client:
-            return self._run_harness(task.client)
+        if process := task.client:
+            return self._with_files(lambda: self._run_harness(process))
         measuring, client = self.spec.measuring, self._client
         assert client
+        if isinstance(task.point, Aiperf):
+            folder = self._folder.logs.absolute() / f"aiperf-{salt[-8:]}"
+            run = MeasureRequest(task.point, RunOptions(salt=salt, folder=str(folder)))
+            return self._with_files(lambda: self.watch.during(lambda: client.ask(run, Observer())))
         options = RunOptions(
             salt=salt,
             stall_timeout_s=measuring.timeouts.token_s,
@@ -222,17 +229,19 @@ class LiveDeployment:
         return command
 
     def _run_harness(self, process: Process) -> CommandRecords:
-        from servemake.metrics.importers.harness_files import with_results
-
-        logs = self._folder.logs
-        before, started = set(logs.rglob("*")), time.monotonic()
+        started = time.monotonic()
         status = self.watch.during(self._start(process).wait)
         duration_s = time.monotonic() - started
         self.nodes.download_logs()
+        return CommandRecords(exit_status=status, duration_s=duration_s, files=[])
+
+    def _with_files(self, run: Callable[[], Records | None]) -> CommandRecords:
+        """Adds the files that another tool's run leaves in the logs, and the results in them."""
+        from servemake.metrics.importers.harness_files import with_results
+
+        logs, root = self._folder.logs, self.layout.root
+        before = set(logs.rglob("*"))
+        records = run()
+        assert isinstance(records, CommandRecords)
         files = sorted(path for path in set(logs.rglob("*")) - before if path.is_file())
-        records = CommandRecords(
-            exit_status=status,
-            duration_s=duration_s,
-            files=[str(path.relative_to(self.layout.root)) for path in files],
-        )
-        return with_results(self.layout.root, records)
+        return with_results(root, replace(records, files=[str(f.relative_to(root)) for f in files]))

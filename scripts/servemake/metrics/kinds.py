@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from servemake.formats.imports import ImportedPoint
 from servemake.formats.labels import answer, ending, goal, label
-from servemake.formats.points import Command, Eval, Load, Needle, Profile, Search
+from servemake.formats.points import Aiperf, Command, Eval, Load, Needle, Profile, Search
 from servemake.formats.records import (
     CommandRecords,
     EvalRecords,
@@ -58,6 +58,8 @@ class _Command(Kind[Command, CommandRecords]):
     def faults(self, max_failed_fraction: float) -> list[str]:
         if self.records.failures:
             return self.records.failures
+        if self.point.level and not self.records.points:
+            return ["it left no result file"]
         each = [imported_faults(point, max_failed_fraction) for point in self.records.points]
         return list(dict.fromkeys(reasons[0] for reasons in each)) if all(each) else []
 
@@ -66,16 +68,25 @@ class _Command(Kind[Command, CommandRecords]):
         rows = [self._row(point, reasons, settings) for point in self.records.points]
         scores = [] if reasons else self.records.scores
         if reasons and not rows:
-            workload = Workload(detail=self.point.benchmark_type)
-            rows = [Row(workload=workload, status="invalid", reason=mask("; ".join(reasons)))]
+            workload, reason = Workload(detail=self.point.benchmark_type), mask("; ".join(reasons))
+            rows = [
+                Row(
+                    workload=workload, concurrency=self.point.level, status="invalid", reason=reason
+                )
+            ]
         unread = f"{what} ran for {seconds:,.0f} s, and left no result file of a known format"
         return Outcome(
             rows=rows, grades=as_runs(scores, what), remarks=[] if rows or scores else [unread]
         )
 
-    @staticmethod
-    def _row(point: ImportedPoint, reasons: list[str], settings: ReportSettings) -> Row:
-        return imported_row(replace(point, faults=reasons + point.faults), settings)
+    def _row(self, point: ImportedPoint, reasons: list[str], settings: ReportSettings) -> Row:
+        point = replace(point, faults=reasons + point.faults)
+        row = imported_row(point, self.records.client, settings)
+        # The result file does not tell the range of lengths, without which it is other work.
+        ratio = self.point.settings.get("env RANDOM_RANGE_RATIO", "") if self.point.level else ""
+        if point.isl and ratio.replace(".", "", 1).isdecimal():
+            return replace(row, workload=replace(row.workload, range_ratio=float(ratio)))
+        return row
 
 
 class _Needle(Kind[Needle, NeedleRecords]):
@@ -161,6 +172,7 @@ class _Profile(Kind[Profile, ProfileRecords]):
 KINDS: dict[type, type[Kind[Any, Any]]] = {
     Load: _Load,
     Command: _Command,
+    Aiperf: _Command,
     Needle: _Needle,
     Eval: _Eval,
     Search: _Search,

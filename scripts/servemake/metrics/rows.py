@@ -25,7 +25,15 @@ from servemake.metrics.settings import ReportSettings
 from servemake.metrics.slos import goodput, meets
 from servemake.metrics.steady import TOO_SHORT, steady_output_rate
 from servemake.metrics.summary import percentiles, successes, summarize
-from servemake.metrics.tables import INTERACTIVITY, QUANTILES, STEADY, THROUGHPUT, Row, Workload
+from servemake.metrics.tables import (
+    INTERACTIVITY,
+    OWN_CLIENT,
+    QUANTILES,
+    STEADY,
+    THROUGHPUT,
+    Row,
+    Workload,
+)
 
 # These fields say how hard, how long and by which route a load is sent. The rest define its work.
 _SAME_WORK = {
@@ -86,6 +94,7 @@ def load_row(
             if kind in shares and column in values
         },
         quantiles=quantiles,
+        client=OWN_CLIENT,
         courses=request_courses(good),
         goodput={slo.label: goodput(slo, good, duration) for slo in settings.slos if duration},
         repeat=point.repeat,
@@ -133,7 +142,7 @@ def workload_of(point: Load) -> Workload:
     )
 
 
-def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
+def imported_row(point: ImportedPoint, client: str, settings: ReportSettings) -> Row:
     values = point.values
     isl = point.isl or round(values.get("isl_mean", 0)) or None
     osl = point.osl or round(values.get("osl_mean", 0)) or None
@@ -149,6 +158,7 @@ def imported_row(point: ImportedPoint, settings: ReportSettings) -> Row:
         reason="; ".join(reasons) or unverified,
         values=values,
         repeat=point.repeat,
+        client=client,
         measured_at=point.measured_at.isoformat() if point.measured_at else None,
     )
 

@@ -21,6 +21,8 @@ STEADY = "steady_"
 INTERACTIVITY = "interactivity_tok_s"
 QUANTILES = (1, 5, 10, 25, 50, 75, 90, 95, 99)
 
+OWN_CLIENT = "servemake"
+
 
 class _Data(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pass
@@ -72,6 +74,7 @@ class Row(_Data, frozen=True, kw_only=True):
     goodput: dict[str, float] = {}  # requests/s, by SLO label
     repeat: int = 0
     repeats: int = 1
+    client: str = ""  # the tool that sent the load
     margins: dict[str, float] = {}  # half the 95% confidence interval, by column
     attempts: int | None = None
     measured_at: str | None = None
@@ -115,6 +118,7 @@ class Grade(_Data, frozen=True, kw_only=True):
     stderr: float | None = None
     samples: int = 0
     repeats: int = 1
+    client: str = ""  # the tool that sent the load
     margin: float | None = None  # half the 95% confidence interval across repeats
     threshold: float | None = None
     remark: str = ""
@@ -249,6 +253,8 @@ class Series(_Data, frozen=True, kw_only=True):
             "disqualified": self.disqualified,
             "faked work": self.faked,
         }
+        clients = () if self.imported_from else sorted({row.client for row in self.rows})
+        applies |= {f"{name}'s client": name not in ("", OWN_CLIENT) for name in clients}
         return [tag for tag, present in applies.items() if present]
 
     def matches(self, glob: str) -> bool:

@@ -93,6 +93,7 @@ def record(series: Series, row: Row, margins: dict[str, float], settings: Report
         "unchecked": "; ".join(row.unchecked) or None,
         "failure": series.failure_text or None,
         _POSSIBLE_HITS: _number(_POSSIBLE_HITS, values.get(_POSSIBLE_HITS)),
+        "client": row.client or None,
     }
 
 

@@ -1,7 +1,6 @@
 """Plans the measurement of a server that is already up."""
 
 from servemake.formats.deployment import Deployment, RoleName
-from servemake.formats.points import Command
 from servemake.planning.benchmark.workloads import plan_workload
 from servemake.planning.context import PlanContext
 from servemake.planning.identity.description import public_name
@@ -14,11 +13,11 @@ _ANSWER_S = 600
 
 def plan_endpoint(context: PlanContext, remote: EndpointSpec) -> Plan:
     spec = context.spec
-    workload = plan_workload(context, _NOWHERE, [])
+    workload = plan_workload(context, _NOWHERE, [], [])
     if spec.benchmark.keep_alive:
         cause = "an endpoint stays up by itself, so `keep_alive` has no effect."
         raise context.recipe.error(cause, "benchmark", "keep_alive")
-    if not workload.points or any(isinstance(point, Command) for point in workload.points):
+    if not workload.points or workload.client:
         cause = (
             f"the benchmark `{spec.benchmark.type}` needs a deployment that servemake launches. "
             "Give `benchmark.type: sa-bench`, or an accuracy check."

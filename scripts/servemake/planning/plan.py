@@ -3,9 +3,10 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from servemake.formats.deployment import Deployment, RoleName
-from servemake.formats.points import Point
+from servemake.formats.points import Command, Point
 from servemake.recipes.schema.endpoint import EndpointSpec
 
 ProcessKind = Literal["worker", "frontend", "proxy", "service", "client"]
@@ -115,6 +116,7 @@ class Plan(_Part, frozen=True, kw_only=True):
     points: tuple[Point, ...]
     client_node_index: int = 0
     client: Process | None = None  # what a Command point runs
+    client_serves: bool = False  # the harness starts the server, so `processes` are not started
     keep_alive: bool = False
     log_rules: LogRules = LogRules()
     trusts_remote_code: bool = False
@@ -126,3 +128,8 @@ class Plan(_Part, frozen=True, kw_only=True):
     allocation: Allocation = Allocation()
     remote: EndpointSpec | None = None  # set if the server is already up; then nothing is launched
     gpu_vendor: Literal["nvidia", "amd"] | None = None  # None: it runs without GPUs
+
+    def client_of(self, point: Command, name: str) -> Process:
+        assert self.client
+        level = {"CONC": str(point.level)} if point.level else {}
+        return replace(self.client, name=name, env=self.client.env | level)

@@ -54,7 +54,7 @@ def plan_in_context(context: PlanContext) -> Plan:
     trusts_remote_code = supervision.trusts_remote_code(context, processes)
     processes = [*services, *processes, *ingress.entrance_processes(context, gates, workers)]
     _check_ports(context, processes)
-    workload = plan_workload(context, endpoint, workers)
+    workload = plan_workload(context, endpoint, workers, processes)
     files = ENGINES[context.recipe.engine.type].files(context)
     files |= ingress.entrance_files(context) | service_files(context)
     mounted, install = (*mounts(context), *workload.mounts), dynamo_install(context)
@@ -69,6 +69,7 @@ def plan_in_context(context: PlanContext) -> Plan:
         points=workload.points,
         client_node_index=context.placement.client,
         client=workload.client and _finish(context, workload.client),
+        client_serves=bool(workload.client and workload.client.gpus),
         keep_alive=spec.benchmark.keep_alive or spec.benchmark.type == "manual",
         log_rules=supervision.log_rules(context),
         trusts_remote_code=trusts_remote_code,

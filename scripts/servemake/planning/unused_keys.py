@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from servemake.planning.benchmark import accuracy, harnesses, workloads
+from servemake.planning.benchmark import accuracy, aiperf, harnesses, workloads
 from servemake.planning.context import PlanContext
 from servemake.planning.engines import ENGINES
 from servemake.planning.engines.vllm_connectors import connector_of
@@ -172,6 +172,10 @@ def _benchmark(context: PlanContext) -> _Found:
         read += [*harnesses.parameters(context), "env", "container_image"]
         read += ["concurrencies"] if "CONC_LIST" in context.spec.benchmark.env else []
         read += ["aiperf_args", "aiperf_package"] if kind in harnesses.AIPERF_TYPES else []
+    elif kind == "aiperf":
+        read += aiperf.KEYS
+    elif kind == "inferencex":
+        read += ["checkout", "concurrencies", "env"]
     elif kind in accuracy.EVAL_TYPES:
         read += accuracy.EVAL_KEYS
     yield from _others(context, ("benchmark",), read, f"{kind} does not read it here")

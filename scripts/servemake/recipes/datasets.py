@@ -1,6 +1,7 @@
 """Finds a recipe's file of prompts, as the machine that sends the load sees it."""
 
 import functools
+import hashlib
 import os.path
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -20,7 +21,7 @@ def find_dataset(
 ) -> Dataset | None:
     """`mounts` maps host to container paths: srt-slurm's recipes name the latter."""
     name = benchmark.dataset_path if benchmark.dataset_name == "custom" else benchmark.trace_file
-    if not name or benchmark.type not in LOAD_TYPES:
+    if not name or benchmark.type not in (*LOAD_TYPES, "aiperf"):
         return None
     configs = site.configs_folder or (site.srtctl_root and f"{site.srtctl_root}/configs")
     known = {configs: "/configs", site.workspace_folder: "/infmax-workspace"}
@@ -32,9 +33,19 @@ def find_dataset(
         path = (path if path.exists() else recipe_path.parent / path).absolute()
         stat = path.stat()
         version = stat.st_mtime_ns, stat.st_size
+        if path.is_dir() and benchmark.type == "aiperf":
+            return Dataset(path, data_digest(path))
         return Dataset(path, _digest_of_version(path, version) if path.is_file() else None)
     except OSError:
         return Dataset(path, None)
+
+
+def data_digest(path: Path) -> str | None:
+    """aiperf also takes a folder of traces."""
+    if not path.is_dir():
+        return file_digest(path)
+    digests = [file_digest(file) for file in sorted(path.rglob("*.json*"))]
+    return hashlib.sha256(str(digests).encode()).hexdigest() if digests else None
 
 
 @functools.cache

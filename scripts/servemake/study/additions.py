@@ -69,7 +69,7 @@ class Additions(Struct, frozen=True, kw_only=True):
         planned = plan(recipe, site)
         points = [new for point in planned.points for new in self._for_each_slo(point, recipe)]
         is_profiled = recipe.spec.profiling.type != "none"
-        if points and not is_profiled and not planned.deployment.faked_work:
+        if points and not (is_profiled or planned.deployment.faked_work or planned.client_serves):
             own = set(map(_check, points))
             added = accuracy.accuracy_points(self.accuracy, accuracy.context_length(recipe))
             points += [point for point in added if _check(point) not in own]

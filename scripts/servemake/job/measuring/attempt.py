@@ -68,7 +68,7 @@ def attempt(
     cause, will_recur = _cause_of_failures(live, point, records) if reasons else (None, False)
     if missing:
         live.readiness.wait_for_return(f"After {label(point)}")
-    if reasons:
+    if reasons and not live.plan.client_serves:
         _check_still_serving(live, records)
     live.forget_hints()
     return Attempt(measurement, reasons, cause, will_recur)

@@ -26,6 +26,7 @@ class PrepareRequest(Struct, tag=True):
     points: list[Point]
     lm_eval: str | None = None
     eval_log: str = os.devnull
+    aiperf: str | None = None
 
 
 class MeasureRequest(Struct, tag=True):
@@ -114,6 +115,7 @@ def main() -> None:
                 client = Client(
                     request.endpoint,
                     lm_eval=request.lm_eval,
+                    aiperf=request.aiperf,
                     eval_log=request.eval_log,
                     offline=True,
                 )

@@ -33,7 +33,7 @@ def with_imports(
         for point in file.points:
             if _is_copy(file, point, seen):
                 continue
-            row = completed(imported_row(point, settings), point.setup, settings)
+            row = completed(imported_row(point, file.tool, settings), point.setup, settings)
             row = workloads.place(Series(name="", setup=point.setup).model_key, row)
             labels = tuple(sorted(point.labels.items()))
             sweeps[file.name or "", file.tool, point.setup, labels].append((file.folder, row))

@@ -17,6 +17,11 @@ def with_results(root: Path, records: CommandRecords) -> CommandRecords:
     read = (read_result(root / name) for name in names)
     results = [found for found in read if not isinstance(found, InputError)]
     # InferenceX leaves its aggregate beside the file that it was made from.
-    raw = [p for found in results if found.tool != "InferenceX aggregate" for p in found.points]
-    points = raw or [p for found in results for p in found.points]
-    return replace(records, points=points, scores=[s for found in results for s in found.scores])
+    loads = [found for found in results if found.points]
+    loads = [found for found in loads if found.tool != "InferenceX aggregate"] or loads
+    return replace(
+        records,
+        points=[point for found in loads for point in found.points],
+        scores=[score for found in results for score in found.scores],
+        client=", ".join(dict.fromkeys(found.tool for found in loads)),
+    )

@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from servemake.errors import suggestion
-from servemake.formats.points import Load, Point, Search, longest_input
+from servemake.formats.points import Command, Load, Point, Search, longest_input
+from servemake.planning import symbols
 from servemake.planning.benchmark import accuracy, harnesses
+from servemake.planning.benchmark.aiperf import aiperf_points
 from servemake.planning.benchmark.profiling import profile_point
 from servemake.planning.context import PlanContext
+from servemake.planning.engines.script import CHECKOUT
 from servemake.planning.plan import Listener, Mount, Process, Worker
 from servemake.recipes.schema.benchmark import LOAD_TYPES, Benchmark
 from servemake.recipes.schema.goals import SearchGoal
@@ -61,15 +64,17 @@ class PlannedWorkload(NamedTuple):
 
 
 def plan_workload(
-    context: PlanContext, endpoint: Listener, workers: list[Worker]
+    context: PlanContext, endpoint: Listener, workers: list[Worker], processes: list[Process]
 ) -> PlannedWorkload:
     benchmark, checks = context.spec.benchmark, accuracy.own_points(context.recipe)
-    known = (*LOAD_TYPES, "manual", "needle", *harnesses.HARNESSES)
+    known = (*LOAD_TYPES, "manual", "needle", "aiperf", "inferencex", *harnesses.HARNESSES)
     if benchmark.type not in known:
         cause = (
             f"the benchmark `{benchmark.type}` is not known. {suggestion(benchmark.type, known)}"
         )
         raise context.recipe.error(cause, "benchmark", "type")
+    if benchmark.type == "inferencex":
+        return _own_script(context, processes, checks)
     is_load = benchmark.type in LOAD_TYPES
     if context.spec.profiling.type != "none" and benchmark.type != "manual":
         loads = load_points(context, context.recipe.concurrencies or (1,)) if is_load else ()
@@ -78,10 +83,35 @@ def plan_workload(
         if benchmark.search:
             return PlannedWorkload((*search_points(context), *checks))
         return PlannedWorkload((*load_points(context, context.recipe.concurrencies), *checks))
+    if benchmark.type == "aiperf":
+        return PlannedWorkload((*aiperf_points(context), *checks))
     if harnesses.is_external(benchmark):
         point, client = harnesses.plan_harness(context, endpoint, workers)
         return PlannedWorkload((point, *checks), client, harnesses.script_mounts(context))
     return PlannedWorkload(checks)
+
+
+def _own_script(
+    context: PlanContext, processes: list[Process], checks: tuple[Point, ...]
+) -> PlannedWorkload:
+    """The worker's command is the harness too. It starts a server for each concurrency."""
+    benchmark = context.spec.benchmark
+    if context.recipe.engine.type != "script" or checks or context.spec.profiling.type != "none":
+        cause = "the benchmark `inferencex` needs the engine `script`, and no accuracy or profile."
+        raise context.recipe.error(cause, "benchmark", "type")
+    worker = next(process for process in processes if process.kind == "worker")
+    settings = {f"env {name}": value for name, value in benchmark.env.items()}
+    return PlannedWorkload(
+        tuple(
+            Command(benchmark_type="inferencex", settings=settings | {"concurrency": str(level)})
+            for level in dict.fromkeys(context.recipe.concurrencies)
+        ),
+        replace(worker, name="client", kind="client", env=worker.env | benchmark.env),
+        (
+            Mount(host=str(benchmark.checkout), container=CHECKOUT, read_only=True),
+            Mount(host=symbols.HOST_LOG_DIR, container="/workspace"),
+        ),
+    )
 
 
 def is_closed_loop(benchmark: Benchmark) -> bool:

@@ -29,6 +29,10 @@ class Engine:
     def launch(self, context: PlanContext, rank: Rank) -> Invocation:
         raise NotImplementedError
 
+    def name(self, recipe: Recipe) -> str:
+        """Returns the name under which results show the engine."""
+        return recipe.engine.type
+
     def shape(self, held: RoleShape, flags: Flags) -> RoleShape:
         """Adds the parallel sizes."""
         return held

@@ -14,5 +14,5 @@ FRONTENDS: dict[str, Frontend] = {
     "trtllm_serve": TrtllmServe(),
     "sglang": Direct("sglang"),
     "vllm": Direct("vllm"),
-    "none": Direct("sglang", "vllm", "trtllm", "command"),
+    "none": Direct("sglang", "vllm", "trtllm", "command", "script"),
 }

@@ -19,7 +19,7 @@ def describe(context: PlanContext) -> Deployment:
         model=spec.identity.model.repo or public_name(spec.model.path.removeprefix("hf:")),
         precision=spec.model.precision,
         gpu_type=spec.resources.gpu_type,
-        engine=context.recipe.engine.type,
+        engine=engine.name(context.recipe),
         frontend=spec.frontend.type,
         image=public_name(context.image() or spec.model.container),
         nodes=context.placement.nodes,

@@ -55,6 +55,8 @@ def faking_switches(recipe: Recipe) -> Iterator[tuple[str, tuple[Key, ...]]]:
 
 
 def _faking_flag(key: str, value: object) -> str | None:
+    if key == "faked-work" and value:  # what a script of InferenceX was found to set
+        return str(value)
     mark = _FLAG_VALUES.get(dashed(key))
     if mark and mark.lower() in (value if isinstance(value, str) else json.dumps(value)).lower():
         return f"{dashed(key)}: {mark.strip(chr(34))}"

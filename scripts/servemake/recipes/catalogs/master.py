@@ -1,7 +1,8 @@
-"""Gives the recipes of an InferenceX master config: those it points to, and those built for AMD."""
+"""Gives the recipes of an InferenceX master config: those it points to, and those built here."""
 
 import fnmatch
 import functools
+import os.path
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from servemake.errors import InputError, Skipped, suggestion
 from servemake.recipes import variants
 from servemake.recipes.builder import build_recipe, read_concurrencies, to_schema2
-from servemake.recipes.catalogs import amd, fragments
+from servemake.recipes.catalogs import amd, fragments, single_node, synthetic_acceptance
 from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.catalogs.master_spec import Entry, FixedLengths, Run, Scenario, Workers
 from servemake.recipes.paths import with_home
@@ -24,7 +25,7 @@ RECIPES_FOLDER = "benchmarks/multi_node/srt-slurm-recipes"
 MODELS_FOLDER = "benchmarks/multi_node/amd_utils"
 
 _LINKING_FRAMEWORKS = ("dynamo-*", "vllm", "sglang", "trt", "trtllm")
-_SAID_BY_RECIPE = ("CONFIG_FILE", "PREFILL_NODES", "DECODE_NODES")
+_SAID_BY_RECIPE = ("CONFIG_FILE", "PREFILL_NODES", "DECODE_NODES", *synthetic_acceptance.SETTINGS)
 
 
 def is_master(data: Block) -> bool:
@@ -39,11 +40,11 @@ def load_master(
 ) -> Iterator[Recipe | InputError]:
     reader = MasterReader(document, site, filters)
     results = list(reader.load(selector))
-    if all(isinstance(result, Skipped) for result in results):
-        yield from results
-        hint = suggestion(selector, map(str, document.data)) if selector else ""
-        raise InputError(f"has no entry that is selected and can be planned. {hint}".strip())
     yield from results
+    if all(isinstance(result, Skipped) for result in results):
+        is_known = not selector or results or selector in document.data
+        hint = "" if is_known else suggestion(str(selector), map(str, document.data))
+        raise InputError(f"has no entry that is selected and can be planned. {hint}".strip())
 
 
 class MasterReader:
@@ -54,7 +55,7 @@ class MasterReader:
     def load(self, selector: str | None) -> Iterator[Recipe | InputError]:
         data = self.document.data
         keys = [key for key in data if self.is_selected(str(key), data[key], selector)]
-        single = [key for key in keys if is_left_out(data[key])]
+        single = [key for key in keys if needs_own_script(data[key]) and not self.checkout]
         for key in (key for key in keys if key not in single):
             try:
                 yield from self._load_entry(key, selector)
@@ -62,7 +63,8 @@ class MasterReader:
                 yield error if error.path else error_at(error.cause, data.places[key])
         if single:
             cause = (
-                f"{len(single)} single-node entries are left out: each is a script of InferenceX."
+                f"{len(single)} single-node entries are left out, as they need InferenceX's "
+                "scripts. Name its checkout in the site's `workspace_folder` or `recipe_folders`."
             )
             yield Skipped(cause, self.document.path, data.places[single[0]].line)
 
@@ -82,7 +84,7 @@ class MasterReader:
     def _load_entry(self, key: str, selector: str | None) -> Iterator[Recipe | InputError]:
         written = self.document.data[key]
         place, entry = self.document.data.places[key], convert_struct(written, Entry, None)
-        if not is_supported(entry):
+        if not is_supported(entry) and not needs_own_script(written):
             cause = f"{key}: the framework {entry.framework} is not supported."
             raise Skipped(cause, place.path, place.line)
         seen = Counter[str]()
@@ -116,6 +118,9 @@ class MasterReader:
             drafts, unused = [(one.name, one.data) for one in found], _unused_settings(run)
             if run.item.srt_recipe:
                 drafts = list(fragments.bind(run, found, unused))
+        elif not run.entry.multinode and self.checkout:
+            source, unused = self.document._replace(duplicates=()), []
+            drafts = [(None, single_node.build(run, self.checkout, self.site, self.read))]
         elif run.entry.framework in amd.FRAMEWORKS:
             source = self.read(self.find_models(amd.models_file(run)))
             drafts, unused = [(None, amd.build(run, source, self.site))], []
@@ -139,7 +144,9 @@ class MasterReader:
         if not levels:
             return False
         written["name"] = name
-        if isinstance(run.scenario, Scenario):
+        if run.link:
+            synthetic_acceptance.apply(run, written)
+        if isinstance(run.scenario, Scenario) and run.link:
             env = located(_replay_env(run, run.scenario, levels), run.place)
             benchmark["env"] = merge(env, benchmark.child("env"))
         benchmark["concurrencies"] = list(levels)
@@ -160,6 +167,12 @@ class MasterReader:
         named = (self.site.workspace_folder, self.site.srtctl_root, *self.site.recipe_folders)
         return [folder, *around, *(with_home(name) for name in named if name)]
 
+    @functools.cached_property
+    def checkout(self) -> Path | None:
+        """The folder that has InferenceX's single-node scripts."""
+        found = (root for root in self._roots if os.path.isdir(root / single_node.SCRIPTS_FOLDER))  # noqa: PTH112
+        return next((root.resolve() for root in found), None)
+
     def recipe_paths(self, link: str) -> Iterator[Path]:
         inner = link.removeprefix(f"{RECIPES_FOLDER}/").removeprefix("recipes/")
         for root in self._roots:
@@ -177,7 +190,8 @@ class MasterReader:
                     return path
         raise InputError(
             f"{name} is in none of {', '.join(map(str, self._roots))}. "
-            "Name the folder that holds it in the site's `recipe_folders`."
+            "It may be in srt-slurm. Name the checkout that holds it in the site's "
+            "`recipe_folders`, or with --recipe-folder."
         )
 
 
@@ -195,7 +209,7 @@ def is_supported(entry: Entry) -> bool:
     return any(fnmatch.fnmatch(entry.framework, n) for n in (*_LINKING_FRAMEWORKS, *amd.FRAMEWORKS))
 
 
-def is_left_out(entry: object) -> bool:
+def needs_own_script(entry: object) -> bool:
     """On one node, only fixed lengths with an `srt-recipe` need no script of InferenceX."""
     if str(find_value(entry, "multinode")).lower() != "false":
         return False

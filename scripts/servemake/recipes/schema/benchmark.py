@@ -65,6 +65,7 @@ class Benchmark(Section, frozen=True, kw_only=True):
     categories: list[str] = []
     # Other harnesses
     command: str | None = None
+    checkout: str | None = None  # of InferenceX, for its single-node scripts
     env: Text = {}
     container_image: str | None = None
     ttft_threshold_ms: Positive | None = None
