@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.request import urlopen
 
+import numpy as np
 import psutil
 
 from benchmarks.load_peers import CLIENTS, Run
@@ -36,6 +37,7 @@ HEADINGS = (
     "Client",
     "CPU s",
     "µs/event",
+    "µs/event while streaming",
     "RSS MB",
     "First request s",
     "TTFT p50 ms (true + read lag)",
@@ -50,6 +52,7 @@ class Cost:
     started: float
     cpu_s: float
     rss_mb: float
+    cpu_by_time: list[tuple[float, float]]
 
 
 def build_pacer(source, folder):
@@ -74,7 +77,7 @@ def read_truth(url):
 
 def watch(command, folder):
     """CPU and peak memory of a whole process tree. Shared pages count once per process."""
-    cpu_s, rss, started = {}, 0, time.monotonic()
+    cpu_s, rss, started, samples = {}, 0, time.monotonic(), []
     with (folder / "stdout").open("w") as stdout, (folder / "stderr").open("w") as stderr:
         root = psutil.Popen(command, cwd=folder, stdout=stdout, stderr=stderr)
     while not (ended := os.wait4(root.pid, os.WNOHANG))[0]:
@@ -82,13 +85,14 @@ def watch(command, folder):
             tree = [root, *root.children(recursive=True)]
             cpu_s |= {process.pid: sum(process.cpu_times()[:2]) for process in tree}
             rss = max(rss, sum(process.memory_info().rss for process in tree))
+        samples.append((time.monotonic(), sum(cpu_s.values())))
         time.sleep(0.2)
     _, status, usage = ended
     if os.waitstatus_to_exitcode(status) not in (0, 1):
         raise SystemExit((folder / "stderr").read_text())
     # The kernel's total misses children that nobody waited for; the samples miss the last moment.
     total_s = max(usage.ru_utime + usage.ru_stime, sum(cpu_s.values()))
-    return Cost(started, total_s, max(rss / 1e6, usage.ru_maxrss / 1e3))
+    return Cost(started, total_s, max(rss / 1e6, usage.ru_maxrss / 1e3), samples)
 
 
 def measure(pacer, run, client, folder):
@@ -98,6 +102,9 @@ def measure(pacer, run, client, folder):
         truth = read_truth(url)
     if truth["completed"] < run.requests:
         raise SystemExit(f"{client} left requests undone:\n{(folder / 'stderr').read_text()}")
+    first = truth["first_request_monotonic_s"]
+    times, cpu_s = zip(*cost.cpu_by_time, (time.monotonic(), cost.cpu_s), strict=True)
+    before, after = np.interp([first, first + truth["duration_s"]], times, cpu_s)
     latencies = ["", "", ""]
     if told := report(folder):
         ttft, lag, tpot = truth["ttft_ms"], truth["read_lag_ms"], truth["tpot_ms"]
@@ -109,6 +116,7 @@ def measure(pacer, run, client, folder):
     return [
         f"{cost.cpu_s:.1f}",
         f"{cost.cpu_s / truth['events'] * 1e6:.1f}",
+        f"{(after - before) / truth['events'] * 1e6:.1f}",
         f"{cost.rss_mb:.0f}",
         f"{truth['first_request_monotonic_s'] - cost.started:.2f}",
         *latencies,

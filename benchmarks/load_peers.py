@@ -1,6 +1,7 @@
 """How each load client is started, and where it reports its TTFT and TPOT."""
 
 import json
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,10 +37,15 @@ def servemake(url, run):
     ]
 
 
+def beside_pacers_count(reasons):
+    """pacer has no tokenizer. It takes four bytes for a token, so its counts differ from ours."""
+    return "; ".join(r for r in reasons if not r.startswith("the prompt lengths were off"))
+
+
 def servemake_report(folder):
     row = json.loads((folder / "stdout").read_text())
-    if not row["valid"]:
-        print(f"servemake calls its point invalid: {row['reason']}", file=sys.stderr)
+    if reasons := beside_pacers_count((row["reason"] or "").split("; ")):
+        print(f"servemake calls its point invalid: {reasons}", file=sys.stderr)
     return Reported(row["ttft_p50_ms"], row["tpot_p50_ms"], row["tpot_p99_ms"])
 
 
@@ -99,10 +105,23 @@ def vllm_report(folder):
     return Reported(result["median_ttft_ms"], result["median_tpot_ms"], result["p99_tpot_ms"])
 
 
+def inferencex(url, run):
+    """Its client runs from the checkout that INFMAX_WORKSPACE names, on aiperf's packages."""
+    return [
+        ENVS / "aiperf/bin/python",
+        Path(os.environ["INFMAX_WORKSPACE"], "utils/bench_serving/benchmark_serving.py"),
+        *f"""--backend vllm --base-url {url} --model {run.model} --tokenizer {run.tokenizer}
+        --dataset-name random --random-input-len {run.isl} --random-output-len {run.osl}
+        --random-range-ratio 1 --max-concurrency {run.concurrency} --num-prompts {run.requests}
+        --ignore-eos --disable-tqdm --save-result --result-filename result.json""".split(),
+    ]
+
+
 CLIENTS = {
     "servemake": (servemake, servemake_report),
     "bare": (bare, lambda folder: None),
     "vllm": (vllm, vllm_report),
+    "inferencex": (inferencex, vllm_report),
     "aiperf": (aiperf, aiperf_report),
     "guidellm": (guidellm, guidellm_report),
 }

@@ -23,6 +23,7 @@ from servemake.formats.records import GIVEN_UP
 from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
 from servemake.metrics.summary import summarize
 from servemake.metrics.verdict import judge
+from tests.client.files import send
 
 
 def point(**settings):
@@ -195,3 +196,11 @@ def test_a_point_without_successes_has_no_latencies(server):
     server.refusal = 500, {}
     metrics = summarize(point(), measure(server, point()))
     assert (metrics.failed, metrics.ttft_p50_ms, metrics.output_tok_s) == (6, None, None)
+
+
+def test_a_large_load_on_a_local_server_comes_from_several_addresses(server, monkeypatch):
+    monkeypatch.setattr("servemake.client.http.connection._STREAMS_PER_SOURCE", 2)
+    sources = set()
+    server.verify_request = lambda _, address: not sources.add(address[0])
+    _, records = send(server, isl=20, osl=2, concurrency=6, requests=6)
+    assert (records.errors, len(sources)) == ([None] * 6, 3)

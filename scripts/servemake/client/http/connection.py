@@ -9,6 +9,8 @@ import sys
 from contextlib import suppress
 
 _SO_TIMESTAMPNS = 35  # Linux; the socket module does not name it
+_IP_BIND_ADDRESS_NO_PORT = 24  # likewise
+_STREAMS_PER_SOURCE = 8192  # the kernel's search for a port slows down long before they run out
 _TIMESPEC = struct.Struct("ll")
 _STAMP_SPACE = socket.CMSG_SPACE(_TIMESPEC.size)
 _READ_BYTES = 1 << 16
@@ -23,13 +25,29 @@ def stamped_socket(family: socket.AddressFamily) -> socket.socket:
     return made
 
 
+def source_addresses(address: tuple[object, ...], streams: int) -> list[str | None]:
+    """One address has too few ports for the largest loads. A local server can be sent more."""
+    count = min(-(-streams // _STREAMS_PER_SOURCE), 250)
+    if count > 1 and sys.platform == "linux":
+        with suppress(OSError), socket.socket() as trial:
+            trial.bind((address[0], 0))
+            return [f"127.0.0.{number + 1}" for number in range(count)]
+    return [None]
+
+
 class Connection:
-    def __init__(self, family: socket.AddressFamily, address: tuple[object, ...]) -> None:
+    def __init__(
+        self, family: socket.AddressFamily, address: tuple[object, ...], source: str | None = None
+    ) -> None:
         self.socket = stamped_socket(family)
         self.socket.setblocking(False)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.unsent = b""
         self.wake_bytes = 1
+        if source:
+            with suppress(OSError):
+                self.socket.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
+                self.socket.bind((source, 0))
         code = self.socket.connect_ex(address)
         if code not in (0, errno.EINPROGRESS):
             self.socket.close()
@@ -82,8 +100,9 @@ class TlsConnection(Connection):
         address: tuple[object, ...],
         context: ssl.SSLContext,
         host: str,
+        source: str | None = None,
     ) -> None:
-        super().__init__(family, address)
+        super().__init__(family, address, source)
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self._request = b""

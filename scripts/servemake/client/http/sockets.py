@@ -4,9 +4,15 @@ import heapq
 import time
 from collections import Counter
 from collections.abc import Callable
+from itertools import cycle
 from selectors import EVENT_READ, EVENT_WRITE, DefaultSelector
 
-from servemake.client.http.connection import Connection, TlsConnection, stamped_socket
+from servemake.client.http.connection import (
+    Connection,
+    TlsConnection,
+    source_addresses,
+    stamped_socket,
+)
 from servemake.client.http.in_flight import InFlight
 from servemake.client.http.target import Target
 from servemake.client.load.scoreboard import unix_offset
@@ -19,13 +25,16 @@ _BACKLOG_BYTES = 32768  # so much unread may have held the server back
 
 
 class Sockets:
-    def __init__(self, target: Target, *, reuse: bool, longest_nap_s: float) -> None:
+    def __init__(
+        self, target: Target, *, reuse: bool, longest_nap_s: float, streams: int = 1
+    ) -> None:
         self.open: dict[int, InFlight] = {}  # oldest first
         self.last_token = 0.0
         self.tokens_per_event: float | None = None  # the most that a finished stream had
         self.gaps_us: Counter[int] = Counter()
         self._target = target
         self._family, self._address = target.resolve()
+        self._sources = cycle(source_addresses(self._address, streams))
         self._reuse = reuse
         self._longest_nap_s = longest_nap_s
         self._idle: list[tuple[Connection, float]] = []
@@ -88,9 +97,10 @@ class Sockets:
             if time.monotonic() - since < _MAX_IDLE_S:
                 return connection
             connection.close()
-        if self._target.tls:
-            return TlsConnection(self._family, self._address, self._target.tls, self._target.host)
-        return Connection(self._family, self._address)
+        source, target = next(self._sources), self._target
+        if target.tls:
+            return TlsConnection(self._family, self._address, target.tls, target.host, source)
+        return Connection(self._family, self._address, source)
 
     def _follow_sending(self, stream: InFlight, connection: Connection) -> None:
         wanted = EVENT_READ | EVENT_WRITE if connection.unsent else EVENT_READ

@@ -68,7 +68,9 @@ def run_load(
     raise_file_limit(_most_in_flight(point), processes)
     target = Target(endpoint.url)
     nap_s = min(_LONGEST_NAP_S, stall_timeout_s / 4)
-    streams = Sockets(target, reuse=point.reuse_connections, longest_nap_s=nap_s)
+    streams = Sockets(
+        target, reuse=point.reuse_connections, longest_nap_s=nap_s, streams=_most_in_flight(point)
+    )
 
     def run(
         workload: RandomRequests,
