@@ -24,7 +24,7 @@ def test_a_single_node_script_gives_points_that_its_content_makes_stale(study):
     assert sum(path.is_file() for path in checkout.rglob("*")) == len(FILES)
     study.edit("checkout/utils/bench_serving/benchmark_serving.py", "3 * int", "2 * int")
     assert [one["state"] for one in study.status().values()] == ["stale"]
-    study.measure("rehearse=true")
+    study.run("--config", "rehearse=true")
     script.write_text("true\n")
     assert "it left no result file" in study.measure(status=1)
 
