@@ -70,14 +70,12 @@ def main() -> None:
             layout = Layout(Path(folder))
             inventory = Inventory(entries=sweep(layout, deployments, models, points, detailed))
             cold = build(layout, inventory)
+            page = f"{layout.report.stat().st_size / 1e6:.1f} MB", time_to_use(layout.report)
             shown = inventory.entries[0].shown
             shown.points.extend(version(layout, shown.deployment, [3]).points)
             warm = build(layout, inventory)
-            size = f"{layout.report.stat().st_size / 1e6:.1f} MB"
             study = deployments, models, deployments * points, "yes" if detailed else "no"
-            print(
-                "", *study, cold, warm, size, time_to_use(layout.report), "", sep=" | ", flush=True
-            )
+            print("|", " | ".join(map(str, (*study, cold, warm, *page))), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -40,7 +40,7 @@ def test_what_the_call_and_the_site_added_is_in_the_recipe(planned):
         "containers": {"front": "nvcr.io/nvidia/frontend:1"},
         "recipe_defaults": {"*": {"environment": {"NCCL_DEBUG": "WARN"}}},
     }
-    paths = {"LD_LIBRARY_PATH": "/usr/local/cuda/lib64:/opt/ucx/lib", "BIND": "0.0.0.0"}
+    paths = {"LD_LIBRARY_PATH": "/usr/local/cuda/lib64:/opt/ucx/lib", "BIND": "tcp://*:20080"}
     changes = {"model": {"path": "alias"}, "frontend": {"container_image": "front"}}
     slos = [{"name": "tight", "tpot_p95_ms": 7}]
     config = {"search": True, "repeats": 2, "accuracy": {"needle": True}, "slos": slos}

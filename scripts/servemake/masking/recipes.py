@@ -15,7 +15,9 @@ _IN_CONTAINERS = (
     *("/tmp", "/root", "/app", "/workspace", "/sgl-workspace", "/infmax-workspace", "/configs"),
     *("/logs", "/model", "/srtctl-benchmarks", "/v1", "/health"),
 )
-_OWN_ADDRESS = r"(?:\w+://)?(?:0\.0\.0\.0|127\.0\.0\.1|localhost|node\d+)(?![\w.@-]|:\S*@)"
+_OWN_ADDRESS = (
+    r"(?:\w+://)?(?:0\.0\.0\.0|127\.0\.0\.1|\*(?=:\d)|localhost|node\d+)(?![\w.@-]|:\S*@)"
+)
 _PUBLIC_SITE = r"https://(?:github\.com|pypi\.org)/"
 _IMAGES = ("container", "container_image", "nginx_container", "image")
 _NAMES = ("name", "type", "engine", "gpu_type", "precision", "pypi", "wheel")
