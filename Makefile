@@ -9,8 +9,9 @@ demo: .venv/.workflow
 
 install: .venv/.workflow
 
+# Most tests wait for a job, so there are more workers than a small machine has cores.
 test: .venv/.dev
-	.venv/bin/pytest
+	.venv/bin/pytest -n 4 --dist worksteal
 
 # First run envs/install-slow-test-programs.sh.
 test-slow: .venv/.dev

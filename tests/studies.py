@@ -5,6 +5,7 @@ import copy
 import csv
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -148,7 +149,7 @@ class StudyFolder:
             process = subprocess.Popen(
                 self.cluster.as_user(*command) if self.cluster else command,
                 cwd=self.root,
-                env=self.env | env,
+                env=self.env | self._own_leases(arguments) | env,
                 stdin=subprocess.DEVNULL,
                 stdout=file,
                 stderr=file,
@@ -219,6 +220,15 @@ class StudyFolder:
 
     def queue(self):
         return self.cluster.run("squeue", "-h", "-o", "%i").split()
+
+    def _own_leases(self, arguments):
+        """Simulators have their own addresses, so they need not wait for another test's engine."""
+        texts = [path.read_text(errors="replace") for path in self.root.glob("recipes/**/*.yaml")]
+        images = {image for text in texts for image in re.findall(r"container: *(\w*)", text)}
+        if self.cluster or images != {"simulator"} or f"recipes={WORKFLOW}" in str(arguments):
+            return {}
+        (folder := self.root.parent / "tmp").mkdir(exist_ok=True)
+        return {"TMPDIR": str(folder)}
 
     def _update(self, name, changes):
         path = self.root / name

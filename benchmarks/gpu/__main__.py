@@ -58,6 +58,7 @@ def parse_arguments():
     add("--config", nargs="+", default=[], metavar="KEY=VALUE", help="passed to snakemake")
     add("--rival", choices=["before", "during"], help="let another process compute on the GPU")
     add("--rival-seconds", default="8")
+    add("--tpot-ms", type=float, help="benchmarks.gpu.decisions then only tunes, for this limit")
     add("--archive", type=Path, help="a .tar.gz that gets the study's results")
     return parser.parse_args()
 

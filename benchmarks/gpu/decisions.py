@@ -93,6 +93,7 @@ def check_search(bench):
 
 
 def check_tuning(bench, limit):
+    bench.set_slo(limit)
     for values in product(*VARIANTS.values()):
         name = "variants/" + "-".join(map(str, values))
         args = dict(zip(VARIANTS, values, strict=True))
@@ -108,5 +109,6 @@ def check_tuning(bench, limit):
 
 
 if __name__ == "__main__":
-    bench = Bench(*set_up(parse_arguments()))
-    check_tuning(bench, check_search(bench))
+    asked = parse_arguments()
+    bench = Bench(*set_up(asked))
+    check_tuning(bench, asked.tpot_ms or check_search(bench))

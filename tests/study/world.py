@@ -21,6 +21,7 @@ from servemake.dispatch.submission import Submitter
 from servemake.formats.records import LoadRecords
 from servemake.formats.results import Diagnosis, Measurement
 from servemake.job import journal, supervisor
+from servemake.job.conditions import ConditionObserver
 from servemake.job.diagnosis.watch import Failure
 from servemake.store.files import load
 from servemake.study.agenda import make_agenda
@@ -144,11 +145,13 @@ class World:
                 self.spec = spec
 
             def start(self, journal):
+                observer = ConditionObserver(self.spec, ["127.0.0.1"])
                 settings = self.spec.launch.plan.deployment.settings
                 if world.dies_at_start or settings.get("agg broken"):
                     raise Failure(Diagnosis(cause="It exited with status 1.", process="agg"))
                 journal.observe(engine_versions={"command": str(world.firmware)})
                 journal.observe(inputs=journal.record.provenance.inputs | world.observed)
+                journal.record.provenance = observer.when_ready(journal.record.provenance)
                 self.journal, flag = journal, settings["agg cost"]
                 self.step_ms = world.true_ms(int(flag))
 

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from servemake.dispatch.tuning import evidence
 from tests.studies import until
 from tests.study.world import World
 
@@ -40,6 +41,21 @@ def test_the_selected_recipes_are_candidates(world):
     world.run(recipes=[f"results/{winner.recipe_file}"])
     assert len(world.launches) == launches
     assert world.inventory().tunings == [tuning]
+
+
+def test_a_candidate_with_a_private_path_is_known_by_its_points(world):
+    for cost in (2, 16, 24, 40):
+        world.recipe(f"cost{cost}", flag=cost, loads=LOADS, environment={"LIB": "/home/me/lib"})
+    world.run(most_rounds=12, tune=True)
+    (tuning,) = world.inventory().tunings
+    assert (tuning.state, tuning.winners[0].name) == ("answered", "cost2")
+
+
+def test_points_that_teach_nothing_are_not_asked_for_again(world, monkeypatch):
+    monkeypatch.setattr(evidence, "_measured", lambda *_: None)
+    world.run(most_rounds=12, tune=True)
+    assert len(world.launches) == 4
+    assert "cannot be ranked" in world.inventory().tunings[0].ruled_out["cost2"]
 
 
 def test_a_call_that_is_cut_short_resumes(world, tmp_path):

@@ -3,6 +3,7 @@ import signal
 from itertools import combinations
 from pathlib import Path
 
+from servemake.store.layout import job_name
 from tests.studies import until
 
 
@@ -29,7 +30,7 @@ def test_deployments_take_turns_on_the_hosts_and_files_come_back(ssh_study):
     assert "on n0" in study.logs("decode-0-node1")
 
     def holding(job):
-        progress = (study.results / "jobs" / job["id"] / "progress.log").read_text()
+        progress = (study.results / "jobs" / job_name(job["id"]) / "progress.log").read_text()
         hosts = set(progress.splitlines()[0].removeprefix("starting: ").split(", "))
         return hosts, job["timeline"][1]["start"], job["timeline"][-1]["end"]
 

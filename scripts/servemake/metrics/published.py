@@ -15,9 +15,10 @@ from servemake.metrics.tables import Series
 
 def series_of(name: str, deployment: Deployment, conditions: dict[str, str]) -> Series:
     """Returns a deployment as a series that has no results yet."""
-    deployment = _public(deployment)
+    key, deployment = deployment.key, _public(deployment)
     return Series(
         name=name,
+        key=key,
         setup=_setup(deployment),
         cluster=deployment.cluster,
         conditions=public_conditions(conditions),

@@ -182,7 +182,8 @@ class Series(_Data, frozen=True, kw_only=True):
     faked: bool = False  # its recipe skips or simulates some of the work
     imported_from: str = ""  # the tool
     selectors: tuple[str, ...] = ()  # of its recipes, which differ only in their workload
-    deployment: Deployment | None = None
+    deployment: Deployment | None = None  # masked, so its own key may not be the stored one
+    key: str = ""  # the stored key of the deployment
     asked: tuple[Point, ...] = ()
     reproductions: tuple[Reproduction, ...] = ()  # one for each recipe whose record has one
     state: str = "fresh"
@@ -202,7 +203,7 @@ class Series(_Data, frozen=True, kw_only=True):
     @property
     def identity(self) -> tuple[str, str]:
         """Recipes that differ only in their workload are one deployment, and share this."""
-        return self.deployment.key if self.deployment else self.name, self.cluster
+        return self.key or self.name, self.cluster
 
     @property
     def failure_text(self) -> str:

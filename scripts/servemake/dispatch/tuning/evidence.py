@@ -29,7 +29,7 @@ class Evidence:
 def gather(contest: Contest, tables: Tables, given_up: Container[str]) -> Evidence:
     """`given_up` has the keys of the deployments that this call will not launch again."""
     found = Evidence()
-    by_key = {s.deployment.key: s for s in tables.series if s.deployment and not s.stale}
+    by_key = {s.key: s for s in tables.series if not s.stale}
     for name, entrant in contest.entrants.items():
         series = by_key.get(entrant.state.key)
         rows = [row for row in series.rows if row.workload == contest.workload] if series else []
@@ -43,14 +43,28 @@ def gather(contest: Contest, tables: Tables, given_up: Container[str]) -> Eviden
             if is_own and (point := _measured(contest, entrant.candidate, row)):
                 found.points.append(point)
                 found.runs[name, point.concurrency].append(row)
+        if _is_unusable(entrant, found):
+            found.crashes.append(Crash(entrant.candidate, is_own=True))
+            found.verdicts[name] = "Its points cannot be ranked: they lack a TTFT, TPOT or rate."
         for crash, why in _crashes(entrant, entrant.state.key in given_up):
             found.crashes.append(crash)
             found.verdicts[name] = why
     keys = {entrant.state.key for entrant in contest.entrants.values()}
-    others = (s for s in tables.series if not (s.deployment and s.deployment.key in keys))
+    others = (s for s in tables.series if s.key not in keys)
     neighbours = [point for series in others for point in _neighbours(contest, series)]
     found.points += neighbours[-MOST_NEIGHBOURS:]
     return found
+
+
+def _is_unusable(entrant: Entrant, found: Evidence) -> bool:
+    """The tuner would ask for ever for a valid point that teaches it nothing."""
+    name, listed = entrant.candidate.name, entrant.candidate.loads
+    valid = (
+        p for p, tried in entrant.state.shown.items() if isinstance(p, Load) and tried[-1].valid
+    )
+    levels = {p.concurrency for p in valid if p == entrant.load(p.concurrency, p.repeat)}
+    levels &= set(listed or levels)
+    return bool(levels) and not any((name, level) in found.runs for level in levels)
 
 
 def _measured(contest: Contest, candidate: Candidate, row: Row) -> Measured | None:

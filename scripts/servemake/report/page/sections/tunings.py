@@ -16,7 +16,7 @@ class TuningCard(NamedTuple):
 
 def build(study: PageContext) -> list[TuningCard]:
     current = {
-        (series.deployment.key, row.measured_at)
+        (series.key, row.measured_at)
         for series in study.everything
         if series.deployment and not series.stale and not series.disqualified
         for row in series.rows
