@@ -20,10 +20,10 @@ RUN = Run(1, 12, isl=128, osl=32, model="smol", tokenizer=str(MODEL))
 
 
 @contextmanager
-def llama_server():
+def llama_server(more="--ctx-size 1024 --parallel 2"):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    options = f"--host 127.0.0.1 --port {port} --alias smol --ctx-size 1024 --parallel 2"
+    options = f"--host 127.0.0.1 --port {port} --alias smol {more}"
     command = [ENVS / "llama/bin/llama-server", "--model", MODEL / "model.gguf", *options.split()]
     with subprocess.Popen([*command, "--threads", "1", "--log-disable"]) as engine:
         try:

@@ -45,15 +45,15 @@ def sharing_a_port(pacer, pacers, itl_ms):
         yield url
 
 
-def many_streams(pacer, pacers, streams, itl_ms, tokenizer):
+def many_streams(pacer, pacers, streams, itl_ms, tokenizer, processes):
     """Each slot sends two requests of 20 s."""
     point = Load(isl=1024, osl=round(20_000 / itl_ms), concurrency=streams, requests=2 * streams)
     with sharing_a_port(pacer, pacers, itl_ms) as url:
         endpoint = Endpoint(url=url, model="pacer", tokenizer=tokenizer)
-        records = run_load(endpoint, point, salt="")
+        records = run_load(endpoint, point, salt="", processes=processes)
         # The kernel gives each question to one of the pacers.
         answers = (read_truth(url) for _ in range(40 * pacers))
-        truths = {one["first_request_monotonic_s"]: one for one in answers}.values()
+        truths = {str(one): one for one in answers}.values()
     metrics, client = summarize(point, records), records.client
 
     def true(latency, rank):
@@ -103,7 +103,8 @@ def main():
     parser.add_argument("--pacer", type=Path, default=Path("../shared/tools/pacer.c"))
     parser.add_argument("--pacers", type=int, default=max(1, os.cpu_count() - 4))
     parser.add_argument("--streams", type=int)
-    parser.add_argument("--itl-ms", type=float, default=100, help="with --streams")
+    parser.add_argument("--itl-ms", type=float, default=250, help="with --streams")
+    parser.add_argument("--processes", type=int, help="with --streams")
     parser.add_argument("--tokenizer", help="with --streams")
     arguments = parser.parse_args()
     allow_many_files()
@@ -114,7 +115,8 @@ def main():
         if arguments.streams:
             print_row("Peak", "Processes", "Done", "Events/s", "µs/event", *LATENCIES, "Verdict")
             tokenizer = arguments.tokenizer and resolve_tokenizer(arguments.tokenizer, named=True)
-            many_streams(pacer, arguments.pacers, arguments.streams, arguments.itl_ms, tokenizer)
+            load = arguments.streams, arguments.itl_ms, tokenizer, arguments.processes
+            many_streams(pacer, arguments.pacers, *load)
             return
         print_row("Processes", "Offered events/s", "Received", "µs/event", "TPOT error", "Verdict")
         rates = list(EVENTS_PER_S)
