@@ -89,11 +89,15 @@ def by_size(folder, count):
     yield "`snakemake`, nothing to do", timed(study)
     yield "`servemake status`", command("status", "--json")
     yield "`servemake compare`", command("compare", "r0", "r1")
+    yield "`servemake compare`, all with all", command("compare", "r*", "r*", "--markdown")
+    yield "`snakemake --summary`", timed(study, "--summary")
     yield "`servemake export`", command("export")
     study.configure(prices={"h100": 3})
     yield "`snakemake report`, after a new price", timed(study, "report")
     results = [study.write(f"old/{n}.json", json.dumps(result_file(n))) for n in range(count)]
     yield "`servemake import`, a file for each", command("import", "--gpus", 8, *results)
+    study.configure(repeats=3)
+    yield "`snakemake -n`, a round of tuning", timed(study, "-n", "--config", "tune=true")
     shutil.rmtree(folder)
 
 
@@ -105,6 +109,10 @@ def once(folder):
     shutil.rmtree(study.results / ".work")
     yield "`snakemake report`: the quickstart, from nothing", timed(study, "report")
     yield "`snakemake profile`: the quickstart", timed(study, "profile")
+    yield "`servemake logs`", timed(study, "logs", "quickstart-1p1d", program="servemake")
+    command = ["recipe", "--gpu-type", "h100", "vllm", "serve", "org/model", "-tp", 2]
+    yield "`servemake recipe`", timed(study, *command, program="servemake")
+    yield "`snakemake`: the tuning quickstart", timed(study, "--config", "recipes=recipes/tuning")
     study.write("Empty", "")
     yield "`snakemake` on an empty Snakefile", timed(study, "--snakefile", "Empty")
     with study:
@@ -117,6 +125,8 @@ def once(folder):
             load = ["--isl", 128, "--osl", 16, "--concurrency", 64, "--requests", requests]
             label = f"`servemake load`, {requests} requests"
             yield label, timed(study, "load", url, *load, program="servemake")
+            saving = timed(study, "load", url, *load, "--save", "mine", program="servemake")
+            yield f"{label}, with `--save`", saving
         for lengths in ("1K,20K", "10K,200K"):
             needle = timed(study, "needle", url, "--lengths", lengths, program="servemake")
             yield f"`servemake needle`, {lengths}", needle

@@ -1,9 +1,5 @@
 # Account, partition and the like belong in the site file.
 executor: slurm
+# The most jobs that are queued or running at once.
 jobs: 100
 latency-wait: 60
-
-# squeue works with and without an accounting database.
-slurm-status-command: squeue
-slurm-init-seconds-before-status-checks: 3
-slurm-pass-command-as-script: true
