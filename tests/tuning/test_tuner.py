@@ -207,3 +207,12 @@ def test_the_search_in_a_job_imports_neither_scipy_nor_the_physics():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "servemake.tuning.choice" in loaded
     assert not {"scipy", "pandas", "servemake.tuning.physics"} & set(loaded.split())
+
+
+@pytest.mark.parametrize(("lead", "winner"), [(1.02, 0), (1.08, 1)])
+def test_a_confirmed_winner_yields_only_beyond_the_tolerance(lead, winner):
+    twins = [candidate((1, 4), name=name, loads=(8,)) for name in "ab"]
+    run = measure(twins[0], 8)
+    rival = run._replace(candidate=twins[1], requests_per_s=run.requests_per_s * lead)
+    (best,) = next_round(twins, GOAL, [run, run, run, rival]).best
+    assert best.candidate == twins[winner]

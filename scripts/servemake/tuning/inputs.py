@@ -79,6 +79,7 @@ class Measured(NamedTuple):
     tpot_ms: float
     requests_per_s: float
     passes: bool  # it meets the SLO
+    runs: int = 1  # a winner stands for all its runs, with their mean rate
 
 
 class Crash(NamedTuple):

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -179,7 +180,11 @@ def _judge(
             is_excused = not point.passes and chance > 0.5 and not attempts[row, point.concurrency]
             attempts[row, point.concurrency].append(None if is_excused else point)
     counted = {key: list(filter(None, each)) for key, each in attempts.items() if any(each)}
-    passed = [each[-1] for each in counted.values() if all(point.passes for point in each)]
+    passed = [
+        each[-1]._replace(requests_per_s=fmean(p.requests_per_s for p in each), runs=len(each))
+        for each in counted.values()
+        if all(point.passes for point in each)
+    ]
     return passed, list(counted)
 
 
@@ -188,7 +193,12 @@ def _winners(passed: Sequence[Measured], goal: Goal) -> list[Measured]:
     for point in sorted(passed, key=lambda point: (point.tpot_ms, -_value(point, goal))):
         if not frontier or _value(point, goal) > _value(frontier[-1], goal):
             frontier.append(point)
-    return frontier if goal.kind == "frontier" else frontier[-1:]
+    if goal.kind == "frontier" or not frontier:
+        return frontier
+    # Repeats tend to lower a winner. Confirming each of its equals in turn would buy nothing.
+    least = _value(frontier[-1], goal) / (1 + goal.tolerance)
+    equals = [point for point in passed if _value(point, goal) >= least]
+    return [max(equals, key=lambda point: (point.runs, _value(point, goal), -point.tpot_ms))]
 
 
 def _best_value(winners: Sequence[Measured], tpot_ms: float, goal: Goal) -> float:
