@@ -38,7 +38,8 @@ def outcome_of(root: Path, settings: ReportSettings, stored: Measurement) -> tup
         reasons = reasons_against(stored, settings.max_failed_fraction)
     outcome = kind_of(stored).outcome(reasons, settings)
     telemetry = stored.telemetry or Telemetry()
-    outlasts_client = stored.records.stall and stored.role_series  # so their times differ
+    # After a stall, the roles' series go on past the client's last token.
+    outlasts_client = reasons and stored.role_series and stored.records.stall
     rows = [
         replace(
             row,

@@ -1,5 +1,6 @@
 """Derives the metrics of one point from its raw records, as docs/metrics.md defines them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -100,8 +101,7 @@ def summarize(point: Load, records: LoadRecords, good: Successes | None = None) 
     if tpot_ms := values.get("tpot_p50_ms"):
         values["interactivity_tok_s"] = 1000 / tpot_ms
     values |= _cache_hit_rates(records)
-    ends = [end for end in records.last_token_s if end is not None]
-    if ends and (duration_s := max(ends) - min(records.sent_s)) > 0:
+    if (duration_s := _duration_s(records, good)) > 0:
         values["duration_s"] = duration_s
         if len(good.e2e_ms):
             values |= _rates(good, duration_s)
@@ -111,14 +111,22 @@ def summarize(point: Load, records: LoadRecords, good: Successes | None = None) 
         concurrency=point.concurrency,
         requests=len(records.errors),
         failed=len(records.errors) - len(good.e2e_ms),
-        **{name: round(float(value), 6) for name, value in values.items() if np.isfinite(value)},
+        **{name: round(float(value), 6) for name, value in values.items() if math.isfinite(value)},
     )
 
 
 def percentiles(samples: Floats, ranks: Sequence[float]) -> Floats:
     """Does what np.percentile does, without the overhead that outweighs a point's few samples."""
     places = np.multiply(ranks, (len(samples) - 1) / 100)
-    return np.interp(places, np.arange(len(samples)), np.sort(samples))
+    return np.interp(places, np.arange(len(samples), dtype=float), np.sort(samples))
+
+
+def _duration_s(records: LoadRecords, good: Successes) -> float:
+    """Failed requests count too. Without any, the arrays give the answer far sooner."""
+    if len(good.last_s) == len(records.errors) > 0:
+        return float(good.last_s.max() - good.sent_s.min())
+    ends = [end for end in records.last_token_s if end is not None]
+    return max(ends) - min(records.sent_s) if ends else 0
 
 
 def _statistics(name: str, samples: Floats) -> dict[str, float]:
@@ -142,6 +150,8 @@ def _rates(good: Successes, duration_s: float) -> dict[str, float]:
 
 
 def _cache_hit_rates(records: LoadRecords) -> dict[str, float]:
+    if records.cached_tokens is None and records.reusable_tokens is None:
+        return {}
     pairs = zip(records.prompt_tokens, records.asked_prompt_tokens, strict=True)
     total = sum(counted or asked for counted, asked in pairs)
     hits = {

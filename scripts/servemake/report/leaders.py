@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from itertools import chain, zip_longest
 
 from servemake.analysis.ranking import Group, groups_of, ranking
+from servemake.metrics.course import CLIENT
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Series
 
-_POINT_BYTES = 4000  # of the page
+_POINT_BYTES, _ROLE_BYTES = 4300, 650  # of the page
 # Past the first limit, the second leaves room for the CSV.
 MOST_POINTS, LEADING_POINTS = 2000, 1000
 
 
 def shown_in_full(study: list[Series], settings: ReportSettings) -> list[Series]:
     """Keeps every winner, and then the failures and the runners-up of each group by turns."""
-    sizes = {series.name: len(series.rows) + _recipe_size(series) for series in study}
-    if sum(len(series.rows) for series in study) <= MOST_POINTS >= sum(map(_recipe_size, study)):
+    sizes = {series.name: _size(series) for series in study}
+    if sum(sizes.values()) <= MOST_POINTS:
         return study
     queues = [queue for group in groups_of(study) for queue in _queues(group, settings)]
     kept = {queue[0] for queue in queues if queue}
@@ -28,10 +29,11 @@ def shown_in_full(study: list[Series], settings: ReportSettings) -> list[Series]
     return [series for series in study if series.name in kept]
 
 
-def _recipe_size(series: Series) -> int:
+def _size(series: Series) -> float:
     """Counts in points. The page holds a recipe once to read, and once more to download."""
     texts = (t for one in series.reproductions for t in (one.recipe * 2, *one.commands.values()))
-    return round(sum(map(len, texts)) / _POINT_BYTES)
+    roles = sum(len(row.courses.keys() - {CLIENT}) for row in series.rows)
+    return len(series.rows) + (sum(map(len, texts)) + roles * _ROLE_BYTES) / _POINT_BYTES
 
 
 def _queues(group: Group, settings: ReportSettings) -> Iterator[list[str]]:

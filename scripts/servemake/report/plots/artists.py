@@ -5,15 +5,18 @@ Each part has its deployment's id as its URL, which is how an SVG file keeps it.
 
 import math
 from collections import defaultdict
+from functools import cache
 
 import numpy as np
+from matplotlib import colors
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection, PolyCollection
-from matplotlib.colors import to_rgba
 from matplotlib.markers import MarkerStyle
 from matplotlib.transforms import IdentityTransform
 
 from servemake.report.plots.specs import PHASES, Bar, Line, Mark
+
+to_rgba = cache(colors.to_rgba)
 
 
 def add_lines(axes: Axes, lines: list[Line], has_frontier: bool) -> None:
@@ -55,7 +58,7 @@ def _add_strokes(axes: Axes, lines: list[Line], width: float, alpha: float) -> N
     strokes = [stroke for stroke in strokes if stroke[1]]
     drawn = LineCollection([points for _, points, _ in strokes], linewidths=width, clip_on=False)
     drawn.set(
-        color=[to_rgba(line.style.colour, alpha) for line, *_ in strokes],
+        color=np.array([to_rgba(line.style.colour, alpha) for line, *_ in strokes]),
         linestyle=["--" if dashed else "-" for *_, dashed in strokes],
         urls=[line.series for line, *_ in strokes],
         zorder=2,
