@@ -1,11 +1,14 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
-.PHONY: demo install test test-slow lint format reference cluster-start cluster-stop
+.PHONY: demo tune install test test-slow lint format reference cluster-start cluster-stop
 
 demo: .venv/.workflow
 	@.venv/bin/snakemake --config recipes=recipes/quickstart
 	@echo "$(CURDIR)/results/PERF_REPORT.html"
+
+tune: .venv/.workflow
+	@.venv/bin/snakemake --config recipes=recipes/tuning
 
 install: .venv/.workflow
 

@@ -1,7 +1,14 @@
 """Messages and progress go to stderr, so that stdout holds only results."""
 
+import io
 import sys
 
 
 def print_message(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
+
+
+def tolerate_any_locale() -> None:
+    """A character that the terminal's encoding lacks is escaped, and ends no call."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

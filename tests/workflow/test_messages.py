@@ -1,4 +1,5 @@
 from servemake.study.creation import nearby_site_file
+from servemake.workflow.console import grouped
 
 
 def test_status_tells_why_a_job_failed_and_where_its_logs_are(study):
@@ -27,3 +28,17 @@ def test_a_site_file_is_found_where_srt_slurm_finds_it(tmp_path, monkeypatch):
     assert nearby_site_file(below / "new").samefile(tmp_path / "srtslurm.yaml")
     monkeypatch.setenv("SRTSLURM_CONFIG", str(tmp_path / "named.yaml"))
     assert nearby_site_file(below / "new") == tmp_path / "named.yaml"
+
+
+def test_messages_that_differ_only_in_names_take_one_line():
+    messages = [(f"r{n}", f"models/m{n} was not found.") for n in range(100)]
+    assert list(grouped("error", [*messages, ("odd", "It is too large.")])) == [
+        "error (r0 and 99 more like it): models/m0 was not found.",
+        "error (odd): It is too large.",
+    ]
+
+
+def test_a_terminal_without_unicode_gets_escapes(study):
+    path = study.recipe(name="zo\N{LATIN SMALL LETTER E WITH DIAERESIS}")
+    assert "zo\\xeb" in study.run("-n", PYTHONIOENCODING="ascii")
+    assert "zo\\xeb" in study.run("plan", path, program="servemake", PYTHONIOENCODING="ascii")

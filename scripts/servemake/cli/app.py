@@ -20,7 +20,7 @@ from servemake.cli.search import search
 from servemake.cli.simulate import simulate
 from servemake.cli.status import status
 from servemake.errors import ServemakeError
-from servemake.messages import print_message
+from servemake.messages import print_message, tolerate_any_locale
 
 app = typer.Typer(
     help="Benchmark LLM serving deployments. Run `snakemake` in a study to measure it.",
@@ -67,6 +67,7 @@ app.command()(simulate)
 
 
 def main() -> None:
+    tolerate_any_locale()
     try:
         app(prog_name="servemake")
     except (ServemakeError, OSError) as error:

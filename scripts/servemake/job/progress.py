@@ -9,7 +9,7 @@ from servemake.store.layout import JobFolder
 
 
 def say(folder: JobFolder, text: str) -> None:
-    with suppress(OSError), folder.progress.open("a") as file:
+    with suppress(OSError), folder.progress.open("a", encoding="utf-8") as file:
         file.write(secret_mask()(text) + "\n")
 
 

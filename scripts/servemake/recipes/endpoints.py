@@ -26,7 +26,7 @@ def with_stand_in(data: Block) -> Block:
         if value and str(endpoint.setdefault(label, value)) != str(value):
             cause = f"`{'.'.join(keys)}` and `endpoint.{label}` differ. Keep one."
             raise error_at(cause, find_place(data, *keys))
-    model = find_value(data, "model", "path") or endpoint.get("model") or data.get("name", "")
+    model = find_value(data, "model", "path") or endpoint.get("model") or data.get("name") or "-"
     stand_in = {
         "schema": 2,
         "model": {"path": model, "container": "none", "precision": ""},

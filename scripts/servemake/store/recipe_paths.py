@@ -22,4 +22,4 @@ def reveal(layout: Layout, selector: str) -> str:
     if not selector.startswith(_HIDDEN):
         return selector
     note = layout.recipe_paths / Path(selector).parent.name
-    return note.read_text() if note.exists() else selector
+    return note.read_text("utf-8") if note.exists() else selector

@@ -18,7 +18,7 @@ from servemake.dispatch.budget import Budget
 from servemake.dispatch.rounds import Rounds, once, patient_retry
 from servemake.dispatch.submission import Submitter
 from servemake.errors import InputError, ServemakeError
-from servemake.messages import print_message
+from servemake.messages import print_message, tolerate_any_locale
 from servemake.store.layout import job_name
 from servemake.study.agenda import make_agenda
 from servemake.study.inventory import metrics_names, take_inventory
@@ -63,6 +63,7 @@ class Call:
             os.execv(sys.executable, [sys.executable, "-m", "servemake.job", *queued])
         # A large study is millions of small objects that stay, and that need no collecting.
         gc.set_threshold(100_000)
+        tolerate_any_locale()
         self._config = config
         self.execution: Execution | None = (
             None  # None while Snakemake only draws or lists the graph
@@ -146,7 +147,7 @@ class Call:
             self.snakemake.hides_errors = True
             self._rule_errors.append(str(error))
             with suppress(OSError):
-                Path(log).write_text(f"{error}\n")
+                Path(log).write_text(f"{error}\n", "utf-8")
             raise rule_error(str(error)) from None
 
     def handle_interrupts(self) -> None:

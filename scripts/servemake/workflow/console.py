@@ -1,5 +1,6 @@
 """Tells the user what a call will do, and how its jobs have ended."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -62,14 +63,15 @@ def _agenda_lines(planned: Round, *, is_first: bool) -> Iterator[str]:
 
 
 def grouped(kind: str, messages: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """Gives one line for each distinct message, with the recipes that it is about."""
-    names = defaultdict(list)
+    """Gives one line for the messages that differ only in their names, paths and numbers."""
+    alike = defaultdict(list)
     for name, text in messages:
-        names[text].append(name)
-    lines = [
-        f"{kind} ({about[0]}{f' and {len(about) - 1} more' * (len(about) > 1)}): {text}"
-        for text, about in sorted(names.items(), key=lambda pair: -len(pair[1]))
-    ]
+        alike[re.sub(r"\S*[\d/_]\S*", "", text)].append((name, text))
+    lines = []
+    for found in sorted(alike.values(), key=len, reverse=True):
+        (name, text), more = found[0], len(found) - 1
+        like = " like it" if any(other != text for _, other in found) else ""
+        lines.append(f"{kind} ({name}{f' and {more} more{like}' * bool(more)}): {text}")
     return _shortened(lines, "such messages")
 
 

@@ -39,7 +39,7 @@ def write_scripts(launch: Launch, folder: JobFolder) -> None:
     for name, content in render_scripts(launch).items():
         path = folder.scripts / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content)
+        path.write_text(content, "utf-8")
         path.chmod(0o755)
     for name in COPIED_SCRIPTS:
         shutil.copy(shell.NODE_SCRIPTS / name, folder.scripts)

@@ -213,7 +213,7 @@ class Nodes:
 
     def _write_values(self) -> None:
         lines = (f"{name}={shell.quote(value)}\n" for name, value in self.values.items())
-        (self._folder.scripts / "job.env").write_text("".join(lines))
+        (self._folder.scripts / "job.env").write_text("".join(lines), "utf-8")
 
     def _write_files(self) -> None:
         launch, folder = self._launch, self._folder
@@ -225,7 +225,7 @@ class Nodes:
         for name, content in launch.plan.files.items():
             readers = [p for p in launch.plan.processes if name in " ".join(p.argv)]
             (folder.logs / name).write_text(
-                self.fill(content, (readers or launch.plan.processes)[0])
+                self.fill(content, (readers or launch.plan.processes)[0]), "utf-8"
             )
         if self._remote:
             names = ["--no-recursion", "logs", *(f"logs/{name}" for name in launch.plan.files)]

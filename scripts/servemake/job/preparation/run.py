@@ -54,7 +54,7 @@ class Preparation:
         for process in _open_checks(launch, self._folder):
             ((_, status, lines),) = self._run([process])
             log = self._folder.process_log(process.name)
-            _, has_run, output = log.read_text().partition(STARTING)
+            _, has_run, output = log.read_text("utf-8", "replace").partition(STARTING)
             refusal = _REFUSAL.search(output) if status else None
             role = process.name.split("-", 2)[2]
             where = f"The image {process.image}" if process.image else "The installed program"
