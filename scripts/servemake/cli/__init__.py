@@ -1,1 +1,1 @@
-"""Arguments to calls. Commands import what they need when they run, to start quickly."""
+"""Defines the commands. They import what they need when they run, to start quickly."""

@@ -1,4 +1,4 @@
-"""What was deployed, in the user's terms. It is stored with results, and holds nothing private."""
+"""Describes what was deployed, in the user's terms. It is stored with results."""
 
 from typing import Literal
 

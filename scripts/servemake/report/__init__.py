@@ -1,1 +1,1 @@
-"""Tables to plots and HTML."""
+"""Turns the tables into plots, the HTML report and exports."""

@@ -1,4 +1,4 @@
-"""How long a point will take, judged by those that have run."""
+"""Estimates how long a point will take, from those that have run."""
 
 from collections.abc import Iterable, Sequence
 
