@@ -47,6 +47,7 @@ def test_a_rows_parameters_reach_the_server(server, tmp_path):
     ("extra", "named"),
     [
         ({"image": "cat.png"}, "`image`"),
+        ({"messages": [{"role": "user", "content": None}], "prompt": None}, "A message"),
         ({"n": 4}, "`n`"),
         ({"session_id": "a"}, "`session_id`"),
         ({"model": "other"}, "`model`"),

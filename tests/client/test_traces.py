@@ -87,3 +87,9 @@ def test_long_sessions_are_sent_whole_and_fill_every_slot(server, tmp_path):
 def test_a_field_that_cannot_take_effect_is_refused_by_name(server, tmp_path):
     with pytest.raises(InputError, match=r"rows.json:1: `wait_for`"):
         send(server, trace=write(tmp_path, row(20, wait_for=["x"])))
+
+
+def test_a_line_without_a_timestamp_among_timed_ones_is_refused(server, tmp_path):
+    path = write(tmp_path, row(20, timestamp=500), row(20, timestamp=None))
+    with pytest.raises(InputError, match=r"rows.json:2: This line has no `timestamp`"):
+        send(server, trace=path, trace_speed=1)

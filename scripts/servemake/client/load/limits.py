@@ -50,7 +50,7 @@ def _check_file(point: Load) -> None:
         raise InputError("A dataset or trace cannot be combined with another kind of workload.")
     if point.trace:
         trace = read_trace(point)
-        if point.trace_speed and trace.unit_doubt:
-            raise trace.unit_doubt
+        if point.trace_speed and trace.time_doubt:
+            raise trace.time_doubt
     elif (error := read_dataset(point.dataset or "").without_length) and not point.osl:
         raise error

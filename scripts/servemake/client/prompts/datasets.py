@@ -119,12 +119,14 @@ def _unwrapped(fields: Fields) -> Fields:
 
 def _message(written: dict[str, Any]) -> Message:
     message = with_our_names(written, {"from": "role", "value": "content"})
-    role = str(message.get("role")).lower()
+    role = str(message.get("role")).strip().lower()
     if (role := _ROLES.get(role, role)) not in _KNOWN_ROLES:
         raise ValueError(f"A message has the role `{role}`, which no chat endpoint knows")
     if not isinstance(content := message.get("content", ""), str | list):
         raise ValueError("A message needs text, or a list of parts, as its `content`")
-    if "from" not in written:  # ShareGPT's further keys repeat the text
+    if "from" not in written:  # ShareGPT has empty turns, and further keys that repeat the text
+        if role == "user" and not content:
+            raise ValueError("A message of the user has no `content`")
         refuse_unread(message, ("role", "content", *_MESSAGE_KEYS))
     return {"role": role, "content": content} | {
         key: value for key, value in message.items() if key in _MESSAGE_KEYS
@@ -135,4 +137,4 @@ def _up_to_the_last_question(messages: list[Message]) -> list[Message]:
     """The recorded last answer is left for the model to write."""
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()
-    return messages if any(message["role"] == "user" for message in messages) else []
+    return messages if any(one["role"] == "user" and one["content"] for one in messages) else []

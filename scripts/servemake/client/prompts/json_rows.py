@@ -22,7 +22,7 @@ Row = TypeVar("Row")
 # These describe a row, and say nothing about the request that is to be sent.
 _DESCRIPTIVE = re.compile(
     r"_.*|(request_|question_|task_|custom_|sample_|trace_)?(id|uuid)|idx|index|key|name|title"
-    r"|meta(data)?|notes?|comments?|description|tags?|labels?|(sub_?)?category|type|kind|topic"
+    r"|meta(data)?|notes?|remarks?|comments?|description|tags?|labels?|(sub_?)?category|type|kind|topic"
     r"|subject|domain|task|source|dataset|split|lang(uage)?|difficulty|level|score|license"
 )
 _decode_object = msgspec.json.Decoder(Fields).decode

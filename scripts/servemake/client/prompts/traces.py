@@ -73,8 +73,12 @@ class Trace:
         columns = np.array([self._take(number, row) for number, row in enumerate(self.rows)])
         inputs, id_counts, stamps, stated_s = columns.T
         self.block_tokens = self._block_tokens(inputs, id_counts)
-        self.unit_doubt: InputError | None = None  # matters only if the timestamps are used
+        self.time_doubt: InputError | None = None  # matters only if the timestamps are used
         self.times_s = np.where(np.isnan(stated_s), self._seconds(stamps, time_unit), stated_s)
+        untimed = np.isnan(self.times_s)
+        if not untimed.all() and (untimed := untimed & (np.array(self.parents) < 0)).any():
+            cause = "This line has no `timestamp`, though others have one."
+            self.time_doubt = self.rows.error(cause, int(untimed.argmax()))
         is_whole = self._has_chat_ids or self._continues_ids
         is_whole |= not (self._restarts_ids or self._shrinks)
         self.has_whole_prompts = is_whole if lengths is None else lengths == "whole"
@@ -111,7 +115,7 @@ class Trace:
                 blocks.append((hash((turn, 1)), start))  # stands for the parent's answer
             name = blocks[-1][0] if blocks else 0
             for place, hash_id in enumerate(row.hash_ids, 1):
-                name = hash((name, hash_id if isinstance(hash_id, str) else 2 * hash_id))
+                name = hash((name, int.from_bytes(str(hash_id).encode(errors="replace"))))
                 blocks.append((name, min(total, start + place * self.block_tokens)))
             if not blocks or blocks[-1][1] < total:
                 blocks.append((hash((turn, 3, 0)), total))
@@ -181,7 +185,7 @@ class Trace:
             unit = "s" if self._has_chat_ids or is_unix else "ms"
             shortest = _SHORTEST_FRACTIONAL_GAP_MS if (known % 1).any() else _SHORTEST_GAP_MS
             if unit == "ms" and 0 < np.ptp(known) <= shortest * (len(known) - 1):
-                self.unit_doubt = InputError(
+                self.time_doubt = InputError(
                     f"In milliseconds, `timestamp` would span only {np.ptp(known):g} ms. "
                     "State its unit with --trace-time-unit, or `benchmark.trace_time_unit`.",
                     self.rows.path,

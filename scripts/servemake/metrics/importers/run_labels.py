@@ -38,7 +38,9 @@ def run_labels(document: Document) -> dict[str, str]:
     if number(document, "request_rate") and number(document, "burstiness") not in (None, 1):
         labels["burstiness"] = document["burstiness"]
     return {
-        mask(name)[:60]: mask(f"{name}={value}")[len(name) + 1 :][:60]
+        mask(name)[:60]: mask(f"{name}={value}")[len(name) + 1 :].removesuffix(
+            ".0" * isinstance(value, float)
+        )[:60]
         for name, value in labels.items()
         if value not in (None, "")
     }
