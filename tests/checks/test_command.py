@@ -71,3 +71,9 @@ def test_a_review_reuses_what_the_study_has_measured(study):
     study.recipe(environment={"NCCL_DEBUG": "WARN"})
     review = study.run("check", path, "--base", "base", program="servemake")
     assert "Accuracy: not measured on this deployment" in review
+
+
+def test_check_reads_the_file_of_prompts(write, check):
+    write(name="rows.jsonl", text='{"prompt": "a", "max_tokens": 3}\n{"prompt": "b"}\n')
+    recipe = write(("  osl: 1024\n", "  dataset_name: custom\n  dataset_path: rows.jsonl\n"))
+    assert "rows.jsonl:2: Give `max_tokens`" in str(check(recipe))
