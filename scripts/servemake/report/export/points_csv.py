@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,8 +52,11 @@ def _cell(value: object) -> object:
 def read_csv(path: Path) -> list[Series]:
     """Reads enough of each point to compare it, also after a spreadsheet has saved the file."""
     text = path.read_text(encoding="utf-8-sig", errors="replace")
+    text = re.sub(r"\Asep=.\n", "", text)  # Excel's hint
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
-    lines = csv.DictReader(io.StringIO(text), restval="", delimiter=delimiter)
+    lines = csv.DictReader(
+        io.StringIO(text), restval="", delimiter=delimiter, skipinitialspace=True
+    )
     found: dict[tuple[str, str], Series] = {}
     try:
         lines.fieldnames = [name.strip().lower() for name in lines.fieldnames or ()]
