@@ -64,9 +64,11 @@ def store_points(folder):
 
 def result_file(number):
     """As `vllm bench serve` writes it."""
-    run = {"backend": "vllm", "model_id": "made-up", "max_concurrency": number + 1, "duration": 5}
-    counts = {"num_prompts": 10, "completed": 10, "failed": 0}
-    tokens = {"total_input_tokens": 640, "total_output_tokens": 160, "output_throughput": 32}
+    sent, seconds = 10 * (number + 1), 1.7
+    run = {"backend": "vllm", "model_id": "made-up", "max_concurrency": number + 1}
+    counts = {"num_prompts": sent, "completed": sent, "failed": 0, "duration": seconds}
+    tokens = {"total_input_tokens": 64 * sent, "total_output_tokens": 16 * sent}
+    tokens["output_throughput"] = 16 * sent / seconds
     return run | counts | tokens | {"median_ttft_ms": 20, "median_tpot_ms": 10, "mean_ttft_ms": 21}
 
 

@@ -51,6 +51,7 @@ class Subject:
         self.job: PlanContext | None = None
         self.error: InputError | None = None
         self.is_planned = False
+        self._flag_places = {role: recipe.place("roles", role, "args") for role in recipe.roles}
         if self.engine in ENGINES:
             with suppress(InputError):  # planning says it again
                 check_numbers(recipe)
@@ -113,7 +114,7 @@ class Subject:
             if key and (value := find_value(args, key, *inner)) is not None:
                 place = self.place("roles", role, "args", key, *inner)
                 return Setting(".".join([key, *inner]), value, place)
-        return Setting(names[0], None, self.place("roles", role, "args"))
+        return Setting(names[0], None, self._flag_places[role])
 
     def variable(self, role: RoleName, name: str) -> Setting:
         if name in self.spec.environment:
