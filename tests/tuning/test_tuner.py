@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.tuning_silicon import closed_loop_point
 from servemake.formats.deployment import RoleShape
+from servemake.tuning import tuner
 from servemake.tuning.inputs import Candidate, Crash, Goal
 from servemake.tuning.predictions import predict
 from servemake.tuning.tuner import next_round
@@ -216,3 +217,11 @@ def test_a_confirmed_winner_yields_only_beyond_the_tolerance(lead, winner):
     rival = run._replace(candidate=twins[1], requests_per_s=run.requests_per_s * lead)
     (best,) = next_round(twins, GOAL, [run, run, run, rival]).best
     assert best.candidate == twins[winner]
+
+
+def test_points_beyond_those_that_are_fitted_still_count(monkeypatch):
+    points = [measure(one, load) for one in SIZES for load in LOADS]
+    whole = next_round(SIZES, GOAL, points)
+    monkeypatch.setattr(tuner, "MOST_POINTS", 6)
+    capped = next_round(SIZES, GOAL, points)
+    assert (capped.stop, capped.best) == ("answered", whole.best)

@@ -71,6 +71,9 @@ def test_an_endpoint_is_measured_and_follows_its_version(study):
     }
     assert study.status()["staging"]["state"] == "fresh", "a server that is down has not changed"
 
+    elsewhere = study.json("status", STAGING_URL=f"http://{HOST}:{port}/other")
+    assert "endpoint address" in elsewhere[0]["reasons"][0]
+
     study.edit("bin/mock-engine", "STEP_MS = 2", "STEP_MS = 20")
     with started_by_hand(port, engine):
         assert study.status()["staging"]["reasons"] == ["server version 0.2 -> 0.20"]

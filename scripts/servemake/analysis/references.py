@@ -36,7 +36,8 @@ def find_pairs(
             raise InputError(f"{one.name} has {len(one.history)} earlier version(s).")
     # A deployment that failed has no new version, and must still fail the comparison.
     has_failed = any(new.stale or new.failure_text for _, new in pairs)
-    if all(old_back > len(one.history) for one in olds) and not has_failed:
+    is_glob = any(mark in before for mark in "*?[")  # on its first night, every recipe is new
+    if all(old_back > len(one.history) for one in olds) and not (has_failed or is_glob):
         raise InputError(f"{olds[0].name} has {len(olds[0].history)} earlier version(s).")
     return pairs
 

@@ -56,5 +56,6 @@ def _local_gpu() -> str:
     if found := re.search(r"\b(?:G?[ABHL]\d{1,3}S?|MI\d{3}\w?|GH200)\b", names):
         return found[0].lower()
     raise InputError(
-        "The type of this machine's GPUs is unknown. Give --gpu-type, such as h100 or cpu."
+        "The type of this machine's GPUs is unknown. Put --gpu-type, such as h100 or cpu, "
+        "before the command."
     )

@@ -5,7 +5,7 @@ from functools import cache
 
 from msgspec.structs import replace
 
-from servemake.cluster.conditions.endpoints import observe_endpoint
+from servemake.cluster.conditions.endpoints import address_of, observe_endpoint
 from servemake.cluster.conditions.inspection import Inspector, host_marks
 from servemake.cluster.conditions.site import UNSET, site_conditions
 from servemake.cluster.launchers.choice import launcher_named
@@ -68,6 +68,9 @@ class LoginView:
 
 def _ask_endpoint(remote: EndpointSpec | None) -> Provenance:
     """An endpoint that is down makes nothing stale, and neither does a URL that is not given."""
-    with suppress(ServemakeError):
-        return observe_endpoint(remote) if remote else Provenance()
-    return Provenance()
+    seen = Provenance()
+    if remote:
+        with suppress(ServemakeError):
+            seen = Provenance(inputs=address_of(remote))
+            seen = observe_endpoint(remote)
+    return seen

@@ -20,8 +20,8 @@ def open_jobs_named(name: str, snapshot: Snapshot, jobs: list[OpenJob]) -> list[
 
     live = [job for job in jobs if job.is_live]
     if not (meant := list(filter(is_meant, live))):
-        hint = suggestion(name, (job.claim.recipe for job in live)) if live else "None is."
-        raise InputError(f"No job of {name} is queued or running. {hint}")
+        hint = suggestion(name, (job.claim.recipe for job in live)) if live else ""
+        raise InputError(f"No job of {name} is queued or running. {hint}".strip())
     return meant
 
 
@@ -35,7 +35,7 @@ def last_job_named(name: str, snapshot: Snapshot) -> JobRecord:
     if meant:
         raise InputError(f"{name} has no logs here: it was refused, or it ran in another clone.")
     known = {records[-1].name for records in snapshot.records.values()}
-    raise InputError(f"{name} has had no job. {suggestion(name, sorted(known))}")
+    raise InputError(f"No recipe called {name} has had a job. {suggestion(name, sorted(known))}")
 
 
 def _deployments_named(name: str, snapshot: Snapshot) -> set[str]:

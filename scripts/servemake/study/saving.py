@@ -12,12 +12,14 @@ from msgspec.structs import replace
 from servemake.cluster.conditions.endpoints import observe_endpoint, private_words
 from servemake.cluster.conditions.references import References
 from servemake.errors import EndpointError, InputError
-from servemake.formats.differences import changes
+from servemake.formats.deployment import Deployment
+from servemake.formats.differences import changes, differences
 from servemake.formats.keys import content_key
 from servemake.formats.points import Load, Point
 from servemake.formats.records import Records, Telemetry
 from servemake.formats.results import JobRecord, Measurement, Phase, RecipeRecord
 from servemake.masking.logs import publishable
+from servemake.messages import print_message
 from servemake.planning.endpoints import describe_endpoint
 from servemake.recipes.paths import file_digest
 from servemake.recipes.schema.endpoint import EndpointSpec
@@ -40,10 +42,7 @@ class SavedRun:
         self._asked = tuple(map(_portable, asked))
         self._since = datetime.now(UTC)
         self._seen = replace(observe_endpoint(remote), servemake_version=version("servemake"))
-        if not remote.gpus and (earlier := self._earlier_labels()):
-            self._deployment = earlier.deployment
-        else:
-            self._deployment = describe_endpoint(name, remote.model, remote)
+        self._deployment = self._with_earlier_labels(describe_endpoint(name, remote.model, remote))
         key = self._deployment.key
         number = history.read_history(self._layout, key).last_job + 1
         self._job = JobRecord(
@@ -84,12 +83,18 @@ class SavedRun:
             return [f"the endpoint changed meanwhile: {change}" for change in changed]
         return []
 
-    def _earlier_labels(self) -> RecipeRecord | None:
+    def _with_earlier_labels(self, deployment: Deployment) -> Deployment:
         """Only `load` takes --gpus, and the other commands' results join its own."""
-        found = (r for h in history.read_histories(self._layout).values() for r in h.recipes)
-        model = describe_endpoint(self._name, self._remote.model, self._remote).model
-        own = [r for r in found if r.selector == SAVED + self._name and r.deployment.model == model]
-        return max(own, key=lambda record: record.recorded_at, default=None)
+        name, histories = self._name, history.read_histories(self._layout).values()
+        named = [record for one in histories for record in one.recipes if record.name == name]
+        if any(record.selector != SAVED + name for record in named):
+            raise InputError(f"A recipe is already called {name}. Give --save another name.")
+        earlier = max(named, key=lambda r: r.recorded_at).deployment if named else deployment
+        if not deployment.gpus and earlier.model == deployment.model:
+            return earlier
+        if changed := "; ".join(map(str, differences(earlier.settings, deployment.settings))):
+            print_message(f"This is a new version ({changed}). The earlier one becomes {name}~1.")
+        return deployment
 
     def _record(self) -> None:
         selector = SAVED + self._name

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, repeat
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -25,7 +26,7 @@ from servemake.tuning.prior import Prior
 
 COST_MARGIN = 1.25  # a launch must fit the budget even if it takes this much longer
 UNLIKELY = 0.05  # a candidate whose chance of winning is below this counts as ruled out
-MOST_POINTS = 250  # up to which the points of other deployments are added; the fit is cubic
+MOST_POINTS = 250  # that the model is fitted to; its time grows with their cube
 GRID_LOADS = 6
 SMALLEST_GRID_GPU_S = 3600  # to skip a launch of a smaller grid saves too little for its risk
 
@@ -71,12 +72,12 @@ def next_round(
     candidates = sorted(candidates, key=lambda candidate: candidate.name)
     if not candidates or len({candidate.name for candidate in candidates}) < len(candidates):
         raise ValueError("The tuner needs candidates, each with a name of its own.")
-    points = _relevant(points, candidates)
-    model = Model(candidates, points, prior)
+    fitted, unfitted = _relevant(points, candidates, goal)
+    model = Model(candidates, fitted, prior)
     options = list_options(model, goal, highest_loads(candidates, crashes))
     worth = values(model, goal, options.forecast) * options.is_allowed[..., None]
     limits = tpot_limits(goal, options, worth)
-    passed, settled = _judge(model, points, len(candidates))
+    passed, settled = _judge(model, [*fitted, *unfitted], len(candidates))
     winners = _winners(passed, goal)
     held = np.array([_best_value(winners, limit, goal) for limit in limits])
     predictions = predict_best(model, options, worth)
@@ -154,17 +155,42 @@ class _Scheduler:
                 self._is_free[row] = False
 
 
-def _relevant(points: Sequence[Measured], candidates: Sequence[Candidate]) -> list[Measured]:
-    """Keeps the candidates' own points, and those of the nearest workloads on their platforms."""
+def _relevant(
+    points: Sequence[Measured], candidates: Sequence[Candidate], goal: Goal
+) -> tuple[list[Measured], list[Measured]]:
+    """Returns the points to fit, and the candidates' own points for which there is no room.
+
+    Other deployments fill the room that is left, those of the nearest workloads first.
+    """
     names, platforms = {c.name for c in candidates}, {c.platform for c in candidates}
     isl, osl = candidates[0].isl, candidates[0].osl
     points = sorted(points, key=lambda point: (point.candidate.name, point.concurrency))
     own = [point for point in points if point.candidate.name in names]
+    if len(own) > MOST_POINTS:
+        places = _most_telling(own, goal)
+        fitted = [point for point in own if (point.candidate.name, point.concurrency) in places]
+        return fitted, [p for p in own if (p.candidate.name, p.concurrency) not in places]
     others = sorted(
         (p for p in points if p.candidate.name not in names and p.candidate.platform in platforms),
         key=lambda p: abs(math.log(p.candidate.isl / isl)) + abs(math.log(p.candidate.osl / osl)),
     )
-    return own + others[: max(MOST_POINTS - len(own), 0)]
+    return own + others[: MOST_POINTS - len(own)], []
+
+
+def _most_telling(points: Sequence[Measured], goal: Goal) -> set[tuple[str, int]]:
+    """Takes the loads nearest to each candidate's best one, and the better candidates first."""
+    best = {
+        point.candidate.name: point
+        for point in sorted(
+            points, key=lambda p: (p.passes, p.passes * _value(p, goal), -p.concurrency)
+        )
+    }
+
+    def rank(point: Measured) -> tuple[float, float]:
+        leader = best[point.candidate.name]
+        return round(abs(math.log2(point.concurrency / leader.concurrency))), -_value(leader, goal)
+
+    return {(p.candidate.name, p.concurrency) for p in sorted(points, key=rank)[:MOST_POINTS]}
 
 
 def _judge(
@@ -175,7 +201,7 @@ def _judge(
     A first miss that lies far off the trend proves nothing. Any other miss stands.
     """
     attempts: dict[tuple[int, int], list[Measured | None]] = defaultdict(list)
-    for point, chance in zip(points, model.stray_chances, strict=True):
+    for point, chance in zip(points, chain(model.stray_chances, repeat(0)), strict=False):
         if (row := model.row_of[point.candidate.name]) < candidates:
             is_excused = not point.passes and chance > 0.5 and not attempts[row, point.concurrency]
             attempts[row, point.concurrency].append(None if is_excused else point)

@@ -8,7 +8,7 @@ from string import Template
 from servemake.client.http.target import ServedModel, Target
 from servemake.errors import EndpointError, InputError
 from servemake.formats.keys import content_key
-from servemake.formats.results import Provenance
+from servemake.formats.results import Conditions, Provenance
 from servemake.recipes.schema.endpoint import EndpointSpec
 
 
@@ -37,6 +37,12 @@ def served_model(remote: EndpointSpec, listed: list[ServedModel]) -> ServedModel
     return listed[0]
 
 
+def address_of(remote: EndpointSpec) -> Conditions:
+    """This condition is known even if the server does not answer."""
+    address = Target(url_of(remote)).url("").partition("?")[0]
+    return {"endpoint address": f"#{content_key(address)[:6]}"}
+
+
 def observe_endpoint(remote: EndpointSpec) -> Provenance:
     """Raises an EndpointError if it does not answer."""
     from servemake.client.telemetry.engine_metrics import read_version
@@ -48,7 +54,7 @@ def observe_endpoint(remote: EndpointSpec) -> Provenance:
     )
     weights = model.root or model.id
     inputs = {
-        "endpoint address": f"#{content_key(target.url('').partition('?')[0])[:6]}",
+        **address_of(remote),
         "served weights": f"{PurePosixPath(weights).name} #{content_key(weights)[:6]}",
         "context length": str(model.max_model_len or ""),
     }

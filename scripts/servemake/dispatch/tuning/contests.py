@@ -1,7 +1,7 @@
 """Groups the candidates into contests: those of one model and workload compete."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
@@ -82,10 +82,12 @@ class Describer:
     def __init__(self, study: Study) -> None:
         self._study, self._fitter = study, Fitter(study.site)
         self._fits: dict[tuple[str, int], tuple[Checkpoint | None, int | None]] = {}
+        self._uses: Counter[str] = Counter()  # how many deployments have each name
 
     def contests(self, agenda: list[RecipeState]) -> list[Contest]:
         states = [state for state in agenda if state.variant.tuning]
         startups = [seconds for state in states if (seconds := overhead_of(state.curve.jobs))]
+        self._uses = Counter(name for name, _ in {(s.variant.name, s.key) for s in states})
         contests: dict[object, Contest] = {}
         for state in states:
             variant, deployment = state.variant, state.variant.deployment
@@ -129,9 +131,8 @@ class Describer:
             )
         checkpoint, most_requests = self._fit(state, isl + osl)
         search = next((point for point in points if isinstance(point, Search)), None)
-        is_taken = variant.name in contest.entrants
         return Candidate(
-            name=variant.suffixed_name if is_taken else variant.name,
+            name=variant.suffixed_name if self._uses[variant.name] > 1 else variant.name,
             **platform(deployment),
             isl=isl,
             osl=osl,
