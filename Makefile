@@ -8,7 +8,7 @@ demo: .venv/.workflow
 	@echo "$(CURDIR)/results/PERF_REPORT.html"
 
 tune: .venv/.workflow
-	@.venv/bin/snakemake --config recipes=recipes/tuning
+	@.venv/bin/snakemake --config recipes=examples/tuning.yaml
 
 install: .venv/.workflow
 

@@ -114,7 +114,10 @@ def once(folder):
     yield "`servemake logs`", timed(study, "logs", "quickstart-1p1d", program="servemake")
     command = ["recipe", "--gpu-type", "h100", "vllm", "serve", "org/model", "-tp", 2]
     yield "`servemake recipe`", timed(study, *command, program="servemake")
-    yield "`snakemake`: the tuning quickstart", timed(study, "--config", "recipes=recipes/tuning")
+    yield (
+        "`snakemake`: the tuning quickstart",
+        timed(study, "--config", "recipes=examples/tuning.yaml"),
+    )
     study.write("Empty", "")
     yield "`snakemake` on an empty Snakefile", timed(study, "--snakefile", "Empty")
     with study:

@@ -96,9 +96,9 @@ def test_the_frontier_has_a_point_for_each_speed(world):
 @pytest.mark.timeout(1500)
 def test_a_large_space_under_slurm_is_killed_and_resumed(slurm_study):
     study = slurm_study
-    study.configure(recipes=["recipes/tuning"])
+    study.configure(recipes=["examples/tuning.yaml"])
     study.edit(
-        "recipes/tuning/quickstart.yaml",
+        "examples/tuning.yaml",
         "  gpus: 4\n",
         "  gpus: 16\n  flags: {max-num-seqs: [16, 32]}\n",
     )

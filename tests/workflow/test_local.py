@@ -199,3 +199,10 @@ def test_a_manual_deployment_stays_up_until_it_is_stopped(study):
     (study.root / told[2]).touch()
     assert controller.wait() == 0
     assert not study.processes()
+
+
+def test_the_first_night_passes_the_gate(study):
+    study.recipe()
+    study.measure()
+    assert "new" in study.run("compare", "*~1", "*", "--markdown", program="servemake")
+    assert "0 earlier" in study.run("compare", "small~1", "small", program="servemake", status=2)

@@ -50,7 +50,8 @@ def compare(
         (_print_json if json else _print_table)(comparison)
         for text in (*comparison.failures, *comparison.remarks):
             print_message(text)
-    if not any(one.matches or one.failures or one.lengths for one in comparisons):
+    is_first_night = "~" in before and not any(old.rows for old, _ in pairs)
+    if not (is_first_night or any(c.matches or c.failures or c.lengths for c in comparisons)):
         raise InputError(f"{before} and {after} have no valid point of the same workload and load.")
     regressed = [comparison.after.name for comparison in comparisons if comparison.regressed]
     if markdown:

@@ -51,9 +51,9 @@ def _failures(point: Load, records: LoadRecords, allowed: float) -> Iterator[str
 
 
 def _prompt_lengths(records: LoadRecords) -> Iterator[str]:
-    columns = records.asked_prompt_tokens, records.prompt_tokens, records.errors
-    pairs = [(a, counted) for a, counted, error in zip(*columns, strict=True) if a and not error]
-    asked, counted = np.array(pairs, float).reshape(-1, 2).T
+    asked, counted = np.array([records.asked_prompt_tokens, records.prompt_tokens], float)
+    is_checked = (asked > 0) & np.array([not error for error in records.errors], bool)
+    asked, counted = asked[is_checked], counted[is_checked]
     if records.counted_by == "server" and np.isnan(counted).any():
         yield "the prompt lengths are unknown: there is no tokenizer, and the server sent no usage"
     if (off := abs(counted - asked) > prompt_slack(asked, records.counted_by)).any():

@@ -18,7 +18,7 @@ COPIED = (
     "slurm/*",
     "ssh/*",
     "recipes/quickstart/*",
-    "recipes/tuning/*",
+    "examples/*",
 )
 
 SNAKEFILE = """\

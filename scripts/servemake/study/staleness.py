@@ -116,9 +116,12 @@ def assess(variant: Variant, snapshot: Snapshot, *, is_here: bool = True) -> Rec
 
 
 def _last_job(curve: Curve, jobs: list[JobRecord]) -> JobRecord | None:
-    """A job that saw no conditions fits any, but it is past once another has followed it."""
-    last = curve.jobs[-1] if curve.jobs else None
-    return last if last and (last.id == jobs[-1].id or last.provenance.conditions) else None
+    """A job that failed early saw few conditions. It is past once another has shared them all."""
+    if not curve.jobs:
+        return None
+    last = curve.jobs[-1]
+    later = (job.provenance.conditions for job in jobs if job.submitted_at > last.submitted_at)
+    return last if all(changes(last.provenance.conditions, seen) for seen in later) else None
 
 
 def _assess_candidate(state: RecipeState) -> None:
