@@ -100,5 +100,5 @@ def test_a_bad_file_does_not_stop_the_others(tmp_path, pytestconfig):
 
 def test_shipped_recipes_plan_with_every_key_in_effect(pytestconfig):
     done, lines = run_plan(pytestconfig.rootpath, "recipes")
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, f"In all: {len(lines)} planned.\n")
     assert len({line["key"] for line in lines}) == len(lines) >= 23
