@@ -98,8 +98,10 @@ def by_size(folder, count):
     yield "`snakemake report`, after a new price", timed(study, "report")
     results = [study.write(f"old/{n}.json", json.dumps(result_file(n))) for n in range(count)]
     yield "`servemake import`, a file for each", command("import", "--gpus", 8, *results)
-    study.configure(repeats=3)
-    yield "`snakemake -n`, a round of tuning", timed(study, "-n", "--config", "tune=true")
+    yield (
+        "`snakemake -n`, a round of tuning for each model",
+        timed(study, "-n", "--config", "tune=true"),
+    )
     shutil.rmtree(folder)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.studies import sweep, version
+from benchmarks.studies import sweep
 from servemake.store import files
 from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
@@ -69,10 +69,11 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             layout = Layout(Path(folder))
             inventory = Inventory(entries=sweep(layout, deployments, models, points, detailed))
+            points_of_first = inventory.entries[0].shown.points
+            new_point = points_of_first.pop()
             cold = build(layout, inventory)
             page = f"{layout.report.stat().st_size / 1e6:.1f} MB", time_to_use(layout.report)
-            shown = inventory.entries[0].shown
-            shown.points.extend(version(layout, shown.deployment, [3]).points)
+            points_of_first.append(new_point)
             warm = build(layout, inventory)
             study = deployments, models, deployments * points, "yes" if detailed else "no"
             print("|", " | ".join(map(str, (*study, cold, warm, *page))), "|", flush=True)

@@ -15,7 +15,7 @@ TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 # These come with torch and transformers, or are too large to carry.
 PRESENT = (
-    *("numpy", "scipy", "pandas", "matplotlib", "pillow", "fonttools", "contourpy", "kiwisolver"),
+    *("numpy", "pandas", "matplotlib", "pillow", "fonttools", "contourpy", "kiwisolver"),
     *("python-dateutil", "tzdata", "uvloop", "huggingface-hub", "hf-xet", "pygments"),
 )
 SERVING = ("fastapi==0.170.9", "uvicorn==0.58.0", "openai==3.77.0")
