@@ -98,6 +98,7 @@ def by_size(folder, count):
     yield "`snakemake report`, after a new price", timed(study, "report")
     results = [study.write(f"old/{n}.json", json.dumps(result_file(n))) for n in range(count)]
     yield "`servemake import`, a file for each", command("import", "--gpus", 8, *results)
+    study.configure(repeats=3)
     yield (
         "`snakemake -n`, a round of tuning for each model",
         timed(study, "-n", "--config", "tune=true"),
