@@ -15,7 +15,7 @@ rule launch_scripts:
 # Measurements and logs are no outputs, so Snakemake never deletes them.
 rule cluster_job:
     input:
-        ancient(rules.launch_scripts.output[0]),
+        rules.launch_scripts.output[0],
     output:
         touch("{results}/.work/jobs/{job}.measured"),
     log:

@@ -133,3 +133,13 @@ def test_a_rule_that_fails_gets_one_message_and_loses_no_file(study):
     (study.results / "history.csv").mkdir()
     assert "history.csv" in study.run("--forcerun", "tables", status=2)
     assert study.report() == report
+
+
+def test_a_job_whose_scripts_were_left_behind_is_measured(study):
+    study.recipe(benchmark={"concurrencies": [1]})
+    study.measure()
+    (first,) = study.results.glob("jobs/small-*")
+    study.recipe(benchmark={"concurrencies": [1, 2]})
+    study.run(f"results/jobs/{first.name[:-1]}2/scripts")
+    study.measure()
+    assert len(study.points()) == 2

@@ -60,6 +60,7 @@ def plan_jobs(
     agenda: list[RecipeState],
     launcher: AnyLauncher,
     claims: list[Claim],
+    used_names: Iterable[str] = (),
 ) -> list[NewJob]:
     """Recipes that differ only in workload share a job, unless a finding blocks one."""
     settings, catalog = study.settings, study.catalog
@@ -94,7 +95,7 @@ def plan_jobs(
         measuring = _measuring(settings, snapshot, states, recipes, plans)
         measuring = _with_fresh_tasks(measuring, snapshot, sharing[key, partition])
         spec = JobSpec(
-            id=unique(_free_name(snapshot, states[0], {*jobs, *map(job_name, known)})),
+            id=unique(_free_name(snapshot, states[0], {*jobs, *used_names, *map(job_name, known)})),
             name=variant.name,
             launch=_launch(study, launcher, plans, measuring.tasks, expected),
             measuring=measuring,

@@ -85,7 +85,9 @@ class Rounds:
             is_deferred = any(job.spec.key == state.key for job in self.so_far[-1].deferred)
             state.launches = bool(state.wanted) or (state.launches and is_deferred)
         claims = [job.claim for job in jobs if job.is_live or job.claim.is_submitted]
-        planned = plan_jobs(self.study, snapshot, agenda, self.launcher, claims)
+        # Snakemake runs a name once, even if another call overtook that job and then died.
+        used = [name for one in self.so_far for name in one.jobs]
+        planned = plan_jobs(self.study, snapshot, agenda, self.launcher, claims, used)
         for job in planned if self.retry else ():
             _add_directives(job, self.directives)
             check_before_queue(job, self.retry or once)
