@@ -42,18 +42,22 @@ def need():
     return find
 
 
-@pytest.fixture(scope="session")
-def cluster(need):
-    for program in PROGRAMS:
+def running(kind, name, programs, need):
+    for program in programs:
         need(program)
     if os.geteuid():
         missing("the test cluster needs root for its network namespaces")
-    cluster = Cluster(Path(tempfile.gettempdir()) / f"servemake-cluster-{os.getpid()}")
+    cluster = kind(Path(tempfile.gettempdir()) / f"servemake-{name}-{os.getpid()}")
     try:
         cluster.start()
         yield cluster
     finally:
         cluster.stop()
+
+
+@pytest.fixture(scope="session")
+def cluster(need):
+    yield from running(Cluster, "cluster", PROGRAMS, need)
 
 
 @pytest.fixture
@@ -78,16 +82,7 @@ def ssh_study(tmp_path, cluster):
 
 @pytest.fixture(scope="session")
 def strict_cluster(need):
-    for program in (*PROGRAMS, *strict.PROGRAMS):
-        need(program)
-    if os.geteuid():
-        missing("the test cluster needs root for its network namespaces")
-    cluster = strict.StrictCluster(Path(tempfile.gettempdir()) / f"servemake-strict-{os.getpid()}")
-    try:
-        cluster.start()
-        yield cluster
-    finally:
-        cluster.stop()
+    yield from running(strict.StrictCluster, "strict", (*PROGRAMS, *strict.PROGRAMS), need)
 
 
 @pytest.fixture

@@ -1,6 +1,5 @@
 """Plans one job for each deployment that has stale points."""
 
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Container, Iterable
@@ -24,7 +23,7 @@ from servemake.recipes.recipe import Recipe
 from servemake.store.claims import Claim
 from servemake.store.durations import durations_of, expected_seconds, overhead_of
 from servemake.store.history import History
-from servemake.store.layout import job_name, unique
+from servemake.store.layout import job_name, numbered_job, unique
 from servemake.study.cost import Cost, cost_of
 from servemake.study.settings import Settings
 from servemake.study.snapshot import Snapshot
@@ -231,9 +230,8 @@ def _light_first(tasks: list[Task]) -> tuple[Task, ...]:
 
 def _free_name(snapshot: Snapshot, state: RecipeState, taken: Container[str]) -> str:
     """The name is the same in every call until the job is submitted, so it can be a target."""
-    words = re.sub("[^A-Za-z0-9]+", "-", state.variant.name)[:48].strip("-") or "job"
     for number in count(snapshot.histories[state.key].last_job + 1):
-        folder = snapshot.layout.job(name := f"{words}-{state.key[:6]}-{number}")
+        folder = snapshot.layout.job(name := numbered_job(state.variant.name, state.key, number))
         if name not in taken and not folder.output.exists() and not folder.progress.exists():
             break
     return name

@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 
 from servemake.client.endpoint import Endpoint
 from servemake.client.http.target import API_KEY_VARIABLES, Target
 from servemake.client.prompts.tokenizer import resolve_tokenizer
 from servemake.cluster.conditions.endpoints import (
+    changes_since,
     observe_endpoint,
     private_words,
     served_model,
     url_of,
 )
 from servemake.cluster.job_spec import Task
-from servemake.errors import EndpointError, InputError
-from servemake.formats.differences import changes
+from servemake.errors import InputError
 from servemake.formats.points import Limits
 from servemake.formats.records import Records
 from servemake.formats.results import PROMPTS, Diagnosis, Provenance
@@ -81,10 +80,7 @@ class LiveEndpoint(LiveDeployment):
     ) -> Records:
         """Somebody may deploy a new version while a point runs. That point is of neither."""
         records = super().take(task, salt, progress, limits, is_probe=is_probe)
-        now = self._seen
-        with suppress(EndpointError):  # the point's own failures tell of that
-            now = self.watch.during(lambda: observe_endpoint(self.nodes.remote))
-        if changed := changes(self._seen.conditions, now.conditions):
+        if changed := self.watch.during(lambda: changes_since(self.nodes.remote, self._seen)):
             cause = f"The endpoint changed during a point: {'; '.join(map(str, changed))}."
             raise Failure(Diagnosis(cause=cause, advice="The next call measures the new one."))
         return records

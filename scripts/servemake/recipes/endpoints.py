@@ -3,7 +3,7 @@
 import re
 
 from servemake.masking.secrets import SECRET_TEXT, is_secret_name
-from servemake.recipes.yaml.blocks import Block, error_at, find_place, find_value
+from servemake.recipes.yaml.blocks import Block, error_at, find_place, find_value, merge
 
 _ALLOWED = ("name", "schema", "endpoint", "benchmark", "model", "resources", "identity")
 # Labels may stand where a recipe that launches has them, so that one can be made from the other.
@@ -14,9 +14,9 @@ _USED = {"model": ("path", "precision"), "resources": ("gpu_type",), "identity":
 def with_stand_in(data: Block) -> Block:
     """Returns a copy with one worker that stands for the server. The planner leaves it out."""
     _refuse_launch_keys(data)
-    data, place = _copy(data), data.places.get("endpoint")
+    data, place = merge(data, {}), data.places.get("endpoint")
     given = data["endpoint"]
-    data["endpoint"] = endpoint = _copy(given) if isinstance(given, Block) else Block()
+    data["endpoint"] = endpoint = merge(given, {}) if isinstance(given, Block) else Block()
     if not isinstance(given, Block):
         endpoint.put("url", given, place)
     _refuse_credentials(endpoint)
@@ -39,20 +39,14 @@ def with_stand_in(data: Block) -> Block:
     return data
 
 
-def _copy(block: Block) -> Block:
-    copy = Block()
-    copy.update(block)
-    copy.places.update(block.places)
-    return copy
-
-
 def _refuse_launch_keys(data: Block) -> None:
     found: list[tuple[str, ...]] = [(key,) for key in data if key not in _ALLOWED]
     for name, used in _USED.items():
         if not isinstance(block := data.get(name) or {}, dict):
             raise error_at(f"`{name}` must be a mapping.", data.places.get(name))
         found += [(name, key) for key in block if key not in used]
-    for keys in found:
+    if found:
+        keys = found[0]
         cause = (
             f"`{'.'.join(map(str, keys))}` has no effect beside `endpoint`, since nothing is "
             "launched. Remove it, or give it as a label under `endpoint`."

@@ -1,5 +1,6 @@
 """Names the files and folders of results/."""
 
+import re
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,11 @@ from pathlib import Path
 
 def unique(name: str) -> str:
     return f"{name}_{secrets.token_hex(4)}"
+
+
+def numbered_job(recipe: str, deployment_key: str, number: int) -> str:
+    words = re.sub("[^A-Za-z0-9]+", "-", recipe)[:48].strip("-") or "job"
+    return f"{words}-{deployment_key[:6]}-{number}"
 
 
 def job_name(job_id: str) -> str:

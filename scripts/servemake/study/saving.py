@@ -2,18 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from servemake.cluster.conditions.endpoints import observe_endpoint, private_words
+from servemake.cluster.conditions.endpoints import changes_since, observe_endpoint, private_words
 from servemake.cluster.conditions.references import References
-from servemake.errors import EndpointError, InputError
+from servemake.errors import InputError
 from servemake.formats.deployment import Deployment
-from servemake.formats.differences import changes, differences
+from servemake.formats.differences import differences
 from servemake.formats.keys import content_key
 from servemake.formats.points import Load, Point
 from servemake.formats.records import Records, Telemetry
@@ -25,7 +24,7 @@ from servemake.recipes.paths import file_digest
 from servemake.recipes.schema.endpoint import EndpointSpec
 from servemake.store import history
 from servemake.store.files import save
-from servemake.store.layout import Layout, unique
+from servemake.store.layout import Layout, numbered_job, unique
 from servemake.study.catalog import Variant
 
 SAVED = "saved with --save/"  # begins the selector, since no recipe file stands behind it
@@ -46,7 +45,7 @@ class SavedRun:
         key = self._deployment.key
         number = history.read_history(self._layout, key).last_job + 1
         self._job = JobRecord(
-            id=unique(f"{re.sub('[^A-Za-z0-9]+', '-', name)[:48]}-{key[:6]}-{number}"),
+            id=unique(numbered_job(name, key, number)),
             deployment_key=key,
             state="finished",
             submitted_at=self._since,
@@ -64,24 +63,19 @@ class SavedRun:
         save(layout.job_record(key, self._job.id), self._job)
         if len(self._job.timeline) == 1:
             self._record()
+        changed = changes_since(self._remote, self._seen)
         measurement = Measurement(
             deployment_key=key,
             point=point,
             job=self._job.id,
             measured_at=now,
             records=records,
-            faults=self._changes(),
+            faults=[f"the endpoint changed meanwhile: {change}" for change in changed],
             telemetry=telemetry,
             provenance=self._seen,
         )
         history.append(layout, measurement)
         self._since = now
-
-    def _changes(self) -> list[str]:
-        with suppress(EndpointError):  # the point's own failures tell of that
-            changed = changes(self._seen.conditions, observe_endpoint(self._remote).conditions)
-            return [f"the endpoint changed meanwhile: {change}" for change in changed]
-        return []
 
     def _with_earlier_labels(self, deployment: Deployment) -> Deployment:
         """Only `load` takes --gpus, and the other commands' results join its own."""

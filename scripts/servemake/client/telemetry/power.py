@@ -1,8 +1,6 @@
 """Samples GPU power through nvidia-smi, amd-smi or rocm-smi."""
 
 import re
-import subprocess
-import threading
 import time
 from array import array
 from bisect import bisect
@@ -12,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from servemake.client.telemetry.sampling import FollowedCommand
 
 PARTS = 50  # of a point's time; each keeps its mean power
 FEWEST_SAMPLES = 20  # with fewer, the edges of a point weigh too much
@@ -50,16 +50,7 @@ class PowerLog:
 
     def __init__(self, command: Sequence[str]) -> None:
         self._samples: dict[int, array[float]] = defaultdict(lambda: array("d"))  # time, watts, ...
-        self._child = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
-        threading.Thread(target=self._read, daemon=True).start()
+        self._command = FollowedCommand(command, self._read)
 
     @property
     def gpus(self) -> set[int]:
@@ -80,12 +71,8 @@ class PowerLog:
         return total
 
     def close(self) -> None:
-        assert self._child.stdin
-        self._child.stdin.close()
+        self._command.close()
 
-    def _read(self) -> None:
-        assert self._child.stdout
-        with self._child.stdout as output:
-            for gpu, watts in readings(output):
-                self._samples[gpu].extend((time.time(), watts))
-        self._child.wait()
+    def _read(self, output: Iterable[str]) -> None:
+        for gpu, watts in readings(output):
+            self._samples[gpu].extend((time.time(), watts))

@@ -1,8 +1,9 @@
 """Repeats a reading beside a point."""
 
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -29,3 +30,29 @@ def sampled(read: Callable[[], T]) -> Iterator[list[T]]:
         yield samples
     finally:
         done.set()
+
+
+class FollowedCommand:
+    """Runs a script that prints readings until its input closes, and reads them in a thread."""
+
+    def __init__(self, command: Sequence[str], read: Callable[[Iterable[str]], None]) -> None:
+        self._child = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        threading.Thread(target=self._follow, args=[read], daemon=True).start()
+
+    def close(self) -> None:
+        assert self._child.stdin
+        self._child.stdin.close()
+
+    def _follow(self, read: Callable[[Iterable[str]], None]) -> None:
+        assert self._child.stdout
+        with self._child.stdout as output:
+            read(output)
+        self._child.wait()

@@ -2,11 +2,13 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import PurePosixPath
 from string import Template
 
 from servemake.client.http.target import ServedModel, Target
 from servemake.errors import EndpointError, InputError
+from servemake.formats.differences import Difference, changes
 from servemake.formats.keys import content_key
 from servemake.formats.results import Conditions, Provenance
 from servemake.recipes.schema.endpoint import EndpointSpec
@@ -63,3 +65,10 @@ def observe_endpoint(remote: EndpointSpec) -> Provenance:
         simulated=any(one.is_simulated for one in listed),
         inputs={name: value for name, value in inputs.items() if value},
     )
+
+
+def changes_since(remote: EndpointSpec, seen: Provenance) -> list[Difference]:
+    """An endpoint that does not answer has not changed. A point's own failures tell of that."""
+    with suppress(EndpointError):
+        return changes(seen.conditions, observe_endpoint(remote).conditions)
+    return []

@@ -1,11 +1,10 @@
 """Finds other processes that compute on a deployment's GPUs while it is measured."""
 
-import subprocess
-import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
+from servemake.client.telemetry.sampling import FollowedCommand
 from servemake.job.nodes.inspection import GpuUser, NodeInfo, parse_facts
 
 LEAST_PERCENT = 2  # of a GPU's time
@@ -20,17 +19,8 @@ class GpuUserLog:
         # These were on the GPUs before the job, and the inspection found them idle.
         self._harmless = {user.pid for user in at_start.users}
         self._looks: deque[tuple[float, NodeInfo]] = deque(maxlen=_KEPT_LOOKS)
-        self._child = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            errors="replace",
-            start_new_session=True,
-        )
         self._engine_pids: set[int] = set()
-        threading.Thread(target=self._read, daemon=True).start()
+        self._command = FollowedCommand(command, self._read)
 
     def sees_processes(self, since: float) -> bool:
         return any(look.users for look in self._since(since))
@@ -53,8 +43,7 @@ class GpuUserLog:
         return list(found.values())
 
     def close(self) -> None:
-        assert self._child.stdin
-        self._child.stdin.close()
+        self._command.close()
 
     def _computes(self, user: GpuUser, look: NodeInfo) -> bool:
         knows_engines = self._engine_pids or any(one.is_own for one in look.users)
@@ -69,13 +58,10 @@ class GpuUserLog:
         looks = list(self._looks)
         return [look for at, look in looks if at >= since] or [look for _, look in looks[-1:]]
 
-    def _read(self) -> None:
-        assert self._child.stdout
+    def _read(self, output: Iterable[str]) -> None:
         lines: list[str] = []
-        with self._child.stdout as output:
-            for line in output:
-                lines.append(line)
-                if line == "end\n":
-                    self._looks.append((time.monotonic(), parse_facts("".join(lines))))
-                    lines.clear()
-        self._child.wait()
+        for line in output:
+            lines.append(line)
+            if line == "end\n":
+                self._looks.append((time.monotonic(), parse_facts("".join(lines))))
+                lines.clear()
