@@ -53,12 +53,12 @@ def _ask_slurm(launch: Launch, notes: list[str]) -> Launch:
         notes.append(f"sbatch's --{reserved[0]} has no effect: the job's folder holds its output")
     launch = replace(launch, preparation=directives.preparation_options(launch))
     try:
-        directives.test_submission(directives.directives(launch))
+        directives.check_submission(directives.directives(launch))
     except LaunchError as refusal:
         if not launch.plan.deployment.simulated or isinstance(refusal, SlurmBusy):
             raise
         launch = directives.without_hardware(launch)
-        directives.test_submission(directives.directives(launch))
+        directives.check_submission(directives.directives(launch))
         notes.append(
             f"Slurm would refuse the real job, so the simulator asks for plain nodes: {refusal}"
         )

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from servemake.cluster.endings import CALL_ENDED
 from servemake.cluster.launch import Launch
 from servemake.cluster.launchers.choice import AnyLauncher
-from servemake.cluster.slurm.commands import SlurmBusy, patiently
+from servemake.cluster.slurm.commands import SlurmBusy, retry_while_busy
 from servemake.dispatch.budget import Budget
 from servemake.dispatch.new_jobs import NewJob, plan_jobs
 from servemake.dispatch.preflight import Retry, check_before_queue
@@ -172,7 +172,7 @@ def patient_retry(say: Callable[[str], None], interrupted: Event) -> Retry:
         if interrupted.wait(seconds):
             raise SlurmBusy("the call was interrupted")
 
-    return partial(patiently, say=say, pause=pause)
+    return partial(retry_while_busy, say=say, pause=pause)
 
 
 def once(step: Callable[[], Launch]) -> Launch:

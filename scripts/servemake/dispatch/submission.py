@@ -15,7 +15,7 @@ from servemake.cluster.assets.resolve import provide
 from servemake.cluster.endings import CALL_VARIABLE
 from servemake.cluster.launchers.base import Submission
 from servemake.cluster.scripts.render import write_scripts
-from servemake.cluster.slurm.commands import SlurmBusy, SubmitLimit, patiently
+from servemake.cluster.slurm.commands import SlurmBusy, SubmitLimit, retry_while_busy
 from servemake.dispatch.new_jobs import NewJob, known_jobs
 from servemake.dispatch.records import record_refusal, record_submission
 from servemake.dispatch.waiting import Waiter, cancel
@@ -191,7 +191,7 @@ class Submitter:
                 errors.append(error)
                 raise
 
-        slurm_id = patiently(submit, partial(say, folder), partial(self._pause, job))
+        slurm_id = retry_while_busy(submit, partial(say, folder), partial(self._pause, job))
         if slurm_id:
             say(folder, f"has been submitted as Slurm job {slurm_id}")
         with lock_claims(self._layout):

@@ -44,7 +44,7 @@ def ask_slurm(
         raise
 
 
-def patiently(
+def retry_while_busy(
     step: Callable[[], T],
     say: Callable[[str], None],
     pause: Callable[[float], None] = time.sleep,

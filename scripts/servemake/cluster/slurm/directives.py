@@ -60,7 +60,7 @@ def without_hardware(launch: Launch) -> Launch:
     return replace(launch, plan=replace(plan, allocation=allocation, processes=processes))
 
 
-def test_submission(asked: dict[str, str]) -> None:
+def check_submission(asked: dict[str, str]) -> None:
     """Raises what Slurm would say against a job. A full queue is no reason to refuse it."""
     with suppress(SubmitLimit):
         _test(*options(asked))
@@ -79,7 +79,7 @@ def preparation_options(launch: Launch) -> dict[str, str]:
     wishes |= {k: v for k, v in allocation.directives.items() if k in SHARED_DIRECTIVES}
     if launch.plan.gpu_vendor and partition.has_gpus:
         wishes["gpus-per-node"] = "1"
-    test_submission(wishes)
+    check_submission(wishes)
     return wishes
 
 

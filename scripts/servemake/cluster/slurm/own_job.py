@@ -8,7 +8,7 @@ from enum import Enum
 
 from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.programs import run_program
-from servemake.cluster.slurm.commands import ask_slurm, patiently
+from servemake.cluster.slurm.commands import ask_slurm, retry_while_busy
 from servemake.errors import LaunchError
 from servemake.messages import print_message
 
@@ -38,7 +38,7 @@ class OwnJob(HeldNodes):
         self._restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
         self._end = os.environ.get("SLURM_JOB_END_TIME")
         nodes = os.environ.get("SLURM_JOB_NODELIST")
-        nodes = nodes or patiently(self._show, print_message)["NodeList"]
+        nodes = nodes or retry_while_busy(self._show, print_message)["NodeList"]
         super().__init__(run_program(["scontrol", "show", "hostnames", nodes]).split(), self.id)
 
     def seconds_left(self) -> float:
