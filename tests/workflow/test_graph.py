@@ -143,3 +143,13 @@ def test_a_job_whose_scripts_were_left_behind_is_measured(study):
     study.run(f"results/jobs/{first.name[:-1]}2/scripts")
     study.measure()
     assert len(study.points()) == 2
+
+
+def test_a_dry_run_tells_the_same_whether_or_not_it_lists_the_jobs(copy):
+    copy.mock_recipe("new.yaml", name="new", environment={"OTHER": "1"})
+    before, plain, listed = files(copy), copy.run("-n"), copy.run("-n", "--quiet", "host")
+    assert "measure new" in plain
+    assert "Nothing to be done" not in plain
+    assert set(plain.splitlines()) < set(listed.splitlines())
+    assert re.search(r"cluster_job +1", listed)
+    assert files(copy) == before

@@ -27,13 +27,13 @@ _ABOUT_SIZES = re.compile(r"too few|its parallel sizes|GPU")
 
 
 def check_before_submission(
-    recipes: Sequence[Recipe], site: Site, settings: CheckSettings
+    recipes: Sequence[Recipe], site: Site, settings: CheckSettings, *, are_planned: bool = False
 ) -> dict[str, list[Finding]]:
     """Returns findings by selector. It skips comments and siblings, which never block."""
     found, fitter = {}, Fitter(site)
     for recipe in recipes:
         checker = Checker(settings, fitter)
-        checker.check_recipe(Subject(recipe, site, settings))
+        checker.check_recipe(Subject(recipe, site, settings, is_planned=are_planned))
         checker.report(RULES["duplicate-key"], lost_values(recipe.duplicates), recipe.path)
         found[recipe.selector] = checker.findings()
     return found

@@ -43,7 +43,10 @@ class Setting(NamedTuple):
 
 
 class Subject:
-    def __init__(self, recipe: Recipe, site: Site, settings: CheckSettings) -> None:
+    def __init__(
+        self, recipe: Recipe, site: Site, settings: CheckSettings, *, is_planned: bool = False
+    ) -> None:
+        """`is_planned` says that the caller has planned the recipe, so it need not be tried."""
         self.recipe, self.site, self.settings = recipe, site, settings
         self.spec, self.engine = recipe.spec, recipe.engine.type
         self.shapes: dict[RoleName, RoleShape] = {}
@@ -58,7 +61,8 @@ class Subject:
                 self.shapes = {shape.name: shape for shape in role_shapes(recipe)}
         try:
             self.job = lay_out(recipe, site)
-            plan_in_context(self.job)
+            if not is_planned:
+                plan_in_context(self.job)
             self.is_planned = True
         except InputError as error:
             self.error = error

@@ -68,7 +68,8 @@ def plan_jobs(
         return []
     from servemake.checks.checker import check_before_submission
 
-    findings = check_before_submission([recipe for _, recipe in due], study.site, settings.checks)
+    as_launched = [catalog.additions.with_image(recipe) for _, recipe in due]
+    findings = check_before_submission(as_launched, study.site, settings.checks, are_planned=True)
     excused = SPOIL_ONLY_NUMBERS if settings.rehearse else ()
 
     def blocks(finding: Finding) -> bool:
@@ -83,6 +84,7 @@ def plan_jobs(
     for state in agenda:
         sharing[state.key, state.variant.partition].append(state)
     jobs: dict[str, NewJob] = {}
+    taken = set(used_names)
     for (key, partition, blocking), members in groups.items():
         states, recipes = [state for state, _ in members], [recipe for _, recipe in members]
         variant, history = states[0].variant, snapshot.histories[key]
@@ -93,8 +95,10 @@ def plan_jobs(
         expected = snapshot.login.for_new_job(variant, launcher.name)
         measuring = _measuring(settings, snapshot, states, recipes, plans)
         measuring = _with_fresh_tasks(measuring, snapshot, sharing[key, partition])
+        taken.update(map(job_name, known))
+        taken.add(name := _free_name(snapshot, states[0], taken))
         spec = JobSpec(
-            id=unique(_free_name(snapshot, states[0], {*jobs, *used_names, *map(job_name, known)})),
+            id=unique(name),
             name=variant.name,
             launch=_launch(study, launcher, plans, measuring.tasks, expected),
             measuring=measuring,

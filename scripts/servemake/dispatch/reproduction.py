@@ -7,12 +7,11 @@ from dataclasses import replace as replace_recipe
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from servemake.errors import InputError
 from servemake.formats.keys import without_defaults
-from servemake.formats.points import Profile, Search
+from servemake.formats.points import Search
 from servemake.formats.results import Reproduction
 from servemake.masking.recipes import RecipeMask
 from servemake.planning.identity.key_settings import without_bookkeeping
@@ -26,30 +25,10 @@ from servemake.study.catalog import Variant
 from servemake.study.study import Study
 
 
-class _Folded(Additions, frozen=True, kw_only=True):
-    def into(self, recipe: Recipe, plan: Plan) -> Recipe:
-        """Returns a recipe that asks by itself for what the config and the call have added."""
-        spec = self._amended(recipe).spec
-        own, added = spec.benchmark.accuracy, self.accuracy
-        if not plan.deployment.faked_work:
-            own = replace(
-                own,
-                needle=own.needle or added.needle,
-                gsm8k=own.gsm8k or added.gsm8k,
-                tasks=added.tasks | own.tasks,
-                coherence=own.coherence and added.coherence,
-            )
-        spec = replace(spec, benchmark=replace(spec.benchmark, accuracy=own))
-        return replace_recipe(recipe, spec=spec, dataset=None)
-
-
 def reproduction_of(study: Study, variant: Variant) -> Reproduction | None:
     """Returns None if the recipe's file has been edited since it was planned."""
-    catalog, settings, site = (
-        study.catalog.on_image(variant.image_given),
-        study.settings,
-        study.site,
-    )
+    settings, site = study.settings, study.site
+    catalog = study.catalog.on_image(variant.image_given)
     try:
         recipe = catalog.recipe(variant, settings.filters)
         plan = catalog.plan(recipe, settings.filters)
@@ -57,9 +36,7 @@ def reproduction_of(study: Study, variant: Variant) -> Reproduction | None:
         return None
     if plan.deployment.key != variant.deployment.key:
         return None
-    profile = any(isinstance(point, Profile) for point in variant.points)
-    additions = _Folded(**msgspec.structs.asdict(Additions.of(settings, profile=profile)))
-    keys = recipe_keys(replace(additions, image=variant.image_given).into(recipe, plan))
+    keys = recipe_keys(_self_contained(recipe, plan, catalog.additions))
     targets = [mount.container for mount in plan.mounts if mount.container != mount.host]
     mask = RecipeMask(private_words(site, plan), targets)
     text = as_yaml(mask.keys(_off_site(keys, site)))
@@ -74,6 +51,22 @@ def reproduction_of(study: Study, variant: Variant) -> Reproduction | None:
         config=config,
         commands=_commands(plan, mask),
     )
+
+
+def _self_contained(recipe: Recipe, plan: Plan, additions: Additions) -> Recipe:
+    """Returns a recipe that asks by itself for what the config and the call have added."""
+    spec = additions.amended(recipe).spec
+    own, added = spec.benchmark.accuracy, additions.accuracy
+    if not plan.deployment.faked_work:
+        own = replace(
+            own,
+            needle=own.needle or added.needle,
+            gsm8k=own.gsm8k or added.gsm8k,
+            tasks=added.tasks | own.tasks,
+            coherence=own.coherence and added.coherence,
+        )
+    spec = replace(spec, benchmark=replace(spec.benchmark, accuracy=own))
+    return replace_recipe(recipe, spec=spec, dataset=None)
 
 
 def private_words(site: Site, plan: Plan) -> dict[str, str]:
@@ -91,9 +84,8 @@ def _off_site(keys: dict[str, Any], site: Site) -> dict[str, Any]:
         for name in owner.keys() & {"sbatch_directives", "srun_options"}:
             owner[name] = without_bookkeeping(owner[name])
         for name in owner.keys() & {"container", "container_image", "nginx_container"}:
-            if not (image := site.containers.get(owner[name], "/")).startswith(
-                ("/", "~", "$", ".")
-            ):
+            image = site.containers.get(owner[name])
+            if image and not image.startswith(("/", "~", "$", ".")):
                 owner[name] = image
     if (model := site.model_paths.get(keys["model"]["path"], "")).startswith("hf:"):
         keys["model"]["path"] = model

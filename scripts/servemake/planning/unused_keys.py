@@ -52,6 +52,9 @@ _NEVER_USED = {
         "srt-slurm's collectors are not started",
     ),
 }
+_NEVER_USED_KEYS: list[tuple[tuple[Key, ...], str]] = [
+    (tuple(key.split(".")), reason) for key, reason in _NEVER_USED.items()
+]
 _ASKS_NOTHING: tuple[object, ...] = (None, False, {}, [], {"enabled": False}, {"install": False})
 _ON_BY_DEFAULT = (
     *("enable_prefix_caching", "enable_chunked_prefill", "read_mode"),
@@ -67,10 +70,9 @@ _FRONTEND_PROCESS = ("args", "env", "container_image", "numa_bind", "placement")
 
 
 def unused_keys(context: PlanContext) -> list[UnusedKey]:
-    found: list[tuple[tuple[Key, ...], str]]
-    found = [(tuple(key.split(".")), reason) for key, reason in _NEVER_USED.items()]
-    found += [*_engine(context), *_roles(context), *_frontend(context), *_benchmark(context)]
     recipe = context.recipe
+    found = [pair for pair in _NEVER_USED_KEYS if pair[0][0] in recipe.written]
+    found += [*_engine(context), *_roles(context), *_frontend(context), *_benchmark(context)]
     own = [
         UnusedKey(".".join(map(str, keys)), reason, recipe.place(*keys))
         for keys, reason in dict.fromkeys(found)
@@ -129,10 +131,10 @@ def _roles(context: PlanContext) -> _Found:
 
 def _variables(context: PlanContext, leader: Rank) -> _Found:
     role, shared = leader.worker.role, context.spec.environment
-    own, launch = (
-        context.recipe.roles[role].env,
-        ENGINES[context.recipe.engine.type].launch(context, leader),
-    )
+    own = context.recipe.roles[role].env
+    if not own and not shared:
+        return
+    launch = ENGINES[context.recipe.engine.type].launch(context, leader)
     for name in own.keys() & shared.keys():
         if own[name] != shared[name]:
             yield ("roles", role, "env", name), "the top-level `environment` wins"

@@ -65,7 +65,7 @@ class Additions(Struct, frozen=True, kw_only=True):
         )
 
     def plan(self, recipe: Recipe, site: Site) -> Plan:
-        recipe = self._amended(recipe)
+        recipe = self.amended(recipe)
         planned = plan(recipe, site)
         points = [new for point in planned.points for new in self._for_each_slo(point, recipe)]
         is_profiled = recipe.spec.profiling.type != "none"
@@ -75,14 +75,17 @@ class Additions(Struct, frozen=True, kw_only=True):
             points += [point for point in added if _check(point) not in own]
         return replace(planned, points=tuple(points))
 
-    def _amended(self, recipe: Recipe) -> Recipe:
-        spec, benchmark = recipe.spec, recipe.spec.benchmark
+    def with_image(self, recipe: Recipe) -> Recipe:
+        if not self.image:
+            return recipe
+        return replace_recipe(recipe, spec=_on_image(recipe.spec, self.image))
+
+    def amended(self, recipe: Recipe) -> Recipe:
+        spec, benchmark = self.with_image(recipe).spec, recipe.spec.benchmark
         benchmark = replace(benchmark, repeats=max(benchmark.repeats, self.repeats))
         if not benchmark.search and workloads.is_closed_loop(benchmark):
             searching = replace(benchmark, search=self.search)
             benchmark = benchmark if searching.searches_length and recipe.dataset else searching
-        if self.image:
-            spec = _on_image(spec, self.image)
         if self.profiling and spec.profiling.type == "none":
             spec = replace(spec, profiling=default_profiling(recipe, self.profiling))
         return replace_recipe(recipe, spec=replace(spec, benchmark=benchmark))

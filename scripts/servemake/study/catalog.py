@@ -89,10 +89,9 @@ class Catalog:
     def __init__(
         self, work: Path, site: Site, *, rehearse: bool, additions: Additions = NO_ADDITIONS
     ) -> None:
-        self._site, self._rehearse, self._additions = site, rehearse, additions
-        self._cache = Cache(
-            work, "image_plans" if additions.image else "plans", _File, (site, rehearse, additions)
-        )
+        self._site, self._rehearse, self.additions = site, rehearse, additions
+        name = "image_plans" if additions.image else "plans"
+        self._cache = Cache(work, name, _File, (site, rehearse, additions))
         self._with_data = cache(with_data)
         self._recipes: dict[tuple[str, MasterFilters], Recipe] = {}
         self._plans: dict[tuple[str, MasterFilters], Plan] = {}
@@ -118,7 +117,7 @@ class Catalog:
             yield from (Skipped(*told) for told in known.skipped)
             return
         file, is_sound = _File({str(path): self._digest(path)}, [], in_folder), True
-        spec, checks = _spec(path, selector), self._additions.checks
+        spec, checks = _spec(path, selector), self.additions.checks
         for recipe in possible_recipes(spec, self._site, filters, checks, in_folder=in_folder):
             variant = self._variant(recipe, filters) if isinstance(recipe, Recipe) else recipe
             if isinstance(recipe, Recipe) and isinstance(variant, Variant):
@@ -158,7 +157,7 @@ class Catalog:
     def on_image(self, image: str | None) -> "Catalog":
         """Returns the catalog of the same recipes, run on this image or else on their own."""
         if image not in self._on_images:
-            additions = replace(self._additions, image=image)
+            additions = replace(self.additions, image=image)
             other = Catalog(self._work, self._site, rehearse=self._rehearse, additions=additions)
             other._on_images = self._on_images
             self._on_images[image] = other
@@ -178,7 +177,7 @@ class Catalog:
 
     def _variant(self, recipe: Recipe, filters: MasterFilters) -> Variant | InputError:
         self._recipes[_selector(recipe), filters] = recipe
-        additions = self._additions
+        additions = self.additions
         if recipe.spec.endpoint and (self._rehearse or additions.image or additions.profiling):
             cause = "is an endpoint, which has no launch to rehearse, profile or give an image."
             return Skipped(f"{recipe.name} {cause}", recipe.path)
@@ -189,7 +188,7 @@ class Catalog:
         return _summary(recipe, planned)
 
     def _adapted(self, recipe: Recipe) -> Plan:
-        planned = self._additions.plan(recipe, self._site)
+        planned = self.additions.plan(recipe, self._site)
         if self._rehearse or planned.deployment.simulated:
             planned = rehearsal.simulate(planned, self._site)
         return rehearsal.shorten(planned) if self._rehearse else planned
@@ -201,9 +200,9 @@ class Catalog:
         if script := name and find_setup_script(self._site, name):
             content = {"setup script content": str(self._digest(script))[:12]}
             deployment = replace(deployment, settings=deployment.settings | content)
-        data = self._additions.gsm8k_data
+        data = self.additions.gsm8k_data
         points = (self._with_data(p, data) if isinstance(p, Eval) else p for p in variant.points)
-        image = self._additions.image
+        image = self.additions.image
         return replace(variant, deployment=deployment, points=tuple(points), image_given=image)
 
 
@@ -227,10 +226,10 @@ def _spec(path: Path, selector: str | None) -> str:
 
 def _selector(recipe: Recipe) -> str:
     """The selector is stored with results, which may be moved and published."""
-    selector, home = recipe.selector, f"{Path.home()}/"
+    selector, home = recipe.selector, os.path.expanduser("~/")  # noqa: PTH111
     return f"~/{selector.removeprefix(home)}" if selector.startswith(home) else selector
 
 
 def _canonical(path: Path) -> Path:
-    whole = Path(os.path.normpath(path.absolute()))
-    return whole.relative_to(Path.cwd()) if whole.is_relative_to(Path.cwd()) else whole
+    """A file inside the study is known by its relative path, and any other by its absolute one."""
+    return Path(os.path.abspath(path).removeprefix(f"{Path.cwd()}/"))  # noqa: PTH100

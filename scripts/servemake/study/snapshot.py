@@ -28,8 +28,10 @@ class Snapshot:
 
     def attempts(self, deployment_key: str, point: Point) -> list[Attempt]:
         """Returns a point's attempts, oldest first. A damaged one is kept if it may be the last."""
-        stored = self.histories[deployment_key].attempts.get(self.point_key(deployment_key, point))
-        numbered = [(number, self.attempt(file)) for number, file in sorted(stored or ())]
+        if not (by_point := self.histories[deployment_key].attempts):
+            return []
+        stored = by_point.get(self.point_key(deployment_key, point), ())
+        numbered = [(number, self.attempt(file)) for number, file in sorted(stored)]
         readable = sorted((one for _, one in numbered if one.job), key=lambda one: one.at)
         return readable + [last for _, last in numbered[-1:] if not last.job]
 

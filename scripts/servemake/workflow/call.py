@@ -1,5 +1,6 @@
 """One call of Snakemake. Building the graph only reads; the rules do everything else."""
 
+import atexit
 import gc
 import os
 import signal
@@ -61,13 +62,12 @@ class Call:
         self.snakemake = Snakemake(workflow)
         if queued := self.snakemake.queued_job():
             os.execv(sys.executable, [sys.executable, "-m", "servemake.job", *queued])
-        # A large study is millions of small objects that stay, and that need no collecting.
+        # A large study is millions of small objects that stay in use, so collecting finds little.
         gc.set_threshold(100_000)
+        atexit.register(gc.freeze)  # Python would walk them all several times as it exits
         tolerate_any_locale()
         self._config = config
-        self.execution: Execution | None = (
-            None  # None while Snakemake only draws or lists the graph
-        )
+        self.execution: Execution | None = None  # None while the graph is only drawn or listed
         self._held = ExitStack()
         self._rule_errors: list[str] = []
         self.snakemake.around_execution(RULES, self._executing)
@@ -93,6 +93,11 @@ class Call:
     @property
     def acts(self) -> bool:
         return bool(self.execution and not self.execution.is_dry_run)
+
+    @property
+    def hides_graph(self) -> bool:
+        """A plain dry run prints only the agenda, which does not come from Snakemake's graph."""
+        return bool(self.execution and self.execution.hides_graph)
 
     @cached_property
     def launching(self) -> Launching:

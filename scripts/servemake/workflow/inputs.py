@@ -73,7 +73,9 @@ class Inputs:
     @_input
     def rounds(self, wildcards: Any) -> list[Path]:
         """The graph grows by a round for as long as the last one leaves something to do."""
-        launching, files = self._call.launching, []
+        launching, files = self._call.launching, list[Path]()
+        if self._call.hides_graph:
+            return files
         for number, planned in enumerate(launching.rounds.so_far, 1):
             if planned.has_work:
                 self._checkpoints.round.get(results=wildcards.results, round=number)
@@ -86,8 +88,10 @@ class Inputs:
         call.metrics.include(s.variant for job in call.launching.jobs.values() for s in job.states)
         if not call.has_fresh_tables:
             self._mark_stale(call.report.tables.files)
-        elif call.acts and not call.snakemake.forces_anything:
-            return []  # all are known to be fresh, and Snakemake would look at each one again
+        # Snakemake takes a millisecond for each job, so it gets none that is neither run nor shown.
+        is_settled = call.acts and call.has_fresh_tables and not call.snakemake.picks_rules
+        if is_settled or call.hides_graph:
+            return []
         return list(map(self._layout.metrics_file, call.metrics.selectors))
 
     @_input

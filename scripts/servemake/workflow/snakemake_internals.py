@@ -25,6 +25,7 @@ class Execution:
 
     executor: str
     is_dry_run: bool
+    hides_graph: bool  # a dry run that prints nothing about Snakemake's own jobs
     sbatch_options: dict[str, str] = field(default_factory=dict)
 
 
@@ -42,8 +43,10 @@ class Snakemake:
         return sorted(map(str, _get(self._workflow, "dag_settings.forcerun")))
 
     @property
-    def forces_anything(self) -> bool:
-        return bool(self.forced_rules or _get(self._workflow, "dag_settings.forceall"))
+    def picks_rules(self) -> bool:
+        """Whether an option forces rules or stops at some, so that they must be in the graph."""
+        options = ("forcerun", "forceall", "until", "omit_from")
+        return any(_get(self._workflow, f"dag_settings.{option}") for option in options)
 
     @property
     def most_jobs(self) -> int | None:
@@ -82,13 +85,14 @@ class Snakemake:
         def execute_in_context(*, executor_plugin: Any, executor_settings: Any, **rest: Any) -> Any:
             name = _get(executor_plugin, "name")
             is_dry_run = name in PSEUDO_EXECUTORS
+            hides_graph = name == "dryrun" and not (self._prints_graph() or self.picks_rules)
             if is_dry_run:
                 name, sbatch_options = self._intended_executor(), {}
             else:
                 given = {k: getattr(executor_settings, k, None) for k in ("qos", "reservation")}
                 sbatch_options = {option: value for option, value in given.items() if value}
             self._keep_chatter_in_the_log(is_dry_run)
-            with context(Execution(name, is_dry_run, sbatch_options)) as waiting:
+            with context(Execution(name, is_dry_run, hides_graph, sbatch_options)) as waiting:
                 if not is_dry_run:
                     self._run_rules_in_threads(rules, waiting)
                     # Our rules submit their own jobs, so a cluster executor would only idle.
@@ -122,6 +126,13 @@ class Snakemake:
 
         with chdir(_get(self._workflow, "workdir_init")), redirect_stderr(io.StringIO()):
             return str(parse_args(sys.argv[1:])[1].executor or "local")
+
+    def _prints_graph(self) -> bool:
+        """The default profile silences the table of jobs. These options bring it, or more, back."""
+        output = _get(self._workflow, "output_settings")
+        is_quiet = "progress" in map(str, _get(output, "quiet") or ())
+        options = ("verbose", "printshellcmds", "log_handler_settings")
+        return not is_quiet or any(_get(output, option) for option in options)
 
     def _keep_chatter_in_the_log(self, is_dry_run: bool) -> None:
         """The terminal gets Snakemake's errors and warnings. --verbose and -p show the rest."""
