@@ -1,9 +1,11 @@
-"""Checks the search and the tuner against their grids, on this machine's GPU.
+"""Checks the search or the tuner against its grid, on this machine's GPU.
 
-    python -m benchmarks.gpu.decisions --kit KIT
+    python -m benchmarks.gpu.decisions search --kit KIT
+    python -m benchmarks.gpu.decisions tuning --kit KIT --tpot-ms MS
 
-The search runs five times on one deployment that is kept alive, after a grid of three repeats.
-The tuner chooses among six variants, and the rest of their grid is measured afterwards.
+The search runs five times on one deployment that is kept alive. The grid is measured three times
+between those runs, so that both meet the same drift. The tuner chooses among six variants, and the
+rest of their grid is measured afterwards.
 """
 
 import csv
@@ -16,14 +18,15 @@ from itertools import product
 
 import yaml
 
-from benchmarks.gpu.__main__ import CONFIG, parse_arguments, set_up
+from benchmarks.gpu.__main__ import CONFIG, archived, common_arguments, set_up
 
 WORKLOAD = {"isl": 256, "osl": 16, "num_prompts_mult": 4, "num_warmup_mult": 1}
 # The SLO is the TPOT of this concurrency, so that the answer lies within the grid on any GPU.
 ANCHOR = 36
-GRID = [26, 28, 31, 34, 37, 40, 44, 48]
+GRID = list(range(28, 48, 2))
 TTFT_MS = 5000
-VARIANTS = {"cb-max-batch-tokens": [256, 768, 2048], "cb-num-blocks": [128, 4096]}
+VARIANTS = {"cb-max-batch-tokens": [256, 2048], "cb-num-blocks": [80, 160, 4096]}
+VARIANT_LOADS = [8, 16, 30]
 
 
 class Bench:
@@ -56,14 +59,17 @@ class Bench:
     def say(self, text):
         print(f"{time.monotonic() - self.began:4.0f} s  {text}", flush=True)
 
-    def medians(self, prefix, column):
+    def runs(self, prefix, column):
         values = defaultdict(list)
         with (self.study / "results/points.csv").open() as file:
             for row in csv.DictReader(file):
                 if row["recipe"].startswith(prefix) and row["valid"] == "true":
                     value = row[column] or row[column.removeprefix("steady_")]
                     values[row["recipe"], int(row["concurrency"])].append(float(value))
-        return {key: statistics.median(found) for key, found in sorted(values.items())}
+        return dict(sorted(values.items()))
+
+    def medians(self, prefix, column):
+        return {key: statistics.median(found) for key, found in self.runs(prefix, column).items()}
 
     def set_slo(self, tpot_ms):
         slo = {"name": "chat", "ttft_p95_ms": TTFT_MS, "tpot_p95_ms": tpot_ms}
@@ -97,7 +103,7 @@ def check_tuning(bench, limit):
     for values in product(*VARIANTS.values()):
         name = "variants/" + "-".join(map(str, values))
         args = dict(zip(VARIANTS, values, strict=True))
-        bench.recipe(name, args, concurrencies=[12, 30], num_prompts_mult=3)
+        bench.recipe(name, args, concurrencies=VARIANT_LOADS, num_prompts_mult=3)
     output = bench.run("recipes=recipes/variants", "tune=true")
     bench.say(output[output.rfind("Tuning ") :])
     bench.run("recipes=recipes/variants")

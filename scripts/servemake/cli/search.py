@@ -122,7 +122,6 @@ def search(
 
     result = run_search(asked, [], take)
     keep(asked, result)
-    keep(asked, result)
     shown = [rows[level] | {"found": level in result.found} for level in sorted(rows)]
     if json:
         for row in shown:

@@ -8,7 +8,7 @@ from servemake.formats.points import Limits, Load, Search
 from servemake.formats.records import SearchRecords
 from servemake.search.frontier import next_on_frontier
 from servemake.search.observations import Observation, by_level
-from servemake.search.slo import Outlook, is_close, next_for_slo
+from servemake.search.slo import Prospects, is_close, next_for_slo
 
 
 def run_search(
@@ -43,7 +43,7 @@ def is_answered(search: Search, stored: Sequence[Observation]) -> bool:
     is_bounded = ended_by == "highest" or (bool(above) and is_close(search, found[0], above[0]))
     if not is_bounded or _next_repeat(search, stored):
         return False
-    return Outlook(search, stored).worlds.open_chance < 0.5
+    return Prospects(search, stored).worlds.open_chance < 0.5
 
 
 def _next_point(search: Search, seen: Sequence[Observation]) -> Load | None:

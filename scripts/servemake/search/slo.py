@@ -20,9 +20,10 @@ from servemake.tuning.regression import Floats
 PROBE_ROUNDS = 3  # the opening burst, one steady round, and the one in which the load drains
 FIRST_PROBE = {"concurrency": 4, "isl": 1024}
 MOST_GROWTH = 4  # from one load to the next, so that no step swamps the deployment
-RISK = 0.02  # the chance of a pass beyond the tolerance, at which the search may end
+RISK = 0.03  # the chance that the limit lies beyond the tolerance, at which the search may end
 WORTH_FULL_LENGTH = 0.45  # a load that is this likely to be the answer is not probed first
 MOST_TRIES = 3  # of a load that misses far off the trend
+MOST_STEPS = 4  # small steps that pass one after another; then the search takes a large one
 MOST_ATTEMPTS = 28  # probes and misses; beyond them latency is too flat or noisy for a trend
 
 
@@ -30,15 +31,16 @@ def next_for_slo(search: Search, seen: Sequence[Observation]) -> Load | None:
     """`seen` is in the order of measuring. None ends the search."""
     if not seen:
         return _probe(search, min(max(FIRST_PROBE[search.axis], search.lowest), search.highest))
-    outlook = Outlook(search, seen)
+    prospects = Prospects(search, seen)
     is_drawn_out = sum(not (one.is_full and one.passes) for one in seen) >= MOST_ATTEMPTS
-    if outlook.worlds.open_chance <= RISK or is_drawn_out:
-        level = outlook.level_to_bound(bisects=is_drawn_out)
+    if prospects.worlds.open_chance <= RISK or is_drawn_out:
+        is_creeping = sum(one.is_full and one.passes for one in seen[-MOST_STEPS:]) == MOST_STEPS
+        level = prospects.level_to_bound(bisects=is_drawn_out or is_creeping)
         return search.at(level) if level else None
-    level, chance = outlook.likeliest_answer()
+    level, chance = prospects.likeliest_answer()
     if chance >= WORTH_FULL_LENGTH:
         return search.at(level)
-    median = outlook.median_capacity()
+    median = prospects.median_capacity()
     is_probed = any(is_close(search, *sorted((one.level, median))) for one in seen)
     return search.at(level) if is_probed else _probe(search, median)
 
@@ -47,7 +49,7 @@ def is_close(search: Search, low: float, high: float) -> bool:
     return high <= max(low + 1, low * (1 + search.tolerance))
 
 
-class Outlook:
+class Prospects:
     """Tells what the points show, and what the trend leaves possible."""
 
     def __init__(self, search: Search, seen: Sequence[Observation]) -> None:
@@ -66,7 +68,7 @@ class Outlook:
         doubted = {level for level in strays if tries[level] < MOST_TRIES} - lost
         settled = [one.level for one in full if one.passes or one.level not in doubted]
         is_open = ~np.isin(self._levels, settled)
-        self._worth = self._levels[:, None] * trend.passes() * is_open[:, None]
+        self._worth = self._levels[:, None] * trend.meets_slo() * is_open[:, None]
         # A gain of one request is within any tolerance.
         held = max(self._best, (self._best + 1) * (1 - search.tolerance) * bool(self._best))
         self.worlds = Worlds(self._worth[None], np.array([held]), search.tolerance)
@@ -94,7 +96,7 @@ class Outlook:
         if best and self._missed and is_close(search, best, miss):
             return None
         if bisects:
-            level = round(math.sqrt((best or search.lowest) * miss))
+            level = min(round(math.sqrt((best or search.lowest) * miss)), self._reach)
         else:
             level = int(best * (1 + search.tolerance))
         return min(max(level, best + 1, search.lowest), miss - 1)

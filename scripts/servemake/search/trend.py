@@ -39,13 +39,9 @@ class Trend:
             self.worst = np.maximum(self.worst, self._draw(self._on_trend(valid, limit), limit))
         self.is_before_wall = levels[:, None] < self._draw_walls(seen)
 
-    def passes(self) -> NDArray[np.bool_]:
-        """Whether one full-length run would pass, with its noise."""
-        noise = (
-            self._random.standard_normal(self.worst.shape)
-            * _noise(self._levels, self._concurrency)[:, None]
-        )
-        return np.asarray((self.worst + noise <= 0) & self.is_before_wall)
+    def meets_slo(self) -> NDArray[np.bool_]:
+        """Tells whether a typical run passes. A load that only luck could pass is not sought."""
+        return np.asarray((self.worst <= 0) & self.is_before_wall)
 
     def _on_trend(self, valid: list[Observation], limit: int) -> list[Observation]:
         """Judges misses from the lowest up, since those beyond a wall agree with each other."""
