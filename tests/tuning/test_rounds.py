@@ -7,6 +7,8 @@ import signal
 import pytest
 
 from servemake.dispatch.tuning import evidence
+from servemake.formats.results import Measurement
+from servemake.store.files import load
 from tests.studies import until
 from tests.study.world import World
 
@@ -76,6 +78,36 @@ def test_a_candidate_that_crashes_costs_one_launch(world):
     assert world.launches.count([]) == 1
     assert tuning.winners[0].name == "cost16"
     assert "did not start" in tuning.ruled_out["cost2"]
+
+
+def test_one_call_ends_although_candidates_crash_under_their_first_load(world):
+    world.crashes_above = 3
+    world.run(tune=True)
+    assert world.inventory().tunings[0].state == "answered"
+    launches = len(world.launches)
+    world.run(tune=True)
+    assert len(world.launches) == launches <= 4
+
+
+def test_a_winner_that_crashes_while_it_is_confirmed_gives_way(world):
+    world.run(tune=True)
+    for file in world.root.glob("results/measurements/*/*.gz"):
+        if load(file, Measurement).point.repeat:
+            file.unlink()
+    world.crashes_above = 16
+    world.run(tune=True)
+    (tuning,) = world.inventory().tunings
+    assert (tuning.state, tuning.winners[0].concurrency) == ("answered", 16)
+
+
+def test_two_goals_for_one_workload_each_keep_their_answer(world):
+    slos = [{"name": "fast", "tpot_p95_ms": 25}, {"name": "slow", "tpot_p95_ms": 50}]
+    for name in ("fast", "slow"):
+        world.recipe(name, loads=LOADS, tune={"gpus": 1, "slo": name})
+    world.run(recipes=["recipes/fast.yaml", "recipes/slow.yaml"], slos=slos)
+    found = sorted((one.name, one.winners[0].tpot_ms) for one in world.inventory().tunings)
+    (_, fast_ms), (_, slow_ms) = found
+    assert fast_ms <= 25 < slow_ms <= 50
 
 
 def test_the_budget_ends_it_and_tells_what_more_would_buy(world):

@@ -149,6 +149,8 @@ def test_a_crash_rules_out_the_same_worker_in_every_ratio():
 def test_no_load_at_or_above_a_crash_is_tried():
     decided = next_round(SIZES[3:], Goal(), crashes=[Crash(SIZES[3], 32)])
     assert max(decided.launches[0].loads) == 16
+    free = replace(SIZES[3], loads=())
+    assert max(next_round([free], Goal(), crashes=[Crash(free, 100)]).launches[0].loads) <= 70
     nothing = next_round(SIZES[3:], GOAL, crashes=[Crash(SIZES[3])])
     assert (nothing.stop, nothing.best) == ("answered", [])
 
@@ -225,3 +227,29 @@ def test_points_beyond_those_that_are_fitted_still_count(monkeypatch):
     monkeypatch.setattr(tuner, "MOST_POINTS", 6)
     capped = next_round(SIZES, GOAL, points)
     assert (capped.stop, capped.best) == ("answered", whole.best)
+
+
+def test_one_stray_among_the_runs_that_confirm_a_winner_is_set_aside():
+    one = SIZES[2]
+    points = [measure(one, load) for load in (4, 8, 16, 32, 64, 32)]
+    stray = measure(one, 32, slowdown=1.6)
+    (best,) = next_round([one], GOAL, [*points, stray]).best
+    assert (best.concurrency, best.runs, best.strays) == (32, 2, 1)
+    assert best.tpot_ms == pytest.approx(measure(one, 32).tpot_ms)
+    assert next_round([one], GOAL, [*points, stray, stray]).best[0].concurrency == 16
+
+
+def test_a_load_that_passed_and_then_crashed_does_not_win():
+    one = SIZES[2]
+    points = [measure(one, load) for load in (8, 16, 32, 64)]
+    assert next_round([one], GOAL, points).best[0].concurrency == 32
+    assert next_round([one], GOAL, points, [Crash(one, 32)]).best[0].concurrency == 16
+
+
+@pytest.mark.parametrize("budget", [3000, 5000])
+def test_the_budget_keeps_room_to_confirm_the_winner(budget):
+    decided, _, launches = tune(SIZES, budget=budget)
+    (best,) = decided.best
+    one, run_s = best.candidate, best.candidate.rounds * best.concurrency / best.requests_per_s
+    confirming = one.gpus * (one.startup_s + 2 * run_s)
+    assert sum(launch.gpu_seconds for launch in launches) + confirming <= budget

@@ -79,7 +79,12 @@ class Measured(NamedTuple):
     tpot_ms: float
     requests_per_s: float
     passes: bool  # it meets the SLO
-    runs: int = 1  # a winner stands for all its runs, with their mean rate
+    runs: int = 1  # a winner stands for all its runs that passed, with their means
+    strays: int = 0  # its other runs, which missed far off the trend
+
+    @property
+    def place(self) -> tuple[str, int]:
+        return self.candidate.name, self.concurrency
 
 
 class Crash(NamedTuple):
@@ -88,7 +93,7 @@ class Crash(NamedTuple):
     candidate: Candidate
     concurrency: int = 0  # 0 if it did not start
     role: RoleName | None = None  # whose worker failed to start, if that is known
-    is_own: bool = False  # it says nothing about other candidates with the same workers
+    is_own: bool = False  # it ends this candidate's launches, and says nothing about others
 
 
 class Launch(NamedTuple):
@@ -104,6 +109,7 @@ class Goal:
     tpot_ms: float = float("inf")
     e2e_ms: float = float("inf")
     tolerance: float = 0.05  # a gain below this is not worth measuring
+    runs: int = 3  # that confirm a winner
     risk: float = 0.01  # tuning ends when the chance of a greater gain is below this
     # It also ends when that chance is below this times the next launch's share of the whole grid.
     thrift: float = 1.3

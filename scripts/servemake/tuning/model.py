@@ -40,7 +40,7 @@ class Linearized(NamedTuple):
     slopes: Floats  # [candidate, load, output, parameter]
 
 
-class Forecast(NamedTuple):
+class Draws(NamedTuple):
     """Logarithms, as [candidate, load, draw]. Draw 0 is the best estimate."""
 
     ttft_ms: Floats
@@ -75,18 +75,21 @@ class Model:
         chances: Floats = self.fit.stray_chance.reshape(-1, 3).max(axis=1)
         return chances
 
-    def forecast(self, rows: Indices, loads: Floats, *, with_draws: bool = True) -> Forecast:
-        """`loads` is [row, load]. Each draw is one possible world, the same in every call."""
-        values, slopes = self._linearize(rows, loads, with_slopes=with_draws)
+    def draw(self, rows: Indices, loads: Floats, *, with_doubt: bool = True) -> Draws:
+        """`loads` is [row, load]. Each draw is one possible world, the same in every call.
+
+        Without doubt, there is only the best estimate.
+        """
+        values, slopes = self._linearize(rows, loads, with_slopes=with_doubt)
         ttft, tpot = np.exp(values[..., 0]), np.exp(values[..., 1])
         latency_ms = ttft + tpot * self._terms["osl"][rows, None]
         values[..., 2] += np.log(1000 * loads / latency_ms)
-        if not with_draws:
-            return Forecast(*np.moveaxis(values[..., None], 2, 0))
+        if not with_doubt:
+            return Draws(*np.moveaxis(values[..., None], 2, 0))
         share = (ttft / latency_ms)[..., None]
         slopes[..., 2, :] -= share * slopes[..., 0, :] + (1 - share) * slopes[..., 1, :]
-        draws = self._draws[rows]
-        return Forecast(*(values[..., k, None] + slopes[..., k, :] @ draws for k in range(3)))
+        deviations = self._possible_deviations[rows]
+        return Draws(*(values[..., k, None] + slopes[..., k, :] @ deviations for k in range(3)))
 
     def prefill_rates(self) -> Floats:
         """For each row, the requests a second that one prefill worker takes."""
@@ -121,7 +124,7 @@ class Model:
         return deviations
 
     @cached_property
-    def _draws(self) -> Floats:
+    def _possible_deviations(self) -> Floats:
         """Draws from the prior, moved to agree with the points (Matheron's rule), less the mean."""
         random, half = np.random.default_rng(0), DRAWS // 2
         draws = np.zeros((*self._deviations.shape, half))

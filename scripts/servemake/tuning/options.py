@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servemake.tuning.inputs import Candidate, Crash, Goal
-from servemake.tuning.model import Forecast, Model
+from servemake.tuning.model import Draws, Model
 from servemake.tuning.regression import Floats
 
 # A candidate without listed loads is tried this many steps away from its predicted best load.
 WINDOW = np.array([0, -1, 1, -2, 2, -4, 4, -7, 7, -12, 12, -20, 20])
+BELOW_CRASH = 0.7  # a load just below one that crashed would most likely crash too
 FRONTIER_RATIO = 1.25  # between the TPOT limits that stand for a frontier
 MOST_FRONTIER_LIMITS = 20
 # Past saturation, a higher load adds only waiting. This makes the lower of two equals the best.
@@ -25,17 +26,17 @@ class Options(NamedTuple):
 
     loads: Floats
     is_allowed: NDArray[np.bool_]
-    forecast: Forecast
+    draws: Draws
     gpu_seconds: Floats  # of the point alone
 
 
 def highest_loads(candidates: Sequence[Candidate], crashes: Iterable[Crash]) -> Floats:
     """A crash also bounds the candidates that differ only in their numbers of workers."""
     fatal: dict[object, float] = defaultdict(lambda: math.inf)  # loads for each decoding worker
-    own: dict[str, float] = {}
+    ended = set()
     for candidate, load, role, is_own in crashes:
         if is_own:
-            own[candidate.name] = load
+            ended.add(candidate.name)
             continue
         culprits = tuple(w for w in candidate.workers if load or role in (None, w.role))
         key = candidate.platform, culprits, (candidate.isl, candidate.osl) if load else None
@@ -45,8 +46,8 @@ def highest_loads(candidates: Sequence[Candidate], crashes: Iterable[Crash]) -> 
         keys = [(c.platform, c.workers, lengths) for lengths in (None, (c.isl, c.osl))]
         keys += [(c.platform, (worker,), None) for worker in c.workers]
         limit = min(fatal[key] for key in keys) * c.roles[-1].workers
-        limit = min(limit, own.get(c.name, limit))
-        return min(max(c.loads, default=c.highest), float(np.ceil(limit)) - 1)
+        below = np.ceil(limit) - 1 if c.loads else np.floor(limit * BELOW_CRASH)
+        return 0 if c.name in ended else min(max(c.loads, default=c.highest), float(below))
 
     return np.array([highest(candidate) for candidate in candidates])
 
@@ -62,12 +63,10 @@ def list_options(model: Model, goal: Goal, highest: Floats) -> Options:
     width = max(map(len, lists))
     loads = np.array([own + own[-1:] * (width - len(own)) for own in lists], dtype=float)
     is_listed = np.arange(width) < np.array([len(own) for own in lists])[:, None]
-    forecast = model.forecast(rows, loads)
+    draws = model.draw(rows, loads)
     osl, slots = np.array([(c.osl, c.gpus * c.rounds) for c in candidates]).T[..., None]
-    latency_ms = np.exp(forecast.ttft_ms[..., 0]) + np.exp(forecast.tpot_ms[..., 0]) * osl
-    return Options(
-        loads, is_listed & (loads <= highest[:, None]), forecast, slots * latency_ms / 1000
-    )
+    latency_ms = np.exp(draws.ttft_ms[..., 0]) + np.exp(draws.tpot_ms[..., 0]) * osl
+    return Options(loads, is_listed & (loads <= highest[:, None]), draws, slots * latency_ms / 1000)
 
 
 def divisor(candidate: Candidate, goal: Goal) -> float:
@@ -75,16 +74,14 @@ def divisor(candidate: Candidate, goal: Goal) -> float:
     return candidate.gpus * (candidate.gpu_price if goal.kind == "cost" else 1)
 
 
-def values(model: Model, goal: Goal, forecast: Forecast) -> Floats:
+def values(model: Model, goal: Goal, draws: Draws) -> Floats:
     """Returns the value in each draw, which is 0 where the SLO is missed."""
-    candidates = model.candidates[: len(forecast.ttft_ms)]
+    candidates = model.candidates[: len(draws.ttft_ms)]
     osl, divisors = np.array([(c.osl, divisor(c, goal)) for c in candidates]).T[..., None, None]
-    passes = (forecast.ttft_ms <= math.log(goal.ttft_ms)) & (
-        forecast.tpot_ms <= math.log(goal.tpot_ms)
-    )
+    passes = (draws.ttft_ms <= math.log(goal.ttft_ms)) & (draws.tpot_ms <= math.log(goal.tpot_ms))
     if goal.e2e_ms < math.inf:
-        passes &= np.exp(forecast.ttft_ms) + np.exp(forecast.tpot_ms) * osl <= goal.e2e_ms
-    found: Floats = np.exp(forecast.requests_per_s) / divisors * passes
+        passes &= np.exp(draws.ttft_ms) + np.exp(draws.tpot_ms) * osl <= goal.e2e_ms
+    found: Floats = np.exp(draws.requests_per_s) / divisors * passes
     return found
 
 
@@ -93,10 +90,10 @@ def tpot_limits(goal: Goal, options: Options, worth: Floats) -> Floats:
     is_useful = options.is_allowed & (worth[..., 0] > 0)
     if goal.kind != "frontier" or not is_useful.any():
         return np.array([goal.tpot_ms])
-    tpot, value = options.forecast.tpot_ms[..., 0][is_useful], worth[..., 0][is_useful]
+    tpot, value = options.draws.tpot_ms[..., 0][is_useful], worth[..., 0][is_useful]
     slowest = tpot[value >= value.max() * (1 - goal.tolerance)].min()
     # The limits lie on a fixed scale, so that they stay the same from round to round.
-    fastest = np.quantile(options.forecast.tpot_ms[is_useful].min(axis=0), 0.25)
+    fastest = np.quantile(options.draws.tpot_ms[is_useful].min(axis=0), 0.25)
     step = math.log(FRONTIER_RATIO)
     step *= max(math.ceil((slowest - fastest) / step / MOST_FRONTIER_LIMITS), 1)
     steps = np.arange(math.ceil(fastest / step), math.ceil(slowest / step))
@@ -109,8 +106,8 @@ def _windows(model: Model, goal: Goal, bounds: tuple[Floats, Floats]) -> Floats:
         return np.asarray(np.clip(np.round(2 ** np.arange(0, 14.1, 0.5)), *bounds))
     loads: Floats = np.clip(2.0 ** np.arange(17), *bounds)
     for offsets in (np.arange(-4, 9) * math.log(2) / 8, WINDOW * step):
-        forecast = model.forecast(rows, loads, with_draws=False)
-        best = (values(model, goal, forecast)[..., 0] / loads**_LOAD_PENALTY).argmax(axis=1)
+        draws = model.draw(rows, loads, with_doubt=False)
+        best = (values(model, goal, draws)[..., 0] / loads**_LOAD_PENALTY).argmax(axis=1)
         centres = np.round(np.log(loads[rows, best]) / step)[:, None] * step
         loads = np.clip(np.round(np.exp(centres + offsets)), *bounds)
     return loads

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from servemake.tuning.inputs import Candidate, Goal, Measured
-from servemake.tuning.model import NOISE, Forecast, Model
+from servemake.tuning.model import NOISE, Draws, Model
 from servemake.tuning.options import Options
 from servemake.tuning.prior import Prior
 from servemake.tuning.regression import Floats
@@ -40,8 +40,8 @@ def predict(
     """Predicts each pair of a candidate and a concurrency."""
     model = Model([candidate for candidate, _ in wanted], points, prior)
     rows = np.array([model.row_of[candidate.name] for candidate, _ in wanted])
-    forecast = model.forecast(rows, np.array([[float(load)] for _, load in wanted]))
-    return [_prediction(forecast, row, 0, load) for row, (_, load) in enumerate(wanted)]
+    draws = model.draw(rows, np.array([[float(load)] for _, load in wanted]))
+    return [_prediction(draws, row, 0, load) for row, (_, load) in enumerate(wanted)]
 
 
 def predict_best(model: Model, options: Options, worth: Floats) -> dict[str, Prediction]:
@@ -49,7 +49,7 @@ def predict_best(model: Model, options: Options, worth: Floats) -> dict[str, Pre
     predictions, rates = {}, model.prefill_rates()
     for row in np.flatnonzero(options.is_allowed.any(axis=1)).tolist():
         candidate, column = model.candidates[row], int(worth[row, :, 0].argmax())
-        found = _prediction(options.forecast, row, column, int(options.loads[row, column]))
+        found = _prediction(options.draws, row, column, int(options.loads[row, column]))
         busy = float(found.requests_per_s.likely / rates[row])
         predictions[candidate.name] = found._replace(
             pass_chance=float((worth[row, column] > 0).mean()),
@@ -79,12 +79,12 @@ def why_not(prediction: Prediction | None, to_beat: float, chance: float, goal: 
     )
 
 
-def _prediction(forecast: Forecast, row: int, column: int, load: int) -> Prediction:
-    def interval(draws: Floats, noise: float) -> Interval:
-        spread = _DEVIATIONS * np.hypot(draws.std(), noise)
-        return Interval(*np.exp(draws[0] + np.array([-spread, 0, spread])).tolist())
+def _prediction(draws: Draws, row: int, column: int, load: int) -> Prediction:
+    def interval(logs: Floats, noise: float) -> Interval:
+        spread = _DEVIATIONS * np.hypot(logs.std(), noise)
+        return Interval(*np.exp(logs[0] + np.array([-spread, 0, spread])).tolist())
 
-    ttft, tpot, rate = (draws[row, column] for draws in forecast)
+    ttft, tpot, rate = (logs[row, column] for logs in draws)
     return Prediction(
         load, interval(ttft, NOISE[0]), interval(tpot, NOISE[1]), interval(rate, NOISE[1])
     )

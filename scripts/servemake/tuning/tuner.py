@@ -1,11 +1,8 @@
 """Decides one round of tuning. The same inputs give the same round, so a killed call resumes."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain, repeat
-from statistics import fmean
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +20,7 @@ from servemake.tuning.options import (
 )
 from servemake.tuning.predictions import Prediction, predict_best, why_not
 from servemake.tuning.prior import Prior
+from servemake.tuning.standings import best_within, merge_runs, runner_up_of, value_of, winners_of
 
 COST_MARGIN = 1.25  # a launch must fit the budget even if it takes this much longer
 UNLIKELY = 0.05  # a candidate whose chance of winning is below this counts as ruled out
@@ -42,10 +40,11 @@ class Outlook(NamedTuple):
     next_launch: Launch | None  # the one that the budget does not allow
 
 
-class Round(NamedTuple):
+class Decision(NamedTuple):
     launches: list[Launch]
     stop: Stop | None  # why there is no launch
     best: list[Measured]  # the winner, or the frontier from its fastest point on; may be empty
+    runner_up: Measured | None
     outlook: Outlook
     predictions: dict[str, Prediction]  # for each candidate that can run, at its best load
     ruled_out: dict[str, str]  # the reason, for each candidate that is unlikely to win
@@ -63,27 +62,33 @@ def next_round(
     side_by_side: int = 1,
     running: str | None = None,
     prior: Prior | None = None,
-) -> Round:
+) -> Decision:
     """The candidates compete, so they share a workload. Points are in the order of their dates.
 
-    The budget and `side_by_side` include the launches in flight. `running` names a candidate that
-    is up and idle, and so needs no start-up.
+    The budget and `side_by_side` include the launches in flight, and the budget also keeps room
+    to confirm a winner. `running` names a candidate that is up and idle, and so needs no start-up.
     """
     candidates = sorted(candidates, key=lambda candidate: candidate.name)
     if not candidates or len({candidate.name for candidate in candidates}) < len(candidates):
         raise ValueError("The tuner needs candidates, each with a name of its own.")
-    fitted, unfitted = _relevant(points, candidates, goal)
+    points = sorted(points, key=lambda point: point.place)
+    fitted = _to_fit(points, candidates, goal)
     model = Model(candidates, fitted, prior)
     options = list_options(model, goal, highest_loads(candidates, crashes))
-    worth = values(model, goal, options.forecast) * options.is_allowed[..., None]
+    worth = values(model, goal, options.draws) * options.is_allowed[..., None]
     limits = tpot_limits(goal, options, worth)
-    passed, settled = _judge(model, [*fitted, *unfitted], len(candidates))
-    winners = _winners(passed, goal)
-    held = np.array([_best_value(winners, limit, goal) for limit in limits])
+    strays = {p for p, chance in zip(fitted, model.stray_chances, strict=True) if chance > 0.5}
+    own = {candidate.name for candidate in candidates}
+    settled = merge_runs((p for p in points if p.candidate.name in own), strays)
+    crashed = {(crash.candidate.name, crash.concurrency) for crash in crashes}
+    passed = [point for point in settled if point.passes and point.place not in crashed]
+    winners = winners_of(passed, goal)
+    held = np.array([best_within(winners, limit, goal) for limit in limits])
     predictions = predict_best(model, options, worth)
-    for row, load in settled:
-        worth[row, options.loads[row] == load] = 0
-    within = [options.forecast.tpot_ms <= math.log(limit) for limit in limits]
+    for point in settled:
+        row = model.row_of[point.candidate.name]
+        worth[row, options.loads[row] == point.concurrency] = 0
+    within = [options.draws.tpot_ms <= math.log(limit) for limit in limits]
     worlds = Worlds(worth, held, goal.tolerance, within)
     outlook = Outlook(worlds.open_chance, worlds.expected_gain, None)
     chances, names = worlds.winning_chances(), {point.candidate.name for point in winners}
@@ -98,8 +103,9 @@ def next_round(
     launches = list(in_flight)
     for launch in in_flight:
         scheduler.count_on(launch)
+    usable = _launching_budget(budget_gpu_s / COST_MARGIN, winners, goal)
     while len(launches) < side_by_side:
-        left = budget_gpu_s / COST_MARGIN - sum(launch.gpu_seconds for launch in launches)
+        left = usable - sum(launch.gpu_seconds for launch in launches)
         if not (chosen := scheduler.choose(left, goal if launches else eager)):
             break
         scheduler.count_on(chosen)
@@ -108,8 +114,16 @@ def next_round(
     if not launches:
         outlook = outlook._replace(next_launch=scheduler.choose(math.inf, eager))
         stop = "budget" if outlook.next_launch else "answered"
-    grid = scheduler.grid_gpu_seconds
-    return Round(launches[len(in_flight) :], stop, winners, outlook, predictions, ruled_out, grid)
+    return Decision(
+        launches=launches[len(in_flight) :],
+        stop=stop,
+        best=winners,
+        runner_up=runner_up_of(winners, passed, goal),
+        outlook=outlook,
+        predictions=predictions,
+        ruled_out=ruled_out,
+        grid_gpu_seconds=scheduler.grid_gpu_seconds,
+    )
 
 
 class _Scheduler:
@@ -155,26 +169,21 @@ class _Scheduler:
                 self._is_free[row] = False
 
 
-def _relevant(
+def _to_fit(
     points: Sequence[Measured], candidates: Sequence[Candidate], goal: Goal
-) -> tuple[list[Measured], list[Measured]]:
-    """Returns the points to fit, and the candidates' own points for which there is no room.
-
-    Other deployments fill the room that is left, those of the nearest workloads first.
-    """
+) -> list[Measured]:
+    """The candidates' own points come first, and then others of the nearest workloads."""
     names, platforms = {c.name for c in candidates}, {c.platform for c in candidates}
     isl, osl = candidates[0].isl, candidates[0].osl
-    points = sorted(points, key=lambda point: (point.candidate.name, point.concurrency))
     own = [point for point in points if point.candidate.name in names]
     if len(own) > MOST_POINTS:
         places = _most_telling(own, goal)
-        fitted = [point for point in own if (point.candidate.name, point.concurrency) in places]
-        return fitted, [p for p in own if (p.candidate.name, p.concurrency) not in places]
+        return [point for point in own if point.place in places]
     others = sorted(
         (p for p in points if p.candidate.name not in names and p.candidate.platform in platforms),
         key=lambda p: abs(math.log(p.candidate.isl / isl)) + abs(math.log(p.candidate.osl / osl)),
     )
-    return own + others[: MOST_POINTS - len(own)], []
+    return own + others[: MOST_POINTS - len(own)]
 
 
 def _most_telling(points: Sequence[Measured], goal: Goal) -> set[tuple[str, int]]:
@@ -182,55 +191,26 @@ def _most_telling(points: Sequence[Measured], goal: Goal) -> set[tuple[str, int]
     best = {
         point.candidate.name: point
         for point in sorted(
-            points, key=lambda p: (p.passes, p.passes * _value(p, goal), -p.concurrency)
+            points, key=lambda p: (p.passes, p.passes * value_of(p, goal), -p.concurrency)
         )
     }
 
     def rank(point: Measured) -> tuple[float, float]:
         leader = best[point.candidate.name]
-        return round(abs(math.log2(point.concurrency / leader.concurrency))), -_value(leader, goal)
+        return round(abs(math.log2(point.concurrency / leader.concurrency))), -value_of(
+            leader, goal
+        )
 
-    return {(p.candidate.name, p.concurrency) for p in sorted(points, key=rank)[:MOST_POINTS]}
-
-
-def _judge(
-    model: Model, points: Sequence[Measured], candidates: int
-) -> tuple[list[Measured], list[tuple[int, int]]]:
-    """Returns the points that pass, and the rows and loads that need no other attempt.
-
-    A first miss that lies far off the trend proves nothing. Any other miss stands.
-    """
-    attempts: dict[tuple[int, int], list[Measured | None]] = defaultdict(list)
-    for point, chance in zip(points, chain(model.stray_chances, repeat(0)), strict=False):
-        if (row := model.row_of[point.candidate.name]) < candidates:
-            is_excused = not point.passes and chance > 0.5 and not attempts[row, point.concurrency]
-            attempts[row, point.concurrency].append(None if is_excused else point)
-    counted = {key: list(filter(None, each)) for key, each in attempts.items() if any(each)}
-    passed = [
-        each[-1]._replace(requests_per_s=fmean(p.requests_per_s for p in each), runs=len(each))
-        for each in counted.values()
-        if all(point.passes for point in each)
-    ]
-    return passed, list(counted)
+    return {p.place for p in sorted(points, key=rank)[:MOST_POINTS]}
 
 
-def _winners(passed: Sequence[Measured], goal: Goal) -> list[Measured]:
-    frontier: list[Measured] = []
-    for point in sorted(passed, key=lambda point: (point.tpot_ms, -_value(point, goal))):
-        if not frontier or _value(point, goal) > _value(frontier[-1], goal):
-            frontier.append(point)
-    if goal.kind == "frontier" or not frontier:
-        return frontier
-    # Repeats tend to lower a winner. Confirming each of its equals in turn would buy nothing.
-    least = _value(frontier[-1], goal) / (1 + goal.tolerance)
-    equals = [point for point in passed if _value(point, goal) >= least]
-    return [max(equals, key=lambda point: (point.runs, _value(point, goal), -point.tpot_ms))]
-
-
-def _best_value(winners: Sequence[Measured], tpot_ms: float, goal: Goal) -> float:
-    within = [point for point in winners if point.tpot_ms <= tpot_ms or tpot_ms == goal.tpot_ms]
-    return max((_value(point, goal) for point in within), default=0.0)
-
-
-def _value(point: Measured, goal: Goal) -> float:
-    return point.requests_per_s / divisor(point.candidate, goal)
+def _launching_budget(gpu_seconds: float, winners: Sequence[Measured], goal: Goal) -> float:
+    """Keeps back what it costs to confirm the winners, or a new one in their place."""
+    if not winners:
+        return gpu_seconds
+    startups = sum(c.gpus * c.startup_s for c in {point.candidate for point in winners})
+    runs = sum(
+        p.candidate.gpus * p.candidate.rounds * p.concurrency / p.requests_per_s for p in winners
+    )
+    # To confirm a new winner costs about as much as the launch that found it.
+    return min(gpu_seconds - startups - (goal.runs - 1) * runs, gpu_seconds / 2)

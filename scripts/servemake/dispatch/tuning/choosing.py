@@ -1,17 +1,18 @@
 """Chooses the points of a round for each contest, and confirms a winner before it is named."""
 
 import math
-from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Mapping, Sequence
 from itertools import count
 
 from msgspec.structs import replace
 
 from servemake.dispatch.tuning.contests import Contest, Describer, Entrant
 from servemake.dispatch.tuning.evidence import Evidence, gather
-from servemake.dispatch.tuning.summary import summarise
+from servemake.dispatch.tuning.summary import summarize
+from servemake.dispatch.tuning.winner_recipes import WinnerRecipes
 from servemake.formats.points import Eval, Load, Needle, Point
 from servemake.formats.tuning import Forecast, Tuning
+from servemake.masking.published import mask
 from servemake.metrics.collect import collect
 from servemake.store.files import write_atomically
 from servemake.store.layout import Layout
@@ -21,24 +22,50 @@ from servemake.study.inventory import take_inventory
 from servemake.study.snapshot import Snapshot
 from servemake.study.staleness import RecipeState, needs_retry
 from servemake.study.study import Study
-from servemake.tuning.inputs import Launch, Measured
+from servemake.tuning.inputs import Goal, Launch, Measured
 from servemake.tuning.predictions import predict
 from servemake.tuning.tuner import next_round
 
-CONFIRMING_RUNS = 3
 MOST_FAILURES_WITHOUT_A_POINT = 6  # by then the fault lies in what all candidates share
 
 
-@dataclass
 class Choice:
-    """The summaries of a round. The points themselves are set in the agenda."""
+    """Holds the summaries of a round. The points themselves are set in the agenda."""
 
-    tunings: list[Tuning]
-    recipes: dict[str, str]  # the winners, by file relative to results/
-    has_news: bool
+    def __init__(self, study: Study) -> None:
+        self._layout, self._recipes = study.layout, WinnerRecipes(study)
+        self._played: list[tuple[Contest, Tuning]] = []
+        stored = latest_tunings(study.layout)
+        self.stored = {one.name: one for one in stored if one.cluster == study.site.cluster}
+
+    @property
+    def tunings(self) -> list[Tuning]:
+        return [tuning for _, tuning in self._played]
+
+    @property
+    def has_news(self) -> bool:
+        is_known = all(
+            (last := self.stored.get(tuning.name)) and replace(last, at=tuning.at) == tuning
+            for tuning in self.tunings
+        )
+        is_written = all((self._layout.root / name).exists() for name in self._recipes.texts)
+        return not (is_known and is_written)
+
+    def add(self, contest: Contest, tuning: Tuning) -> None:
+        has_ended = tuning.state in ("answered", "budget")
+        self._played.append((contest, self._recipes.add(contest, tuning) if has_ended else tuning))
+
+    def end_at_budget(self, deferred_gpu_hours: Mapping[str, float]) -> None:
+        """Ends the contests whose jobs got no room. The hours are by deployment key."""
+        played, self._played = self._played, []
+        for contest, tuning in played:
+            keys = {entrant.state.key for entrant in contest.entrants.values()}
+            if hours := [deferred_gpu_hours[key] for key in keys & deferred_gpu_hours.keys()]:
+                tuning = replace(tuning, state="budget", next_gpu_hours=min(hours))
+            self.add(contest, tuning)
 
     def save(self, layout: Layout, call_id: str) -> None:
-        for name, text in self.recipes.items():
+        for name, text in self._recipes.texts.items():
             write_atomically(layout.root / name, text.encode())
         for tuning in self.tunings:
             save_tuning(layout, tuning, call_id)
@@ -46,7 +73,8 @@ class Choice:
 
 class Chooser:
     def __init__(self, study: Study, most_jobs: int, dropped: list[str]) -> None:
-        self._study, self._most_jobs, self._dropped = study, most_jobs, dropped
+        self._study, self._most_jobs = study, most_jobs
+        self._dropped = [mask(text) for text in dropped]
         self._describer = Describer(study)
 
     def choose(
@@ -59,27 +87,14 @@ class Chooser:
         study = self._study
         inventory = replace(take_inventory(study, snapshot), may_write=False)
         tables = collect(study.layout, inventory, study.settings)
-        stored = {
-            t.name: t for t in latest_tunings(study.layout) if t.cluster == study.site.cluster
-        }
-        choice = Choice([], {}, has_news=False)
-        contests = self._describer.contests(agenda)
+        choice, contests = Choice(study), self._describer.contests(agenda)
         for contest in contests:
-            evidence, last = gather(contest, tables, given_up), stored.get(contest.name)
-            tuning = self._play(contest, evidence, gpu_hours / len(contests), last, choice.recipes)
-            choice.tunings.append(tuning)
-            is_known = last and replace(last, at=tuning.at) == tuning
-            is_written = all((study.layout.root / name).exists() for name in choice.recipes)
-            choice.has_news |= not (is_known and is_written)
+            evidence, last = gather(contest, tables, given_up), choice.stored.get(contest.name)
+            choice.add(contest, self._play(contest, evidence, gpu_hours / len(contests), last))
         return choice
 
     def _play(
-        self,
-        contest: Contest,
-        evidence: Evidence,
-        gpu_hours: float,
-        last: Tuning | None,
-        recipes: dict[str, str],
+        self, contest: Contest, evidence: Evidence, gpu_hours: float, last: Tuning | None
     ) -> Tuning:
         entrants = contest.entrants
         busy = [e for e in entrants.values() if e.state.live or e.state.wanted]
@@ -92,48 +107,35 @@ class Chooser:
             budget_gpu_s=gpu_hours * 3600,
             side_by_side=max(min(contest.asked.side_by_side, self._most_jobs), len(busy)),
         )
-        is_broken = not evidence.runs and len(evidence.verdicts) >= MOST_FAILURES_WITHOUT_A_POINT
-        launches = [] if is_broken else decided.launches
-        for launch in launches:
+        tuning = summarize(contest, evidence, decided, self._study.site.cluster)
+        has_points = bool(evidence.last_measured_at)
+        if not has_points and len(evidence.verdicts) >= MOST_FAILURES_WITHOUT_A_POINT:
+            return replace(tuning, state="failed", dropped=self._dropped)
+        for launch in decided.launches:
             entrant = entrants[launch.candidate.name]
             _ask(entrant, [_next_run(entrant, load) for load in launch.loads], "it may be the best")
-            if evidence.runs and math.isfinite(gpu_hours):
+            if has_points and math.isfinite(gpu_hours):
                 held = entrant.state.variant.deployment.held_gpus / launch.candidate.gpus
                 entrant.state.cost = Cost(launch.gpu_seconds * held / 3600, from_earlier_runs=True)
-        unconfirmed = decided.best if decided.stop in ("answered", "budget") else []
-        is_confirming = sum(self._confirm(entrants[p.candidate.name], p) for p in unconfirmed)
-        state = (
-            "failed"
-            if is_broken
-            else "running"
-            if launches or busy or is_confirming
-            else decided.stop
-        )
-        forecasts = _forecasts(launches, evidence, last)
-        return summarise(
-            self._study,
-            contest,
-            evidence,
-            decided,
-            state or "running",
-            forecasts,
-            self._dropped,
-            recipes,
-        )
+        if decided.stop == "answered" or decided.stop == "budget":
+            asked = [_confirm(entrants[p.candidate.name], p, contest.goal) for p in decided.best]
+            tuning = tuning if any(asked) else replace(tuning, state=decided.stop)
+        forecasts = _forecasts(decided.launches, evidence, last)
+        return replace(tuning, dropped=self._dropped, forecasts=forecasts)
 
-    def _confirm(self, entrant: Entrant, winner: Measured) -> bool:
-        """Asks for the repeats and accuracy checks that a winner still lacks."""
-        state = entrant.state
-        runs = max(self._study.settings.repeats, CONFIRMING_RUNS)
-        loads = [entrant.load(winner.concurrency, repeat) for repeat in range(runs)]
-        checks = [point for point in state.variant.points if isinstance(point, Needle | Eval)]
-        owed = [
-            p
-            for p in (*loads, *checks)
-            if not (tried := state.curve.attempts(p)) or needs_retry(tried)
-        ]
-        _ask(entrant, owed, "it has won, and is to be confirmed")
-        return bool(owed)
+
+def _confirm(entrant: Entrant, winner: Measured, goal: Goal) -> bool:
+    """Asks for the runs and accuracy checks that a winner lacks, and tells whether it lacks any."""
+    runs = [entrant.load(winner.concurrency, n) for n in range(goal.runs + winner.strays)]
+    checks = [point for point in entrant.state.variant.points if isinstance(point, Needle | Eval)]
+    owed = [point for point in (*runs, *checks) if _is_owed(entrant, point)]
+    _ask(entrant, owed, "it has won, and is to be confirmed")
+    return bool(owed)
+
+
+def _is_owed(entrant: Entrant, point: Point) -> bool:
+    attempts = entrant.state.curve.attempts(point)
+    return not attempts or needs_retry(attempts)
 
 
 def _ask(entrant: Entrant, points: Sequence[Point], why: str) -> None:
@@ -146,9 +148,7 @@ def _ask(entrant: Entrant, points: Sequence[Point], why: str) -> None:
 def _next_run(entrant: Entrant, concurrency: int) -> Load:
     """The tuner asks for a measured load again when it takes its miss for a stray."""
     runs = (entrant.load(concurrency, repeat) for repeat in count())
-    return next(
-        p for p in runs if not (tried := entrant.state.curve.attempts(p)) or needs_retry(tried)
-    )
+    return next(run for run in runs if _is_owed(entrant, run))
 
 
 def _loads_in_flight(entrant: Entrant) -> tuple[int, ...]:
@@ -158,7 +158,7 @@ def _loads_in_flight(entrant: Entrant) -> tuple[int, ...]:
 
 def _forecasts(launches: list[Launch], evidence: Evidence, last: Tuning | None) -> list[Forecast]:
     """Notes what the model expects of each new point, and fills in what the earlier ones gave."""
-    measured = {(p.candidate.name, p.concurrency): p.tpot_ms for p in reversed(evidence.points)}
+    measured = {p.place: p.tpot_ms for p in reversed(evidence.points)}
     earlier = [
         replace(forecast, measured_ms=tpot_ms)
         for forecast in (last.forecasts if last else ())

@@ -57,12 +57,14 @@ class Contest:
     workload: Workload
     asked: TuneGoal
     slo: Slo | None  # None for a frontier that names none
+    repeats: int
     entrants: dict[str, Entrant] = field(default_factory=dict)
 
     @property
     def goal(self) -> Goal:
         limits = {f"{latency}_ms": ms for latency, _, ms in (self.slo.limits if self.slo else ())}
-        return Goal(kind=self.asked.goal, tolerance=self.asked.tolerance, **limits)
+        runs = max(self.repeats, Goal.runs)
+        return Goal(kind=self.asked.goal, tolerance=self.asked.tolerance, runs=runs, **limits)
 
     def percentile(self, latency: str) -> int:
         """The tuner sees each latency at the percentile that the SLO limits."""
@@ -96,17 +98,21 @@ class Describer:
             for point in variant.closed_loops:
                 by_workload[workload_of(_load(point))].append(point)
             for workload, points in by_workload.items():
-                # Simulated and faked numbers are ranked only among their kind.
-                kinds = ("simulated",) * deployment.simulated + ("faked work",) * bool(
-                    deployment.faked_work
-                )
-                name = ", ".join((deployment.model.rpartition("/")[2], workload.label, *kinds))
-                new = Contest(name, workload, variant.tuning, self._slo(variant.tuning))
-                contest = contests.setdefault((name, variant.tuning), new)
+                name = _contest_name(deployment, workload)
+                asked, slo = variant.tuning, self._slo(variant.tuning)
+                new = Contest(name, workload, asked, slo, self._study.settings.repeats)
+                contest = contests.setdefault((name, new.words), new)
+                contest.asked = _stricter(contest.asked, asked)
                 unknown = SIMULATED_STARTUP_S if deployment.simulated else UNKNOWN_STARTUP_S
                 startup_s = overhead_of(state.curve.jobs) or median(startups or [unknown])
                 candidate = self._candidate(contest, state, points, startup_s)
                 contest.entrants[candidate.name] = Entrant(state, candidate, points)
+        goals = Counter(contest.name for contest in contests.values())
+        for contest in contests.values():
+            if goals[contest.name] > 1:  # its summary is stored under its name
+                contest.name += (
+                    f" ({contest.asked.goal}{f', {contest.slo.label}' if contest.slo else ''})"
+                )
         return list(contests.values())
 
     def _slo(self, asked: TuneGoal) -> Slo | None:
@@ -168,9 +174,8 @@ class Describer:
 def lengths(workload: Workload) -> tuple[int, int]:
     """Returns the mean lengths of a workload, whose range ratio shortens its requests."""
     share = (1 + (workload.range_ratio or 1)) / 2
-    return round((workload.isl or UNKNOWN_ISL) * share), round(
-        (workload.osl or UNKNOWN_OSL) * share
-    )
+    isl, osl = workload.isl or UNKNOWN_ISL, workload.osl or UNKNOWN_OSL
+    return round(isl * share), round(osl * share)
 
 
 def platform(deployment: Deployment) -> dict[str, Any]:
@@ -188,6 +193,21 @@ def role_settings(deployment: Deployment) -> tuple[Settings, ...]:
             if name.startswith((f"{role.name} ", "env ")) and not _SHAPE.search(name)
         )
         for role in deployment.roles
+    )
+
+
+def _contest_name(deployment: Deployment, workload: Workload) -> str:
+    """Simulated and faked numbers compete only among their kind."""
+    kinds = {"simulated": deployment.simulated, "faked work": deployment.faked_work}
+    model = deployment.model.rpartition("/")[2]
+    return ", ".join((model, workload.label, *(kind for kind, is_so in kinds.items() if is_so)))
+
+
+def _stricter(first: TuneGoal, second: TuneGoal) -> TuneGoal:
+    """Recipes with the same goal compete, whatever else they ask for."""
+    tolerance = min(first.tolerance, second.tolerance)
+    return replace(
+        first, tolerance=tolerance, side_by_side=min(first.side_by_side, second.side_by_side)
     )
 
 

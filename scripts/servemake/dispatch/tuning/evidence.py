@@ -1,6 +1,5 @@
-"""Gathers what the study's tables tell a contest: its points, its crashes and its neighbours'."""
+"""Gathers a contest's points and crashes, and the points of other deployments of its model."""
 
-from collections import defaultdict
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from dataclasses import replace as replace_candidate
@@ -21,8 +20,8 @@ MOST_NEIGHBOURS = 300  # points of other deployments; more would only slow a rou
 class Evidence:
     points: list[Measured] = field(default_factory=list)
     crashes: list[Crash] = field(default_factory=list)
-    # The valid runs of each candidate, by its name and concurrency.
-    runs: dict[tuple[str, int], list[Row]] = field(default_factory=lambda: defaultdict(list))
+    # This has each name and concurrency at which a candidate has a valid run.
+    last_measured_at: dict[tuple[str, int], str] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)  # why a candidate is out, as measured
 
 
@@ -42,7 +41,7 @@ def gather(contest: Contest, tables: Tables, given_up: Container[str]) -> Eviden
             is_own = not listed or row.concurrency in listed
             if is_own and (point := _measured(contest, entrant.candidate, row)):
                 found.points.append(point)
-                found.runs[name, point.concurrency].append(row)
+                found.last_measured_at[point.place] = row.measured_at or ""
         if _is_unusable(entrant, found):
             found.crashes.append(Crash(entrant.candidate, is_own=True))
             found.verdicts[name] = "Its points cannot be ranked: they lack a TTFT, TPOT or rate."
@@ -64,7 +63,7 @@ def _is_unusable(entrant: Entrant, found: Evidence) -> bool:
     )
     levels = {p.concurrency for p in valid if p == entrant.load(p.concurrency, p.repeat)}
     levels &= set(listed or levels)
-    return bool(levels) and not any((name, level) in found.runs for level in levels)
+    return bool(levels) and not any((name, level) in found.last_measured_at for level in levels)
 
 
 def _measured(contest: Contest, candidate: Candidate, row: Row) -> Measured | None:
@@ -83,42 +82,41 @@ def _measured(contest: Contest, candidate: Candidate, row: Row) -> Measured | No
 
 
 def _crashes(entrant: Entrant, is_given_up: bool) -> Iterator[tuple[Crash, str]]:
-    """A failure of one of its processes counts for good. Any other counts only in this call."""
+    """`is_given_up` tells that one of its jobs failed or was cancelled in this call."""
     state, candidate = entrant.state, entrant.candidate
-    has_crashed = False
+    failures, invalid = list(_failures(entrant)), list(_invalid_loads(entrant))
+    yield from (*failures, *invalid)
+    # In both cases below, the other candidates that have its workers stay in the race.
+    if len(failures) > state.has_valid_point:  # only a valid point earns it a second launch
+        yield Crash(candidate, is_own=True), failures[-1][1]
+    elif is_given_up and not failures:
+        last = state.curve.jobs[-1].diagnosis if state.curve.jobs else None
+        cause = last.cause if last else "It was cancelled."
+        yield Crash(candidate, is_own=True), cause.replace(NOT_SUBMITTED, "It was not submitted.")
+
+
+def _failures(entrant: Entrant) -> Iterator[tuple[Crash, str]]:
+    """A failure of one of its own processes, or one that would recur, counts in every call."""
+    state, candidate = entrant.state, entrant.candidate
     for job in state.curve.jobs:
         failure = job.diagnosis if job.state == "failed" else None
         if not failure or not (failure.process or failure.outlook == "recurs"):
             continue
         if isinstance(point := failure.point, Load) and not state.curve.attempts(point):
-            has_crashed = True
-            yield (
-                Crash(candidate, point.concurrency),
-                f"At concurrency {point.concurrency}, {failure.cause}",
-            )
+            why = f"At concurrency {point.concurrency}, {failure.cause}"
+            yield Crash(candidate, point.concurrency), why
         elif not point and not state.has_valid_point:
-            role = next(
-                (r for r in get_args(RoleName) if (failure.process or "").startswith(r)), None
+            roles = (
+                role for role in get_args(RoleName) if (failure.process or "").startswith(role)
             )
-            has_crashed = True
-            yield Crash(candidate, 0, role), f"It did not start: {failure.cause}"
-    for load, tried in state.shown.items():
+            yield Crash(candidate, 0, next(roles, None)), f"It did not start: {failure.cause}"
+
+
+def _invalid_loads(entrant: Entrant) -> Iterator[tuple[Crash, str]]:
+    for load, tried in entrant.state.shown.items():
         if isinstance(load, Load) and not tried[-1].valid and not needs_retry(tried):
-            has_crashed = True
-            yield (
-                Crash(candidate, load.concurrency),
-                f"It was invalid at concurrency {load.concurrency}.",
-            )
-    if is_given_up and not has_crashed:
-        loads = [load.concurrency for load in state.shown if isinstance(load, Load)]
-        last = state.curve.jobs[-1].diagnosis if state.curve.jobs else None
-        why = (
-            last.cause.replace(NOT_SUBMITTED, "It was not submitted.")
-            if last
-            else "It was cancelled."
-        )
-        # Its workers are not to blame, so the other candidates that have them stay in the race.
-        yield Crash(candidate, max(loads, default=-1) + 1, is_own=True), why
+            why = f"It was invalid at concurrency {load.concurrency}."
+            yield Crash(entrant.candidate, load.concurrency), why
 
 
 def _neighbours(contest: Contest, series: Series) -> Iterator[Measured]:
