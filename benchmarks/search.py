@@ -60,10 +60,10 @@ def by_hand(meter: Meter) -> int:
 
 
 def by_grid(meter: Meter, around: int) -> int:
-    """The highest that passes, of every concurrency or of one in each percent."""
+    """Returns the highest load that passes two runs of three, trying one in each percent."""
     level, highest = max(1, int(around / GRID_REACH) - 1), 0
     while level <= min(max(around, highest) * GRID_REACH + 1, meter.search.highest):
-        highest = level if meter.passes(level) else highest
+        highest = level if sum(meter.passes(level) for _ in range(3)) > 1 else highest
         level = max(level + 1, int(level * GRID_STEP))
     return highest
 

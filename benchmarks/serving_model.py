@@ -13,6 +13,7 @@ from servemake.formats.points import Limits, Load, Search
 from servemake.formats.records import GIVEN_UP, LoadRecords
 from servemake.search.observations import observe
 
+# Where latency is flat, noise alone decides what passes, and there is no capacity to find.
 LEAST_RISE = 1.1  # of the binding latency, at a quarter more than the capacity
 RUN_NOISE = 0.01  # of a whole run's speed
 STEP_NOISE = 0.1  # of each prefill and of each decode step
@@ -91,12 +92,8 @@ def deployment(seed: int) -> tuple[Shape, Search]:
         shape, rank = _shape(random, level), int(random.choice([95, 99]))
         load = Load(isl=shape.isl, osl=shape.osl, concurrency=1, requests=10, range_ratio=0.8)
         unit = Search(load=load, limits=(("ttft", rank, 1.0), ("tpot", rank, 1.0)))
-        here, beyond = (
-            np.array(observe(unit, point, shape.run(point, random)).ratios)
-            for point in (unit.at(level), unit.at(round(level * 1.25)))
-        )
+        here, beyond = _latencies_around(level, unit, shape, random)
         limits = here * random.permutation([1, _between(random, 1.1, 2)])
-        # Where latency is flat, noise alone decides what passes, and there is no capacity to find.
         if (beyond / limits).max() > LEAST_RISE:
             terms = zip(("ttft", "tpot"), limits.tolist(), strict=True)
             return shape, Search(load=load, limits=tuple((name, rank, ms) for name, ms in terms))
@@ -105,14 +102,22 @@ def deployment(seed: int) -> tuple[Shape, Search]:
 def length_deployment(seed: int) -> tuple[Shape, Search]:
     """A deployment, and a TTFT limit that it meets up to an input of 1,000 to 100,000 tokens."""
     random = np.random.default_rng(seed)
-    concurrency, isl = round(_between(random, 1, 64)), round(_between(random, 1e3, 1e5))
-    shape, rank = _shape(random, concurrency), int(random.choice([50, 95, 99]))
-    load = Load(isl=isl, osl=shape.osl, concurrency=concurrency, requests=10, range_ratio=0.8)
-    unit = Search(
-        load=load, goal="length", limits=(("ttft", rank, 1.0),), lowest=128, highest=10**6
-    )
-    (ms,) = observe(unit, unit.at(isl), shape.run(unit.at(isl), random)).ratios
-    return shape, structs.replace(unit, limits=(("ttft", rank, ms),))
+    while True:
+        concurrency, isl = round(_between(random, 1, 64)), round(_between(random, 1e3, 1e5))
+        shape, rank = _shape(random, concurrency), int(random.choice([50, 95, 99]))
+        load = Load(isl=isl, osl=shape.osl, concurrency=concurrency, requests=10, range_ratio=0.8)
+        unit = Search(
+            load=load, goal="length", limits=(("ttft", rank, 1.0),), lowest=128, highest=10**6
+        )
+        (here,), (beyond,) = _latencies_around(isl, unit, shape, random)
+        if beyond / here > LEAST_RISE:
+            return shape, structs.replace(unit, limits=(("ttft", rank, float(here)),))
+
+
+def _latencies_around(level: int, unit: Search, shape: Shape, random: np.random.Generator) -> list:
+    """Returns the latencies at a level and at a quarter more, as every limit of `unit` is 1 ms."""
+    points = unit.at(level), unit.at(round(level * 1.25))
+    return [np.array(observe(unit, point, shape.run(point, random)).ratios) for point in points]
 
 
 def _shape(random: np.random.Generator, level: int) -> Shape:

@@ -17,6 +17,7 @@ import tarfile
 import tempfile
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -46,21 +47,17 @@ while time.monotonic() < end:
 """
 
 
-def parse_arguments():
+def common_arguments(description):
     raw = argparse.RawDescriptionHelpFormatter
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=raw)
+    parser = argparse.ArgumentParser(description=description, formatter_class=raw)
     add = parser.add_argument
     add("--kit", type=Path, required=True, help="the folder that benchmarks.gpu.kit packed")
     add("--work", type=Path, default=Path(tempfile.gettempdir(), "servemake-gpu"))
     add("--study", default="study", help="its folder's name within --work")
     add("--recipe", type=Path, action="append", help="in place of benchmarks/gpu/recipe.yaml")
     add("--set", nargs="+", default=[], metavar="KEY=VALUE", help="such as benchmark.osl=32")
-    add("--config", nargs="+", default=[], metavar="KEY=VALUE", help="passed to snakemake")
-    add("--rival", choices=["before", "during"], help="let another process compute on the GPU")
-    add("--rival-seconds", default="8")
-    add("--tpot-ms", type=float, help="benchmarks.gpu.decisions then only tunes, for this limit")
     add("--archive", type=Path, help="a .tar.gz that gets the study's results")
-    return parser.parse_args()
+    return parser
 
 
 def set_up(asked):
@@ -141,23 +138,36 @@ def print_points(study):
 
 
 def main():
-    asked = parse_arguments()
+    parser = common_arguments(__doc__)
+    add = parser.add_argument
+    add("--config", nargs="+", default=[], metavar="KEY=VALUE", help="passed to snakemake")
+    add("--rival", choices=["before", "during"], help="let another process compute on the GPU")
+    add("--rival-seconds", default="8")
+    asked = parser.parse_args()
     study, env = set_up(asked)
     rival = asked.rival and start_rival(study, asked.rival, asked.rival_seconds)
     started = time.monotonic()
     try:
         command = ["snakemake", *(["--config", *asked.config] if asked.config else [])]
-        status = subprocess.run(command, cwd=study, env=env).returncode
+        with archived(study, asked.archive):
+            status = subprocess.run(command, cwd=study, env=env).returncode
         print(f"snakemake ended with status {status} after {time.monotonic() - started:.0f} s")
         print_points(study)
     finally:
         if rival:
             rival.kill()
             rival.wait()
-        if asked.archive:
-            with tarfile.open(asked.archive, "w:gz") as archive:
-                archive.add(study / "results", "results", filter=without_ballast)
     return status
+
+
+@contextmanager
+def archived(study, file):
+    try:
+        yield
+    finally:
+        if file:
+            with tarfile.open(file, "w:gz") as archive:
+                archive.add(study / "results", "results", filter=without_ballast)
 
 
 def without_ballast(member):

@@ -81,21 +81,25 @@ def check_search(bench):
     try:
         next(line for line in host.stdout if "serving" in line)
         bench.run(bench.recipe("anchor", concurrencies=[ANCHOR], repeats=3))
-        limit = round(bench.medians("anchor", "tpot_p95_ms")["anchor", ANCHOR], 1)
+        limit = round(min(bench.runs("anchor", "tpot_p95_ms")["anchor", ANCHOR]), 1)
         bench.set_slo(limit)
-        bench.run(bench.recipe("grid", concurrencies=GRID, repeats=3))
-        tpot = {level: ms for (_, level), ms in bench.medians("grid", "tpot_p95_ms").items()}
-        best = max((level for level, ms in tpot.items() if ms <= limit), default=None)
-        bench.say(f"TPOT p95 within {limit} ms: the grid's answer is {best}, from {tpot}")
-        for _ in range(5):
+        grid, answers = defaultdict(list), []
+        for number in range(5):
+            if number % 2 == 0:
+                bench.run(bench.recipe("grid", concurrencies=GRID), "rerun=grid")
+                for (_, level), runs in bench.runs("grid", "tpot_p95_ms").items():
+                    grid[level].append(round(runs[0], 1))
+                bench.say(f"TPOT p95 against {limit} ms: {dict(grid)}")
             asked = bench.recipe("search", search={"max_concurrency": 256})
             output = bench.run(asked, "rerun=search")
-            found = re.findall(r"\] search.*: concurrency (\w+)", output)
-            bench.say(f"the search's answer is {found[-1] if found else output}")
+            answers.append(int(re.findall(r"\] search.*: concurrency (\d+)", output)[-1]))
+            bench.say(f"the search's answer is {answers[-1]}")
+        best = max(level for level, runs in grid.items() if statistics.median(runs) <= limit)
+        agreeing = sum(abs(answer - best) <= 0.1 * best for answer in answers)
+        bench.say(f"the grid's answer is {best}, and {agreeing} of 5 searches are within 10% of it")
     finally:
         subprocess.run(["servemake", "cancel", "host"], cwd=bench.study, env=bench.env)
         host.communicate()
-    return limit
 
 
 def check_tuning(bench, limit):
@@ -115,6 +119,10 @@ def check_tuning(bench, limit):
 
 
 if __name__ == "__main__":
-    asked = parse_arguments()
+    parser = common_arguments(__doc__)
+    parser.add_argument("check", choices=["search", "tuning"])
+    parser.add_argument("--tpot-ms", type=float, default=28, help="the limit of the tuning's SLO")
+    asked = parser.parse_args()
     bench = Bench(*set_up(asked))
-    check_tuning(bench, asked.tpot_ms or check_search(bench))
+    with archived(bench.study, asked.archive):
+        check_search(bench) if asked.check == "search" else check_tuning(bench, asked.tpot_ms)
