@@ -4,6 +4,7 @@ import json
 import os
 import random
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -47,6 +48,7 @@ RECIPE = {
         **{"num_prompts_mult": 3, "num_warmups": 1, "use_chat_template": False},
     },
 }
+PATIENT = {"start_s": 600, "token_s": 180}  # the default timeouts
 ROUTED = {
     "engine": "sglang",
     "frontend": {"type": "sglang-router"},
@@ -101,28 +103,41 @@ class Outcome:
         return [reasons_against(one, 0.001) if one else ["missing"] for one in self.measurements]
 
 
-def run_case(case, folder):
+@contextmanager
+def deployed(case, folder):
+    """Yields the deployment and its journal, before the start."""
     folder.mkdir(exist_ok=True)
     for name, text in (IDLE_GPUS | case.gpus | {"nvidia-smi": NVIDIA_SMI}).items():
         (folder / name).write_text(text)
     (folder / "nvidia-smi").chmod(0o755)
     spec, layout, watch = _spec(case, folder), Layout(folder / "results"), Watch()
+    submit(spec, layout)
+    host = f"127.{random.SystemRandom().randint(1, 254)}.{random.SystemRandom().randint(0, 254)}.1"
+    nodes = Nodes(spec.launch, layout.job(spec.id), [host], spec.id)
+    live = LiveDeployment(spec, layout, nodes, watch)
+    try:
+        yield live, Journal(spec, layout, watch)
+    finally:
+        live.stop()
+
+
+def submit(spec, layout):
     write_scripts(spec.launch, layout.job(spec.id))
     record = JobRecord(
         id=spec.id, deployment_key=spec.key, state="queued", submitted_at=datetime.now(UTC)
     )
     save(layout.job_record(spec.key, spec.id), record)
-    journal = Journal(spec, layout, watch)
-    host = f"127.{random.SystemRandom().randint(1, 254)}.{random.SystemRandom().randint(0, 254)}.1"
-    nodes = Nodes(spec.launch, layout.job(spec.id), [host], spec.id)
-    live, diagnosis = LiveDeployment(spec, layout, nodes, watch), None
-    try:
-        live.start(journal)
-        Sweep(live, journal, float("inf")).run(list(spec.measuring.tasks))
-    except Failure as failure:
-        diagnosis = failure.diagnosis
-    finally:
-        live.stop()
+
+
+def run_case(case, folder):
+    diagnosis = None
+    with deployed(case, folder) as (live, journal):
+        spec, layout = live.spec, live.layout
+        try:
+            live.start(journal)
+            Sweep(live, journal, float("inf")).run(list(spec.measuring.tasks))
+        except Failure as failure:
+            diagnosis = failure.diagnosis
     keys = [task.key for task in spec.measuring.tasks]
     attempts = sum(phase.kind == "point" for phase in journal.record.timeline)
     latest = [history.latest(layout, spec.key, key) for key in keys]

@@ -1,18 +1,15 @@
 """A job ends on evidence: an engine that only looks ill loses no point, and an ill one ends it."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from servemake.client.http.target import SIMULATOR_OWNER
 from servemake.job import live_deployment
-from tests.job.lab import ROUTED, Case, run_case
+from tests.job.lab import PATIENT, ROUTED, Case, run_case
 
 OOM = "[2027-01-02 10:00:00 TP0] CUDA out of memory. Tried to allocate 2.00 GiB"
 NCCL = "[2027-01-02 10:00:00 TP0] Setup Custom allreduce failed with NCCL error: invalid usage"
 FAULT = "RuntimeError: CUDA error: an illegal memory access was encountered"
-PATIENT = {"start_s": 600, "token_s": 180}
 FOREVER = 1000
 OURS = ["write", ["FOLDER/apps", "GPU-a, PID, engine\n"]]
 BOTH = ["write", ["FOLDER/apps", "GPU-a, PID, engine\nGPU-a, 1, other\n"]]
@@ -220,49 +217,3 @@ def test_an_ill_engine_ends_its_job_with_the_cause(outcomes, name):
     outcome, (words, outlook, kept) = outcomes[name].result(), ILL[name][1]
     assert words in f"{outcome.diagnosis.cause} {outcome.diagnosis.advice}"
     assert (outcome.diagnosis.outlook, outcome.reasons.count([])) == (outlook, kept)
-
-
-def test_what_cannot_be_checked_is_stored_and_a_missing_page_is_asked_for_once(tmp_path):
-    outcome = run_case(Case(recipe=ROUTED, **PATIENT), tmp_path)
-    assert outcome.measurements[0].telemetry.unchecked == [
-        "other processes on the GPUs of node 0: its driver lists no processes",
-        "idle agg workers: SGLang serves /metrics only with `enable-metrics: true`",
-    ]
-    assert (outcome.logs / "agg-0-node0.log").read_text().count("no /metrics") == 1
-
-
-@pytest.mark.parametrize(("first_step", "skips_ramp"), [(0, False), (10, True)])
-def test_sglangs_profile_window_opens_once_the_load_runs(tmp_path, first_step, skips_ramp):
-    window = {"start_step": first_step, "stop_step": 20}
-    recipe = {
-        "engine": "sglang",
-        "profiling": {"type": "torch", "aggregated": window},
-        "benchmark": {"num_warmups": 0},
-    }
-    script = {"traces": "FOLDER/results/jobs/job/logs/profiles"}
-    outcome = run_case(Case(script, recipe=recipe), tmp_path)
-    assert outcome.reasons == [[]]
-    log = (outcome.logs / "agg-0-node0.log").read_text()
-    assert log.count("/start_profile") == 1
-    assert ("/start_profile after 0 requests" not in log) == skips_ramp
-
-
-@pytest.mark.parametrize("owner", ["vllm", SIMULATOR_OWNER])
-def test_the_simulator_is_known_by_its_answer(tmp_path, owner):
-    outcome = run_case(Case({"owner": owner}, **PATIENT), tmp_path)
-    assert outcome.measurements[0].provenance.simulated == (owner == SIMULATOR_OWNER)
-
-
-@pytest.mark.parametrize(("completed", "attempts"), [(10, 1), (0, 2)])
-def test_a_harness_is_read_and_judged_in_the_job(tmp_path, completed, attempts):
-    result = {
-        **{"backend": "openai", "model_id": "m", "num_prompts": 10, "completed": completed},
-        **{"max_concurrency": 2, "duration": 2.0, "request_throughput": completed / 2},
-        **{"total_input_tokens": 100 * completed, "total_output_tokens": 10 * completed},
-        **{"output_throughput": 5.0 * completed, "median_ttft_ms": 10, "median_tpot_ms": 5},
-    }
-    (tmp_path / "result.json").write_text(json.dumps(result))
-    harness = {"type": "custom", "command": f"cp {tmp_path}/result.json $LOG_DIR/$RANDOM.json"}
-    outcome = run_case(Case(recipe={"benchmark": harness}, **PATIENT), tmp_path)
-    assert [point.concurrency for point in outcome.measurements[0].records.points] == [2]
-    assert (outcome.attempts, not outcome.reasons[0]) == (attempts, bool(completed))

@@ -19,8 +19,8 @@ from servemake.formats.records import (
 from servemake.formats.results import Diagnosis, JobRecord, Measurement, Phase, PhaseKind
 from servemake.formats.version import FORMAT
 from servemake.job.conditions import harness_conditions, with_present_data
+from servemake.job.diagnosis.exceptions import disk_failure
 from servemake.job.diagnosis.watch import Watch
-from servemake.job.processes import disk_failure
 from servemake.job.progress import say, say_evidence
 from servemake.masking.logs import publishable
 from servemake.store import history

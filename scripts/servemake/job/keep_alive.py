@@ -5,9 +5,10 @@ import time
 from msgspec.structs import replace
 
 from servemake.cluster.endings import STOPPED
-from servemake.cluster.job_spec import read_job_spec
+from servemake.cluster.job_spec import JobSpec, read_job_spec
 from servemake.formats.points import Point
 from servemake.formats.results import PhaseKind
+from servemake.job.diagnosis.exceptions import diagnose_exception
 from servemake.job.diagnosis.watch import Failure
 from servemake.job.journal import Journal
 from servemake.job.live_deployment import LiveDeployment
@@ -27,7 +28,7 @@ def keep_alive(live: LiveDeployment, journal: Journal, deadline: float) -> None:
         while time.monotonic() < end and not folder.stop_request.exists():
             for request in sorted(folder.guests.glob("[!.]*")):
                 request.unlink()
-                _run_guest(live, journal, request.name, deadline)
+                run_guest(live, journal, read_job_spec(live.layout.job(request.name)), deadline)
             live.watch.pause(0.5)
     except Failure as failure:
         if failure.diagnosis != STOPPED:
@@ -44,17 +45,19 @@ class _GuestJournal(Journal):
         super().begin(kind, label, ended=ended)
 
 
-def _run_guest(live: LiveDeployment, host: Journal, job: str, deadline: float) -> None:
-    spec = read_job_spec(live.layout.job(job))
+def run_guest(live: LiveDeployment, host: Journal, spec: JobSpec, deadline: float) -> None:
+    """A guest is a later call's job, which measures on this deployment in place of its own."""
     journal = _GuestJournal(spec, live.layout, live.watch)
     journal.private_words, journal.record.provenance = host.private_words, host.record.provenance
     sweep = Sweep(live, journal, deadline)
     host.say(f"measuring {len(spec.measuring.tasks)} point(s) of another call")
     try:
         journal.begin("idle")
-        live.prepare_client(spec.measuring)
+        live.prepare_for(spec.measuring)
         sweep.run(list(spec.measuring.tasks))
     except Failure as failure:
         journal.end(replace(live.with_log(failure).diagnosis, point=sweep.current))
+    except Exception as error:
+        journal.fail(diagnose_exception(error))
     finally:
         journal.close()

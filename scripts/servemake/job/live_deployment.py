@@ -28,6 +28,7 @@ from servemake.job.journal import Journal
 from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
 from servemake.job.measuring.sampler import Sampler
 from servemake.job.measuring.silence import SilenceGuard
+from servemake.job.measuring.tool_results import ToolResults
 from servemake.job.nodes.group import Nodes
 from servemake.job.preparation.run import Preparation
 from servemake.job.processes import Running, stop_all
@@ -46,7 +47,7 @@ class LiveDeployment:
         self.spec, self.nodes, self.watch = spec, nodes, watch
         plan = spec.launch.plan
         self.plan = plan = replace(plan, workers=()) if plan.client_serves else plan
-        measuring = spec.measuring
+        self.measuring = measuring = spec.measuring
         self._points = [task.point for task in measuring.tasks]
         self.serving = ServingProbe(
             plan, ProbeStyle.of(self._points), measuring.timeouts, nodes, watch
@@ -57,6 +58,7 @@ class LiveDeployment:
         self.sampler = Sampler(plan, measuring.telemetry, nodes, watch)
         self.layout = layout
         self._folder = layout.job(spec.id)
+        self._tool_results = ToolResults(layout.root, self._folder.logs)
         self._running: list[Running] = []
         self._client: ClientProcess | None = None
 
@@ -85,7 +87,7 @@ class LiveDeployment:
 
     def _launch(self, journal: Journal) -> None:
         watch, plan = self.watch, self.plan
-        start_s = self.spec.measuring.timeouts.start_s
+        start_s = self.measuring.timeouts.start_s
         watch.during(lambda: self.nodes.examine(start_s, watch.pause, journal.say))
         gpus = [gpu.name for facts in self.nodes.facts for gpu in facts.gpus if gpu.name]
         if gpus and plan.gpu_vendor and not plan.deployment.simulated:
@@ -103,7 +105,7 @@ class LiveDeployment:
             return
         if not self.spec.launch.launcher.is_local:
             threading.Thread(target=self._check_peers, daemon=True).start()
-        self.prepare_client(self.spec.measuring)
+        self.prepare_for(self.measuring)
         prompts = watch.during(lambda: prompt_kind(self.endpoint.tokenizer))
         journal.observe(inputs=journal.record.provenance.inputs | {PROMPTS: prompts})
         self.sampler.wait_for_power()
@@ -113,12 +115,14 @@ class LiveDeployment:
         # A profiler may count steps from the engine's start, and the probe would use them up.
         is_profiled = any(isinstance(point, Profile) for point in self._points)
         can_judge = self._points and not plan.deployment.faked_work and not is_profiled
-        if self.spec.measuring.probes_coherence and can_judge:
+        if self.measuring.probes_coherence and can_judge:
             self._check_coherence()
         self.sampler.deployment_is_up()
         self.forget_hints()
 
-    def prepare_client(self, measuring: Measuring) -> None:
+    def prepare_for(self, measuring: Measuring) -> None:
+        """Starts a load client for these points. Their settings count from here on."""
+        self.measuring = measuring
         if self._client:
             self._client.close()
         self._client = client = ClientProcess(self._client_command(), os.environ)
@@ -148,13 +152,15 @@ class LiveDeployment:
         is_probe: bool = False,
     ) -> Records:
         if process := task.client:
-            return self._with_files(lambda: self._run_harness(process))
-        measuring, client = self.spec.measuring, self._client
+            return self._tool_results.collect(lambda: self._run_harness(process))
+        measuring, client = self.measuring, self._client
         assert client
         if isinstance(task.point, Aiperf):
             folder = self._folder.logs.absolute() / f"aiperf-{salt[-8:]}"
             run = MeasureRequest(task.point, RunOptions(salt=salt, folder=str(folder)))
-            return self._with_files(lambda: self.watch.during(lambda: client.ask(run, Observer())))
+            return self._tool_results.collect(
+                lambda: self.watch.during(lambda: client.ask(run, Observer()))
+            )
         options = RunOptions(
             salt=salt,
             stall_timeout_s=measuring.timeouts.token_s,
@@ -196,7 +202,7 @@ class LiveDeployment:
 
     def _check_coherence(self) -> None:
         workers = max((role.workers for role in self.plan.deployment.roles), default=1)
-        timeout_s = self.spec.measuring.timeouts.token_s
+        timeout_s = self.measuring.timeouts.token_s
         if sample := self.watch.during(lambda: garbage(self.endpoint, workers, timeout_s)):
             cause = f"The model answers with garbage, such as {sample[:60]!r}."
             advice = (
@@ -234,14 +240,3 @@ class LiveDeployment:
         duration_s = time.monotonic() - started
         self.nodes.download_logs()
         return CommandRecords(exit_status=status, duration_s=duration_s, files=[])
-
-    def _with_files(self, run: Callable[[], Records | None]) -> CommandRecords:
-        """Adds the files that another tool's run leaves in the logs, and the results in them."""
-        from servemake.metrics.importers.harness_files import with_results
-
-        logs, root = self._folder.logs, self.layout.root
-        before = set(logs.rglob("*"))
-        records = run()
-        assert isinstance(records, CommandRecords)
-        files = sorted(path for path in set(logs.rglob("*")) - before if path.is_file())
-        return with_results(root, replace(records, files=[str(f.relative_to(root)) for f in files]))

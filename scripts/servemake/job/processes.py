@@ -12,7 +12,7 @@ from dataclasses import replace
 from io import TextIOWrapper
 
 from servemake.cluster.scripts.render import STARTING
-from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.exceptions import disk_failure
 from servemake.job.diagnosis.signatures import Signature, recognise
 from servemake.job.diagnosis.watch import DYING_S, Event, Watch
 from servemake.masking.logs import secret_mask
@@ -145,10 +145,3 @@ def stop_all(running: Iterable[Running]) -> None:
     deadline = time.monotonic() + GUARD_S
     for process in processes:
         process.end_by(deadline)
-
-
-def disk_failure(error: OSError) -> Diagnosis:
-    return Diagnosis(
-        cause=f"The results folder cannot be written: {error.strerror}.",
-        advice="Free some space. The next call measures only what is missing.",
-    )

@@ -1,11 +1,9 @@
 """The supervisor runs one job, from getting its nodes to giving them back."""
 
-import errno
 import os
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
@@ -16,11 +14,11 @@ from servemake.cluster.endings import CALL_ENDED, CALL_VARIABLE, OUT_OF_TIME, RE
 from servemake.cluster.job_spec import Task, read_job_spec
 from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.scripts.render import write_scripts
-from servemake.errors import ServemakeError
 from servemake.formats.differences import changes
 from servemake.formats.results import Diagnosis, known_at
 from servemake.formats.version import FORMAT
 from servemake.job.conditions import for_present_data
+from servemake.job.diagnosis.exceptions import diagnose_exception
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.environment import adopt_environment
 from servemake.job.journal import Journal
@@ -29,7 +27,6 @@ from servemake.job.live_deployment import LiveDeployment
 from servemake.job.live_endpoint import LiveEndpoint, NoNodes
 from servemake.job.measuring.sweep import Sweep
 from servemake.job.nodes.group import Nodes
-from servemake.job.processes import disk_failure
 from servemake.store import history
 from servemake.store.layout import Layout
 
@@ -61,14 +58,8 @@ class Supervisor:
                 self._launch(self._get_nodes(stack))
             except Failure as failure:
                 self._journal.end(self._with_schedulers_reason(failure.diagnosis))
-            except ServemakeError as error:
-                self._journal.fail(Diagnosis(cause=str(error)))
-            except OSError as error:
-                self._journal.fail(_system_failure(error))
             except Exception as error:
-                traceback.print_exc()
-                advice = "Please report it, with the job's supervisor.log."
-                self._journal.fail(Diagnosis(cause=f"servemake failed: {error!r}.", advice=advice))
+                self._journal.fail(diagnose_exception(error))
             self._journal.close()
         return not self._journal.record.diagnosis
 
@@ -169,10 +160,3 @@ class Supervisor:
                 return self._watch.end(OUT_OF_TIME)
             time.sleep(0.2)
         return self._watch.end(STOPPED)
-
-
-def _system_failure(error: OSError) -> Diagnosis:
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG):
-        return disk_failure(error)
-    subject = f"{error.filename}: " if error.filename else ""
-    return Diagnosis(cause=f"A system call failed: {subject}{error.strerror or error}.")

@@ -60,7 +60,7 @@ def attempt(
     measurement.role_series = role_series
     if not is_probe and point == task.point:
         journal.store(measurement)
-    reasons = reasons_against(measurement, live.spec.measuring.max_failed_fraction)
+    reasons = reasons_against(measurement, live.measuring.max_failed_fraction)
     room = COLUMNS - len(f"[{live.spec.name}] ")  # the workflow puts this before each line
     journal.say(result_lines(name, measurement, reasons, room, is_simulated=journal.is_simulated))
     watch.pause()
@@ -115,7 +115,7 @@ def _cause_of_failures(
 
 
 def _check_still_serving(live: LiveDeployment, records: Records) -> None:
-    timeouts = live.spec.measuring.timeouts
+    timeouts = live.measuring.timeouts
     idle_s = min(RECOVERY_S, timeouts.token_s)
     if records.stall:
         idle_s = min(SECOND_LOOK_S, timeouts.token_s / 4)

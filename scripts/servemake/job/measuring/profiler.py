@@ -108,7 +108,7 @@ def _traces(live: LiveDeployment) -> dict[Path, int]:
 
 
 def _wait_for_traces(live: LiveDeployment, timeout_s: float) -> list[Path]:
-    timeout_s = min(timeout_s, live.spec.measuring.timeouts.token_s)
+    timeout_s = min(timeout_s, live.measuring.timeouts.token_s)
     deadline, known = time.monotonic() + timeout_s, _traces(live)
     while known or time.monotonic() < deadline:
         time.sleep(0.2 if live.plan.deployment.simulated else QUIET_S)

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from servemake.client.http.target import Target
 from servemake.cluster.job_spec import Task
 from servemake.errors import EndpointError, InputError
+from servemake.formats.differences import changes
 from servemake.formats.keys import point_key
 from servemake.formats.labels import answer, ending, label
 from servemake.formats.points import Limits, Load, Point, Profile, Search
 from servemake.formats.records import LoadRecords
-from servemake.formats.results import Diagnosis, Measurement
+from servemake.formats.results import Conditions, Diagnosis, Measurement, known_at
 from servemake.job.diagnosis.watch import Failure
 from servemake.job.journal import Journal
 from servemake.job.live_deployment import LiveDeployment
@@ -77,12 +78,12 @@ class Sweep:
         return not made.reasons
 
     def _can_finish(self, point: Point) -> bool:
-        known = [*self._spec.measuring.known_durations, *durations_of([self._journal.record])]
+        known = [*self._live.measuring.known_durations, *durations_of([self._journal.record])]
         needed_s = (expected_seconds(point, known) or 0) + TEARDOWN_S
         return time.monotonic() + needed_s < self._deadline
 
     def _judge(self, measurement: Measurement) -> list[str]:
-        return reasons_against(measurement, self._spec.measuring.max_failed_fraction)
+        return reasons_against(measurement, self._live.measuring.max_failed_fraction)
 
     def _search(self, task: Task, search: Search) -> bool:
         def seen(point: Load, measurement: Measurement) -> Observation:
@@ -104,18 +105,31 @@ class Sweep:
 
         simulated = " (simulated)" * self._journal.is_simulated
 
-        # Another task, or this job before a requeue, may have measured some since it was submitted.
-        done = [point for point, _ in durations_of([self._journal.record]) if search.covers(point)]
-        stored = dict.fromkeys(point for point in (*task.stored, *done) if isinstance(point, Load))
-        key, layout = self._spec.key, self._live.layout
-        latest = {point: history.latest(layout, key, point_key(key, point)) for point in stored}
-        known = [seen(point, measurement) for point, measurement in latest.items() if measurement]
+        known = [seen(point, measurement) for point, measurement in self._reusable(task, search)]
+        is_unchanged = self._has_present_conditions(search, self._live.measuring.fresh_conditions)
+        crash = Observation(task.fatal if task.fatal and is_unchanged else 0, True)
         bounded = search.within(self._context(search)) if search.axis == "isl" else search
-        records = run_search(bounded, [*known, Observation(task.fatal or 0, True)], take)
+        records = run_search(bounded, [*known, crash], take)
         self._journal.store(self._journal.measurement(search, records, []))
         found = f"{answer(search, records.found)}, {ending(search, records.ended_by)}"
         self._journal.say(f"{label(search)}: {found}{simulated}")
         return bool(records.found) or records.ended_by != "invalid"
+
+    def _reusable(self, task: Task, search: Search) -> Iterator[tuple[Load, Measurement]]:
+        """Yields the stored points of a search that had the conditions which this job has."""
+        key, layout = self._spec.key, self._live.layout
+        # Another task, or this job before a requeue, may have measured some since it was submitted.
+        done = [point for point, _ in durations_of([self._journal.record]) if search.covers(point)]
+        for point in dict.fromkeys(one for one in (*task.stored, *done) if isinstance(one, Load)):
+            if stored := history.latest(layout, key, point_key(key, point)):
+                own = stored.provenance and stored.provenance.conditions
+                if self._has_present_conditions(
+                    point, own or self._live.measuring.fresh_conditions
+                ):
+                    yield point, stored
+
+    def _has_present_conditions(self, point: Point, recorded: Conditions) -> bool:
+        return not changes(known_at(point, recorded), self._journal.record.provenance.conditions)
 
     def _context(self, search: Search) -> int | None:
         """A router may not tell the context, so a worker is asked too, and then the model."""
@@ -144,7 +158,7 @@ class Sweep:
         return True
 
     def _attempt(self, task: Task, *, is_probe: bool = False, limits: Limits = ()) -> Attempt:
-        live, timeout_s = self._live, self._spec.measuring.timeouts.token_s
+        live, timeout_s = self._live, self._live.measuring.timeouts.token_s
         live.readiness.wait_for_return(f"Before {label(task.point)}")
         self._watch.during(lambda: live.sampler.wait_until_quiet(timeout_s))
         self.current = task.point

@@ -11,8 +11,8 @@ from servemake.cluster.job_spec import JobSpec, read_job_spec
 from servemake.cluster.scripts.preparation_steps import has_gpu
 from servemake.cluster.scripts.shell import options
 from servemake.cluster.slurm.own_job import OwnJob
-from servemake.errors import LaunchError
 from servemake.formats.results import Diagnosis
+from servemake.job.diagnosis.exceptions import diagnose_exception
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.environment import adopt_environment
 from servemake.job.nodes.group import Nodes
@@ -22,12 +22,12 @@ from servemake.store.files import load, save
 from servemake.store.layout import JobFolder, Layout
 
 OPTION = "--prepare"
-_ONE_FETCH_AN_IMAGE: dict[str | None, threading.Lock] = defaultdict(threading.Lock)
+_FETCH_LOCKS: dict[str | None, threading.Lock] = defaultdict(threading.Lock)
 
 
 def prepare_ahead(spec: JobSpec, layout: Layout, python: str) -> None:
     """Raises a Failure if the job would fail. No node is taken for work that is cached."""
-    with _ONE_FETCH_AN_IMAGE[spec.launch.plan.deployment.image]:
+    with _FETCH_LOCKS[spec.launch.plan.deployment.image]:
         if lacks_files(spec.launch):
             return _allocate(spec, layout, python)
     if lacks_checks(spec.launch, layout.job(spec.id)):
@@ -47,8 +47,8 @@ def _allocate(spec: JobSpec, layout: Layout, python: str) -> None:
         text=True,
         errors="replace",
     )
-    if _verdict(folder).exists():
-        diagnosis = load(_verdict(folder), Diagnosis)
+    if _diagnosis_file(folder).exists():
+        diagnosis = load(_diagnosis_file(folder), Diagnosis)
         say_evidence(folder, diagnosis, folder.logs)
         raise Failure(diagnosis)
     if done.returncode:
@@ -71,11 +71,11 @@ def prepare_in_allocation(folder: JobFolder) -> bool:
         preparation.provide()
         preparation.check()
     except Failure as failure:
-        save(_verdict(folder), failure.diagnosis)
-    except LaunchError as error:
-        save(_verdict(folder), Diagnosis(cause=str(error)))
-    return not _verdict(folder).exists()
+        save(_diagnosis_file(folder), failure.diagnosis)
+    except Exception as error:
+        save(_diagnosis_file(folder), diagnose_exception(error))
+    return not _diagnosis_file(folder).exists()
 
 
-def _verdict(folder: JobFolder) -> Path:
+def _diagnosis_file(folder: JobFolder) -> Path:
     return folder.root / "preparation.json"
