@@ -114,7 +114,7 @@ def main():
         subprocess.run(["cc", "-O2", "-include", header, "-o", pacer, arguments.pacer], check=True)
         if arguments.streams:
             print_row("Peak", "Processes", "Done", "Events/s", "µs/event", *LATENCIES, "Verdict")
-            tokenizer = arguments.tokenizer and resolve_tokenizer(arguments.tokenizer, named=True)
+            tokenizer = resolve_tokenizer(None, arguments.tokenizer)
             load = arguments.streams, arguments.itl_ms, tokenizer, arguments.processes
             many_streams(pacer, arguments.pacers, *load)
             return

@@ -1,4 +1,4 @@
-"""Where the Snakefile, rules, profiles and pinned environments lie."""
+"""Finds the folder that holds the Snakefile, rules, profiles and pinned environments."""
 
 from pathlib import Path
 

@@ -1,7 +1,8 @@
-"""Every error that a user can cause. The command line and the workflow print them bare.
+"""Defines the errors that a user can cause. They are printed without a traceback.
 
 ServemakeError
 ├── InputError      a file or setting is wrong
+│   └── Skipped     something cannot be measured here, though nobody made a mistake
 ├── EndpointError   a server cannot be measured
 └── LaunchError     a deployment did not start, or stopped
 """
@@ -23,6 +24,10 @@ class InputError(ServemakeError):
         super().__init__(f"{place}: {cause}" if place else cause)
 
 
+class Skipped(InputError):
+    pass
+
+
 class EndpointError(ServemakeError):
     pass
 
@@ -32,19 +37,15 @@ class LaunchError(ServemakeError):
 
 
 def nearest(word: str, known: Iterable[str], count: int = 1, cutoff: float = 0.5) -> list[str]:
-    """The known words that are spelt most like this one, ignoring letter case."""
+    """Returns the known words that are spelt most like this one, ignoring letter case."""
     by_lower = {candidate.lower(): candidate for candidate in known}
     matches = difflib.get_close_matches(word.lower(), by_lower, count, cutoff)
     return [by_lower[match] for match in matches]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that ends a message about an unknown word."""
+    """Returns a sentence that ends a message about an unknown word."""
     known = list(known)
     if close := nearest(word, known):
         return f"Did you mean `{close[0]}`?"
     return f"Known: {', '.join(known[:20]) or 'none'}."
-
-
-class Skipped(InputError):
-    """Something that cannot be measured here, though nobody made a mistake."""

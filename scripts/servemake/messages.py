@@ -9,6 +9,6 @@ def print_message(text: str) -> None:
 
 
 def tolerate_any_locale() -> None:
-    """A character that the terminal's encoding lacks is escaped, and ends no call."""
+    """A character that the terminal's encoding lacks is then escaped, and raises no error."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,10 +7,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from servemake.cluster.scripts.shell import NODE_SCRIPTS, node_script
+from servemake.cluster.scripts.shell import NODE_SCRIPTS, script_command
 from servemake.errors import LaunchError
 from servemake.job.nodes import group
-from servemake.job.nodes.inspection import fabric_of, objections, parse_facts, rdma_devices
+from servemake.job.nodes.checks import fabric_of, objections, rdma_devices
+from servemake.job.nodes.facts import parse_facts
 from servemake.recipes.schema.site import Site
 from servemake.store.layout import Layout
 from tests.studies import until
@@ -75,7 +76,7 @@ def test_a_peer_that_is_cut_off_is_found(cluster):
 
 
 def run_script(name, *arguments, before=(), **env):
-    command = [*before, "bash", "-c", node_script(name), name, *arguments]
+    command = [*before, *script_command(name, *arguments)]
     return parse_facts(subprocess.check_output(command, env=os.environ | env, text=True, cwd="/"))
 
 

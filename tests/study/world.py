@@ -192,7 +192,7 @@ class World:
             (supervisor, "LiveDeployment", Engine),
             (supervisor, "Sweep", lambda live, *_: live),
             (supervisor.Supervisor, "_end_when_told", lambda _: None),
-            (supervisor.signal, "signal", lambda *_: None),
+            (supervisor.Watch, "end_on_signals", lambda *_: None),
             (journal, "BALLAST_BYTES", 0),
             (submission_module, "provide", lambda launch, *_: launch),
             (os, "fsync", lambda _: None),

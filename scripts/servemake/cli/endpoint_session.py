@@ -15,7 +15,7 @@ from servemake.client.http.target import Target
 from servemake.client.observer import Observer
 from servemake.client.prompts.tokenizer import resolve_tokenizer
 from servemake.client.run_point import Client, RunOptions
-from servemake.errors import EndpointError, InputError
+from servemake.errors import EndpointError
 from servemake.formats.points import Load, Point
 from servemake.formats.records import LoadRecords, Records, Telemetry
 from servemake.messages import print_message
@@ -40,13 +40,8 @@ def discover(url: str, model: str | None, tokenizer: str | None) -> tuple[Endpoi
         raise EndpointError(f"{target.name} lists no model. Check the URL, or give --model.")
     name = model or served[0].id
     simulated = any(each.is_simulated for each in served)
-    if tokenizer:
-        folder = resolve_tokenizer(tokenizer, named=True)
-        if folder is None:
-            raise InputError(f"There is no tokenizer at {tokenizer}, here or on the model hub.")
-    else:
-        root = next((each.root for each in served if each.id == name and not model), None)
-        folder = None if simulated else resolve_tokenizer(root or name)
+    root = next((each.root for each in served if each.id == name and not model), None)
+    folder = resolve_tokenizer(None if simulated else root or name, tokenizer)
     return Endpoint(url=url, model=name, tokenizer=folder), simulated
 
 

@@ -29,7 +29,7 @@ class Timeouts(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Task(Struct, frozen=True, kw_only=True):
     point: Point
     key: str
-    last_attempt: int  # a later one means that this job, before a requeue, has done the task
+    last_attempt: int  # if a later one is stored, this job did the task before a requeue
     may_retry: bool = True
     client: Process | None = None  # of a Command point
     stored: tuple[Load, ...] = ()  # what a search need not measure again
@@ -47,10 +47,10 @@ class Measuring(Struct, frozen=True, kw_only=True):
     max_failed_fraction: float = 0.001
     known_durations: tuple[tuple[Point, float], ...] = ()
     keep_alive_s: float = 0
-    limit_s: float | None = None  # a budget's; without a scheduler, only this ends a job in time
+    limit_s: float | None = None  # set by a budget; without a scheduler, nothing else ends a job
     probes_coherence: bool = True
     telemetry: TelemetrySpec = TelemetrySpec()
-    lm_eval: str | None = None  # its Python
+    lm_eval: str | None = None  # the Python of its environment
     aiperf: str | None = None  # likewise
 
 

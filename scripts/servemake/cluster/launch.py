@@ -1,4 +1,4 @@
-"""A plan as it runs on one site. Scripts are rendered from it."""
+"""A launch is a plan as it runs on one site. A job's scripts are rendered from it."""
 
 from msgspec import Struct
 
@@ -8,17 +8,17 @@ from servemake.recipes.schema.site import Runtime, Site
 
 
 class Assets(Struct, frozen=True, kw_only=True):
-    """What the plan's references came to on this site."""
+    """The paths and images that the plan's names stand for on this site."""
 
     model: str = ""  # a path on the nodes, or a hub id
     tokenizer: str | None = None
-    images: dict[str, str] = {}  # the plan's name to what the runtime is given
+    images: dict[str, str] = {}  # what the runtime is given, by the image's name in the plan
     mounts: tuple[Mount, ...] = ()
     setup_script: str | None = None  # relative to /configs
     image_digest: str | None = None  # of the deployment's image, if known before the job
-    uploads: dict[str, str] = {}  # ssh: a name in the job's folder to the folder copied there
+    uploads: dict[str, str] = {}  # folders that are copied to ssh hosts, by their name there
     cache: str = ""  # the folder of imported images, builds and kernels
-    dynamo_build: str | None = None  # tells its build from others
+    dynamo_build: str | None = None  # the key of a build from source
     needed_paths: tuple[str, ...] = ()  # readable on every node
 
 

@@ -1,4 +1,4 @@
-"""A job runs this in its allocation: python -m servemake.job RESULTS JOB [--prepare]"""
+"""Runs a job, or only prepares it: python -m servemake.job RESULTS JOB [--prepare]"""
 
 import sys
 from pathlib import Path

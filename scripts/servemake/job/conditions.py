@@ -1,5 +1,6 @@
 """Observes the conditions that a job really runs under, from where it runs."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -29,7 +30,7 @@ class ConditionObserver:
 
     def __init__(self, spec: JobSpec, hosts: list[str]) -> None:
         self._spec, self._launch, self._hosts = spec, spec.launch, hosts
-        self._digests = Cache(Path("/nonexistent"), "digests", str, None)
+        self._digests = Cache(Path(os.devnull), "digests", str, None)  # it is never saved
         pool = ThreadPoolExecutor(2)
         self._at_start, self._driver = pool.submit(self._look), pool.submit(self._read_driver)
         pool.shutdown(wait=False)
@@ -69,10 +70,9 @@ def harness_conditions(spec: JobSpec, point: Point) -> Conditions:
 
 
 def with_present_data(point: Point) -> Point:
-    """Returns the point that its prompts file makes of it now, which may have been edited."""
+    """Returns the point with the present digest of its data file, which may have been edited."""
     if isinstance(point, Search | Profile):
-        load = with_present_data(point.load)
-        return replace(point, load=load)
+        return replace(point, load=with_present_data(point.load))
     if isinstance(point, Load | Aiperf) and point.data_digest:
         digest = data_digest(Path(point.trace or getattr(point, "dataset", "")))
         return replace(point, data_digest=(digest or point.data_digest)[: len(point.data_digest)])

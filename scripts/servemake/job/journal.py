@@ -49,7 +49,7 @@ class Journal:
         timeline = self.record.timeline
         since = timeline[-1].end if timeline else self.record.submitted_at
         self._phase = Phase(kind="queue", start=since, end=since)
-        # Given up when the disk is full, to make room for the point in hand and the diagnosis.
+        # This file is deleted when the disk is full, to make room for a point and the diagnosis.
         self._ballast = self._folder.root / ".ballast"
         with suppress(OSError):
             self._ballast.write_bytes(os.urandom(1 << 20) * (BALLAST_BYTES >> 20))

@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
 from servemake.client.accuracy.coherence import garbage
 from servemake.client.endpoint import Endpoint
-from servemake.client.http.target import API_KEY_VARIABLES, Target
+from servemake.client.http.target import Target
 from servemake.client.observer import Observer
 from servemake.client.prompts.tokenizer import prompt_kind, resolve_tokenizer
 from servemake.client.run_point import RunOptions
@@ -27,7 +27,7 @@ from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.journal import Journal
 from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
 from servemake.job.measuring.sampler import Sampler
-from servemake.job.measuring.silence import SilenceGuard
+from servemake.job.measuring.silence import SilenceTimeout
 from servemake.job.measuring.tool_results import ToolResults
 from servemake.job.nodes.group import Nodes
 from servemake.job.preparation.run import Preparation
@@ -39,7 +39,7 @@ from servemake.planning.plan import Process
 from servemake.store.layout import Layout
 
 NO_TIMEOUT_S = 1e9
-STEADY_S = 30
+STEADY_S = 30  # a shorter point is first run unmeasured
 
 
 class LiveDeployment:
@@ -52,9 +52,7 @@ class LiveDeployment:
         self.serving = ServingProbe(
             plan, ProbeStyle.of(self._points), measuring.timeouts, nodes, watch
         )
-        self.readiness = Readiness(
-            plan, measuring.timeouts, nodes, watch, os.environ.get(API_KEY_VARIABLES[0])
-        )
+        self.readiness = Readiness(plan, measuring.timeouts, nodes, watch)
         self.sampler = Sampler(plan, measuring.telemetry, nodes, watch)
         self.layout = layout
         self._folder = layout.job(spec.id)
@@ -111,14 +109,14 @@ class LiveDeployment:
         self.sampler.wait_for_power()
         watch.during(lambda: self.readiness.wait_until_registered(journal.show))
         self.serving.wait_until_serving()
-        watch.during(lambda: self._identify(journal))
+        watch.during(lambda: self._record_versions(journal))
         # A profiler may count steps from the engine's start, and the probe would use them up.
         is_profiled = any(isinstance(point, Profile) for point in self._points)
         can_judge = self._points and not plan.deployment.faked_work and not is_profiled
         if self.measuring.probes_coherence and can_judge:
             self._check_coherence()
         self.sampler.deployment_is_up()
-        self.forget_hints()
+        self.forget_log_lines()
 
     def prepare_for(self, measuring: Measuring) -> None:
         """Starts a load client for these points. Their settings count from here on."""
@@ -131,11 +129,11 @@ class LiveDeployment:
         setup = PrepareRequest(self.endpoint, points, measuring.lm_eval, log, measuring.aiperf)
         self.watch.during(lambda: client.ask(setup, Observer()))
 
-    def forget_hints(self) -> None:
+    def forget_log_lines(self) -> None:
         """The deployment has just served, so it has lived through all that it logged."""
-        self.watch.forget_hints()
+        self.watch.forget_log_lines()
         for running in self._running:
-            running.forget_hints()
+            running.forget_log_lines()
 
     def log_dir(self, role: str) -> str:
         """Returns the log folder's path as that role's workers see it."""
@@ -151,34 +149,27 @@ class LiveDeployment:
         *,
         is_probe: bool = False,
     ) -> Records:
+        """Runs one point. `salt` makes its prompts differ from those of every other."""
+        records: Records
         if process := task.client:
-            return self._tool_results.collect(lambda: self._run_harness(process))
-        measuring, client = self.measuring, self._client
-        assert client
-        if isinstance(task.point, Aiperf):
+            records = self._tool_results.collect(lambda: self._run_harness(process))
+        elif isinstance(task.point, Aiperf):
             folder = self._folder.logs.absolute() / f"aiperf-{salt[-8:]}"
-            run = MeasureRequest(task.point, RunOptions(salt=salt, folder=str(folder)))
-            return self._tool_results.collect(
-                lambda: self.watch.during(lambda: client.ask(run, Observer()))
+            request = MeasureRequest(task.point, RunOptions(salt=salt, folder=str(folder)))
+            records = self._tool_results.collect(lambda: self._ask_client(request, Observer()))
+        else:
+            options = RunOptions(
+                salt=salt,
+                stall_timeout_s=self.measuring.timeouts.token_s,
+                warmup_timeout_s=NO_TIMEOUT_S,  # SilenceTimeout decides
+                steady_s=0 if is_probe or self.plan.deployment.simulated else STEADY_S,
+                give_up_above=self.measuring.max_failed_fraction,
+                limits=limits,
             )
-        options = RunOptions(
-            salt=salt,
-            stall_timeout_s=measuring.timeouts.token_s,
-            warmup_timeout_s=NO_TIMEOUT_S,  # the guard decides
-            steady_s=0 if is_probe or self.plan.deployment.simulated else STEADY_S,
-            give_up_above=measuring.max_failed_fraction,
-            limits=limits,
-        )
-        guard = SilenceGuard(self.plan, measuring.timeouts, self.nodes, self.watch)
-
-        def end_warmup() -> None:
-            guard.is_measuring = True
-            self.sampler.end_warmup()
-
-        observer = Observer(progress=progress, warmed_up=end_warmup, silent=guard.hear)
-        request = MeasureRequest(task.point, options)
-        records = self.watch.during(lambda: client.ask(request, observer))
-        assert records
+            records = self._ask_client(
+                MeasureRequest(task.point, options), self._observer(progress)
+            )
+        self._check_unchanged()
         return records
 
     def with_log(self, failure: Failure) -> Failure:
@@ -193,6 +184,24 @@ class LiveDeployment:
         if self._client:
             self._client.close()
         stop_all(self._running)
+
+    def _ask_client(self, request: MeasureRequest, observer: Observer) -> Records:
+        assert self._client
+        records = self.watch.during(partial(self._client.ask, request, observer))
+        assert records
+        return records
+
+    def _observer(self, progress: Callable[[int, int], None]) -> Observer:
+        silence = SilenceTimeout(self.plan, self.measuring.timeouts, self.nodes, self.watch)
+
+        def end_warmup() -> None:
+            silence.is_measuring = True
+            self.sampler.end_warmup()
+
+        return Observer(progress=progress, warmed_up=end_warmup, silent=silence.check)
+
+    def _check_unchanged(self) -> None:
+        """Nobody else can change a deployment that this job has started."""
 
     def _start(self, process: Process) -> Running:
         self._running.append(
@@ -211,7 +220,7 @@ class LiveDeployment:
             )
             raise self.watch.explain(Diagnosis(cause=cause, advice=advice))
 
-    def _identify(self, journal: Journal) -> None:
+    def _record_versions(self, journal: Journal) -> None:
         """Records what the running programs say that they are, whatever the recipe says."""
         plan = self.plan
         url = self.nodes.url(plan.workers[0].control or plan.endpoint)

@@ -21,7 +21,7 @@ from servemake.store.layout import JobFolder
 
 SHOWN_LINES = 20
 LONGEST_LINE = 1 << 16
-GUARD_S = 5  # a guard kills its script 3 s after asking it to end
+GUARD_S = 5  # guard.sh kills its script 3 s after asking it to end
 # What differs between the lines of a process that only says, again and again, that it waits.
 _CLOCK = re.compile(
     r"\d+:\d\d:\d\d([.,]\d+)?|\d{4}-\d\d-\d\d|(?<=\d):\d{4,5}\b|\b\d+(\.\d+)? ?(m?s|sec\w*)\b"
@@ -44,7 +44,7 @@ class Running:
         self._tail: deque[str] = deque(maxlen=SHOWN_LINES)
         self._seen: deque[str] = deque(maxlen=200)
         self._reported: dict[Signature, float] = {}
-        self._stopping = self._commanded = False
+        self._stopping = self._is_past_setup = False
         self._log = folder.process_log(process.name).open("ab", buffering=0)
         # Its own session keeps a terminal's Ctrl-C from looking like a failure of the process.
         self._child = subprocess.Popen(
@@ -98,18 +98,18 @@ class Running:
 
     def _examine(self, line: str) -> None:
         if line == STARTING:
-            self._commanded = True
+            self._is_past_setup = True
             self._reported.clear()
             return
         self._tail.append(line)
-        gist = _CLOCK.sub("", line)
-        if is_new := gist not in self._seen:
-            self._seen.append(gist)
+        timeless = _CLOCK.sub("", line)
+        if is_new := timeless not in self._seen:
+            self._seen.append(timeless)
             if self.process.kind == "worker" or self.process.prepared:
                 self._watch.last_progress = time.monotonic()
         if self.process.kind == "client":
             return
-        name, matters = self.process.name, self.process.critical and self._commanded
+        name, matters = self.process.name, self.process.critical and self._is_past_setup
         if matters and (own := _recipes_signature(line, self._rules)):
             self._watch.report(Event(name, self.last_lines().copy, own), fatal=True)
         elif signature := recognise(line):
@@ -126,7 +126,7 @@ class Running:
             kept = signature if trusted else replace(signature, fatal=False)
             self._watch.report(Event(self.process.name, self.last_lines().copy, kept), fatal=False)
 
-    def forget_hints(self) -> None:
+    def forget_log_lines(self) -> None:
         self._reported.clear()
 
 

@@ -10,6 +10,7 @@ import requests
 from msgspec.structs import replace
 
 from servemake.client.http.session import direct_session
+from servemake.client.http.target import api_key, authorization
 from servemake.cluster.job_spec import Timeouts
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.hangs import SUSPECT_IDLE_S, HangDetector, HangLimits
@@ -44,17 +45,13 @@ REGISTRIES: dict[str, tuple[str, Callable[[Any], tuple[int, int]]]] = {
 
 
 class Readiness:
-    def __init__(
-        self, plan: Plan, timeouts: Timeouts, nodes: Nodes, watch: Watch, api_key: str | None
-    ) -> None:
+    def __init__(self, plan: Plan, timeouts: Timeouts, nodes: Nodes, watch: Watch) -> None:
         self._plan, self._timeouts, self._nodes, self._watch = plan, timeouts, nodes, watch
         self._were_healthy: set[Listener] = set()
         self._have_started: set[Worker] = set()
         self._ready = 0  # the workers that answered at the last look
         self._http = direct_session()
-        self._http.headers["Connection"] = "close"
-        if api_key:
-            self._http.headers["Authorization"] = f"Bearer {api_key}"
+        self._http.headers.update({"Connection": "close", **authorization(api_key())})
 
     def missing(self) -> Diagnosis | None:
         """Returns the first part of the deployment that is not there."""
@@ -99,10 +96,10 @@ class Readiness:
             if not missing:
                 return
             self._watch.pause(POLL_S)
-            if verdict := detector.verdict():
+            if why := detector.why_hung():
                 raise self._watch.explain(
                     Diagnosis(
-                        cause=f"The start made no progress: {missing.cause}, and {verdict}.",
+                        cause=f"The start made no progress: {missing.cause}, and {why}.",
                         process=missing.process,
                         advice="If it is only slow and silent, raise patience.start_s in the "
                         "config and health_check in the recipe.",

@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-import requests
-
+from servemake.client.endpoint import Endpoint
 from servemake.client.http.refusals import is_lasting, remedy_for
-from servemake.client.http.session import direct_session
+from servemake.client.http.single_request import ask
 from servemake.client.http.target import Target
 from servemake.cluster.job_spec import Timeouts
 from servemake.errors import EndpointError
@@ -20,10 +19,10 @@ from servemake.job.diagnosis.watch import Watch, in_background
 from servemake.job.nodes.group import Nodes
 from servemake.planning.plan import Listener, Plan
 
-CONNECT_TIMEOUT_S = 10
+# For how many seconds a failed request is sent again:
 ERRORS_S = 60  # routers list a worker some time before they route to it
 SUSPECT_ERRORS_S = 10  # after a log line that usually means death
-REFUSALS_S = 1  # a request that is refused for this long will always be
+REFUSALS_S = 1  # if the server refuses the request itself
 UNKNOWN_ROUTE_S = 10  # Dynamo answers 404 until it has read the model's tokenizer
 
 
@@ -72,7 +71,7 @@ class ServingProbe:
         detector = HangDetector(self._nodes.activity, self._watch, limits)
 
         def give_up() -> str | None:
-            return (verdict := detector.verdict()) and f"no token came, and {verdict}"
+            return (why := detector.why_hung()) and f"no token came, and {why}"
 
         return self._watch.during(self._ask_everywhere, give_up)
 
@@ -90,15 +89,15 @@ class ServingProbe:
     def _lists_a_model(self) -> bool:
         """Behind a proxy, one frontend may know the model long before the others do."""
         with suppress(EndpointError):
-            return all(Target(self._nodes.url(at)).models() for at in self._entrances())
+            return all(Target(self._nodes.url(at)).models() for at in self._entry_points())
         return False
 
-    def _entrances(self) -> list[Listener]:
-        entrances = (*self._plan.readiness.frontends, self._plan.endpoint)
-        return list({(at.node_index, at.port): at for at in entrances}.values())
+    def _entry_points(self) -> list[Listener]:
+        listeners = (*self._plan.readiness.frontends, self._plan.endpoint)
+        return list({(at.node_index, at.port): at for at in listeners}.values())
 
     def _ask_everywhere(self) -> str | None:
-        asked = [in_background(partial(self._ask_each_endpoint, at)) for at in self._entrances()]
+        asked = [in_background(partial(self._ask_each_endpoint, at)) for at in self._entry_points()]
         return next(filter(None, [one.result() for one in asked]), None)
 
     def _ask_each_endpoint(self, at: Listener) -> str | None:
@@ -112,25 +111,8 @@ class ServingProbe:
 
     def _ask(self, at: Listener, chat: bool) -> str | None:
         text = f"{time.time_ns()} is a number. Counting on from one: one, two, three,"
-        body = {
-            "model": self._nodes.served_model_name,
-            **({"messages": [{"role": "user", "content": text}]} if chat else {"prompt": text}),
-            **({"ignore_eos": True} if self._style.ignore_eos else {}),
-            "max_tokens": 4,
-            "temperature": 0,
-        }
-        target = Target(self._nodes.url(at))
-        url = target.url("/chat/completions" if chat else "/completions")
-        unreadable = (requests.RequestException, LookupError, TypeError, AttributeError)
-        with suppress(*unreadable), direct_session() as http:
-            # The hang detector decides how long an answer may take.
-            timeouts = (CONNECT_TIMEOUT_S, None)
-            response = http.post(url, json=body, headers=target.headers, timeout=timeouts)
-            if not response.ok:
-                return f"HTTP {response.status_code}: {response.text[:300].strip()}"
-            answer = response.json()
-            choice = answer["choices"][0]
-            said = choice.get("text") or (choice.get("message") or {}).get("content")
-            if said or answer["usage"]["completion_tokens"]:
-                return None
-        return "there was no valid answer"
+        endpoint = Endpoint(url=self._nodes.url(at), model=self._nodes.served_model_name)
+        # The hang detector decides how long an answer may take.
+        answer = ask(endpoint, text, 4, None, chat=chat, ignore_eos=self._style.ignore_eos)
+        has_tokens = answer.text or answer.output_tokens
+        return answer.error or (None if has_tokens else "there was no valid answer")

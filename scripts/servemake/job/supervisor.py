@@ -1,7 +1,6 @@
 """The supervisor runs one job, from getting its nodes to giving them back."""
 
 import os
-import signal
 import threading
 import time
 from collections.abc import Iterable
@@ -24,7 +23,7 @@ from servemake.job.environment import adopt_environment
 from servemake.job.journal import Journal
 from servemake.job.keep_alive import keep_alive
 from servemake.job.live_deployment import LiveDeployment
-from servemake.job.live_endpoint import LiveEndpoint, NoNodes
+from servemake.job.live_endpoint import EndpointNodes, LiveEndpoint
 from servemake.job.measuring.sweep import Sweep
 from servemake.job.nodes.group import Nodes
 from servemake.store import history
@@ -46,9 +45,7 @@ class Supervisor:
 
     def run(self) -> bool:
         """Returns whether the job did all that it was asked."""
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, lambda *_: self._watch.end(STOPPED))
+        self._watch.end_on_signals(STOPPED)
         threading.Thread(target=self._end_when_told, daemon=True).start()
         with ExitStack() as stack:
             try:
@@ -84,7 +81,7 @@ class Supervisor:
             raise Failure(Diagnosis(cause=cause, advice=RESUME))
         where = f"Slurm job {held.scheduler_id} on " if held.scheduler_id else ""
         self._journal.say(f"starting: {where}{', '.join(hosts) or 'asking the endpoint'}")
-        kind = NoNodes if launch.plan.remote else Nodes
+        kind = EndpointNodes if launch.plan.remote else Nodes
         nodes = kind(launch, self._folder, hosts, held.scheduler_id or self._spec.id)
         nodes.hold_folders(stack)
         return nodes

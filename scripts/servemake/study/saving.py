@@ -14,7 +14,7 @@ from servemake.errors import InputError
 from servemake.formats.deployment import Deployment
 from servemake.formats.differences import differences
 from servemake.formats.keys import content_key
-from servemake.formats.points import Load, Point
+from servemake.formats.points import Eval, Load, Point
 from servemake.formats.records import Records, Telemetry
 from servemake.formats.results import JobRecord, Measurement, Phase, RecipeRecord
 from servemake.masking.logs import publishable
@@ -38,14 +38,15 @@ class SavedRun:
         if not Path("Snakefile").exists():
             raise InputError("--save needs a study. Go to its folder, or run `servemake init`.")
         self._layout, self._name, self._remote = Layout(Path("results")), name, remote
-        self._asked = tuple(map(_portable, asked))
+        self._asked = tuple(map(_without_paths, asked))
         self._since = datetime.now(UTC)
         self._seen = replace(observe_endpoint(remote), servemake_version=version("servemake"))
-        self._deployment = self._with_earlier_labels(describe_endpoint(name, remote.model, remote))
+        histories = history.read_histories(self._layout)
+        recipes = (record for one in histories.values() for record in one.recipes)
+        self._deployment = _deployment_named(name, remote, [r for r in recipes if r.name == name])
         key = self._deployment.key
-        number = history.read_history(self._layout, key).last_job + 1
         self._job = JobRecord(
-            id=unique(numbered_job(name, key, number)),
+            id=unique(numbered_job(name, key, histories[key].last_job + 1)),
             deployment_key=key,
             state="finished",
             submitted_at=self._since,
@@ -57,12 +58,12 @@ class SavedRun:
     def store(self, point: Point, records: Records, telemetry: Telemetry | None = None) -> None:
         """Each point is stored at once, so that an interruption loses none."""
         layout, key, now = self._layout, self._deployment.key, datetime.now(UTC)
-        point, private = _portable(point), private_words(self._remote.url)
+        point, private = _without_paths(point), private_words(self._remote.url)
         records.mask_errors(lambda text: publishable(text, private))
         self._job.timeline.append(Phase(kind="point", start=self._since, end=now, point=point))
         save(layout.job_record(key, self._job.id), self._job)
         if len(self._job.timeline) == 1:
-            self._record()
+            self._record_recipe()
         changed = changes_since(self._remote, self._seen)
         measurement = Measurement(
             deployment_key=key,
@@ -77,20 +78,7 @@ class SavedRun:
         history.append(layout, measurement)
         self._since = now
 
-    def _with_earlier_labels(self, deployment: Deployment) -> Deployment:
-        """Only `load` takes --gpus, and the other commands' results join its own."""
-        name, histories = self._name, history.read_histories(self._layout).values()
-        named = [record for one in histories for record in one.recipes if record.name == name]
-        if any(record.selector != SAVED + name for record in named):
-            raise InputError(f"A recipe is already called {name}. Give --save another name.")
-        earlier = max(named, key=lambda r: r.recorded_at).deployment if named else deployment
-        if not deployment.gpus and earlier.model == deployment.model:
-            return earlier
-        if changed := "; ".join(map(str, differences(earlier.settings, deployment.settings))):
-            print_message(f"This is a new version ({changed}). The earlier one becomes {name}~1.")
-        return deployment
-
-    def _record(self) -> None:
+    def _record_recipe(self) -> None:
         selector = SAVED + self._name
         record = RecipeRecord(
             selector=selector,
@@ -102,6 +90,19 @@ class SavedRun:
         )
         key = content_key((selector, self._asked))
         save(self._layout.recipe_record(self._deployment.key, key), record)
+
+
+def _deployment_named(name: str, remote: EndpointSpec, named: list[RecipeRecord]) -> Deployment:
+    """Only `load` takes --gpus, so the other commands' results join the deployment that it saved."""
+    if any(record.selector != SAVED + name for record in named):
+        raise InputError(f"A recipe is already called {name}. Give --save another name.")
+    deployment = describe_endpoint(name, remote.model, remote)
+    earlier = max(named, key=lambda r: r.recorded_at).deployment if named else deployment
+    if not deployment.gpus and earlier.model == deployment.model:
+        return earlier
+    if changed := "; ".join(map(str, differences(earlier.settings, deployment.settings))):
+        print_message(f"This is a new version ({changed}). The earlier one becomes {name}~1.")
+    return deployment
 
 
 def saved_variant(records: Sequence[RecipeRecord]) -> Variant:
@@ -119,16 +120,13 @@ def saved_variant(records: Sequence[RecipeRecord]) -> Variant:
     )
 
 
-def _portable(point: Point) -> Point:
-    """A file of prompts is known by its content, since its path may name an account."""
-    if (
-        not isinstance(point, Load)
-        or point.data_digest
-        or not (file := point.dataset or point.trace)
-    ):
+def _without_paths(point: Point) -> Point:
+    """A data file is stored by its name and digest, since its path may name an account."""
+    if isinstance(point, Eval) and point.dataset and point.data_digest:
+        return replace(point, dataset=Path(point.dataset).name)
+    if not isinstance(point, Load) or not (file := point.dataset or point.trace):
         return point
-    name = Path(file).name
-    digest = str(file_digest(Path(file)))[:16]
+    name, digest = Path(file).name, point.data_digest or str(file_digest(Path(file)))[:16]
     return replace(
         point, dataset=point.dataset and name, trace=point.trace and name, data_digest=digest
     )

@@ -50,9 +50,10 @@ def run_needle(endpoint: Endpoint, point: Needle, timeout_s: float) -> NeedleRec
         return records
     hay, rest = divmod(max(point.length - least, 0), per_hay)
     prompt = write(1 + int(hay), round(rest / per_pad))
-    patience_s = timeout_s * (1 + point.length // _TOKENS_PER_TIMEOUT)
+    allowed_s = timeout_s * (1 + point.length // _TOKENS_PER_TIMEOUT)
     started = time.monotonic()
-    answer = ask(endpoint, prompt, point.answer_tokens, patience_s, chat=point.chat)
+    answer = ask(endpoint, prompt, point.answer_tokens, allowed_s, chat=point.chat)
     records.duration_s = round(time.monotonic() - started, 3)
-    records.answer, records.prompt_tokens, records.error = answer
+    records.answer, records.error = answer.text, answer.error
+    records.prompt_tokens = answer.prompt_tokens
     return records

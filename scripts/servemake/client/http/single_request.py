@@ -18,6 +18,7 @@ CONNECT_TIMEOUT_S = 10
 class Answer(NamedTuple):
     text: str = ""
     prompt_tokens: int | None = None
+    output_tokens: int | None = None
     error: str | None = None
 
 
@@ -32,19 +33,33 @@ class _Completion(Struct):
     usage: Usage | None = None
 
 
-def ask(endpoint: Endpoint, prompt: str, tokens: int, timeout_s: float, *, chat: bool) -> Answer:
+def ask(
+    endpoint: Endpoint,
+    prompt: str,
+    tokens: int,
+    timeout_s: float | None,
+    *,
+    chat: bool,
+    ignore_eos: bool = False,
+) -> Answer:
     target = Target(endpoint.url)
-    content = {"messages": [{"role": "user", "content": prompt}]} if chat else {"prompt": prompt}
+    body = {
+        "model": endpoint.model,
+        **({"messages": [{"role": "user", "content": prompt}]} if chat else {"prompt": prompt}),
+        **({"ignore_eos": True} if ignore_eos else {}),
+        "max_tokens": tokens,
+        "temperature": 0,
+    }
     try:
         with direct_session() as http:
             response = http.post(
                 target.url("/chat/completions" if chat else "/completions"),
-                json={"model": endpoint.model, "max_tokens": tokens, "temperature": 0, **content},
+                json=body,
                 headers=target.headers,
                 timeout=(CONNECT_TIMEOUT_S, timeout_s),
                 allow_redirects=False,
             )
-    except requests.Timeout:
+    except requests.ReadTimeout:
         return Answer(error=f"no answer within {timeout_s:g} s")
     except requests.RequestException as error:
         return Answer(error=f"the connection failed ({type(error).__name__})")
@@ -62,4 +77,5 @@ def _read(completion: _Completion) -> Answer:
         return Answer(error=f"the server ended the request ({choice.finish_reason})")
     message = choice.message or Delta()
     text = choice.text or message.content or message.reasoning_content or message.reasoning
-    return Answer(text or "", (completion.usage or Usage()).prompt_tokens)
+    usage = completion.usage or Usage()
+    return Answer(text or "", usage.prompt_tokens, usage.completion_tokens)

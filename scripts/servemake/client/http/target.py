@@ -16,6 +16,8 @@ AUTHORITY_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", 
 SIMULATOR_OWNER = "servemake-simulator"  # the simulator lists its models under this owner
 _ROUTES = ("/chat/completions", "/completions", "/models")
 _TIMEOUT_S = 10
+# It does not quote the URL, which may be private: a job's failure is stored and published.
+_NO_URL = "The address is not a URL such as http://localhost:8000."
 
 
 class ServedModel(msgspec.Struct, frozen=True):
@@ -40,6 +42,10 @@ def api_key(named: str | None = None) -> str | None:
                 raise InputError(f"{variable} holds characters that HTTP cannot carry.")
             return key
     return None
+
+
+def authorization(key: str | None) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def trusted_authorities() -> str:
@@ -69,19 +75,19 @@ class Target:
         try:
             parts = urlsplit(url if "://" in url else f"http://{url}")
             port = parts.port
-        except ValueError as error:
-            raise InputError(f"The URL is not valid: {error}.") from None
+        except ValueError:
+            raise InputError(_NO_URL) from None
         if parts.username or parts.password:
             raise InputError(f"Give the API key in {API_KEY_VARIABLES[0]}, not in the URL.")
         plain = url.isascii() and url.isprintable() and " " not in url
         if parts.scheme not in ("http", "https") or not parts.hostname or not plain:
-            raise InputError(f"{url!r} is not a URL such as http://localhost:8000.")
+            raise InputError(_NO_URL)
         self.host = parts.hostname
         self.port = port or (443 if parts.scheme == "https" else 80)
         self.name = parts.netloc
         self.tls = _tls_context() if parts.scheme == "https" else None
         self.key = api_key(key_variable)
-        self.headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        self.headers = authorization(self.key)
         self._query = f"?{parts.query}" if parts.query else ""
         self._base = parts.path.rstrip("/")
         if route := next(filter(self._base.endswith, _ROUTES), None):

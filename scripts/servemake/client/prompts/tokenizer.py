@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import accumulate
@@ -24,7 +25,7 @@ _FILES = [
     *tiktoken_model.FILES,
     tiktoken_model.CODE,
 ]
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_HUB_ID = re.compile(r"(hf:)?\w[\w.-]*/\w[\w.-]*")
 _LONGEST_CHUNK = 64  # tokens
 _CHECKED_CHUNKS = 4096
 _FEWEST_WORDS = 50
@@ -47,24 +48,29 @@ def prompt_kind(tokenizer: str | None) -> str:
     return "whole vocabulary" if read_vocabulary(tokenizer) else FEW_WORDS
 
 
-def resolve_tokenizer(model: str, *, named: bool = False) -> str | None:
+def resolve_tokenizer(model: str | None, named: str | None = None) -> str | None:
     """Returns the local path of a model's tokenizer, or None if it cannot be had.
 
-    What the user `named` as a tokenizer needs no owner (`gpt2`), and must be readable.
+    One that the user has `named` takes its place. It must exist, and needs no owner (`gpt2`).
     """
-    model = model.removeprefix("hf:")
-    path: Path | None = Path(model).expanduser() if model.startswith("~/") else Path(model)
+    if named:
+        if not (found := _find(named, may_download=True)):
+            raise InputError(f"There is no tokenizer at {named}, here or on the model hub.")
+        return found
+    with suppress(InputError):
+        return _find(model, may_download=bool(_HUB_ID.fullmatch(model))) if model else None
+    return None
+
+
+def _find(name: str, *, may_download: bool) -> str | None:
+    """Raises an InputError if the tokenizer is there, but cannot be read."""
+    name = name.removeprefix("hf:")
+    path: Path | None = Path(name).expanduser() if name.startswith("~/") else Path(name)
     if path and not os.access(path, os.R_OK):  # a server's model path may be closed to us
-        path = _download(model) if named or _HUB_ID.fullmatch(model) else None
+        path = _download(name) if may_download else None
     if path is None or not (path.suffix == ".json" or any(any(path.glob(f)) for f in _FILES)):
         return None
-    found = str(path.absolute())
-    try:
-        _read_codec(found)
-    except InputError:
-        if named:
-            raise
-        return None
+    _read_codec(found := str(path.absolute()))
     return found
 
 

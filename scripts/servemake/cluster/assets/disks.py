@@ -24,8 +24,8 @@ class Disk:
     def read(self, path: Path) -> str:
         return path.read_text()
 
-    def has_program(self, name: str) -> bool:
-        return bool(shutil.which(name))
+    def which(self, program: str) -> Path | None:
+        return Path(found).absolute() if (found := shutil.which(program)) else None
 
     def make_folders(self, folders: list[Path]) -> None:
         for folder in folders:
@@ -51,8 +51,9 @@ class RemoteDisk(Disk):
     def read(self, path: Path) -> str:
         return self._run('cat "$1"', path)
 
-    def has_program(self, name: str) -> bool:
-        return bool(self._run('command -v "$1"; true', name))
+    def which(self, program: str) -> Path | None:
+        found = self._run('command -v "$1"; true', program).strip()
+        return Path(found) if "/" in found else None
 
     def make_folders(self, folders: list[Path]) -> None:
         for host in self._hosts if folders else ():

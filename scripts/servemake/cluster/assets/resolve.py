@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from servemake.cluster.assets.disks import Disk
 from servemake.cluster.assets.models import find_model
 from servemake.cluster.assets.site_folders import (
+    WORKSPACE,
     configs_folder,
     expand,
     find_setup_script,
-    workspace_folder,
+    mounted_folders,
 )
 from servemake.cluster.containers.images import (
     CACHE_FOLDER,
@@ -37,13 +38,18 @@ CALLED_FILE = re.compile(r"(?<![\w/.-])(/configs|/infmax-workspace|/srtctl-bench
 CALLED_SUFFIXES = (".sh", ".py", ".yaml", ".yml", ".jinja", ".json")
 SETTING_OF = {
     "/configs": "configs_folder or srtctl_root",
-    "/infmax-workspace": "workspace_folder",
+    WORKSPACE: "workspace_folder",
     "/srtctl-benchmarks": "srtctl_root",
 }
 OWN_MOUNTS = ("/jit_cache", "/servemake_cache")
 NODES_ONLY = "If only the compute nodes have it, set `preflight: false` in the site file."
+# A model that is one file, as a GGUF is, gives an empty archive.
+PACK_TOKENIZER = (
+    'cd "$0" || exec tar -cf - -T /dev/null; '
+    "tar --ignore-failed-read -chf - tokeniz* *tiktoken* chat_template* encoding 2>/dev/null"
+)
+
 T = TypeVar("T")
-TOKENIZER_FILES = "tokeniz* *tiktoken* chat_template* encoding"
 
 
 def resolve_assets(launch: Launch, disk: Disk) -> Assets:
@@ -109,8 +115,7 @@ def provide(launch: Launch, folder: JobFolder, disk: Disk) -> Launch:
     if not launch.launcher.shares_files and model.startswith("/"):
         copy = folder.root / "tokenizer"
         copy.mkdir(parents=True, exist_ok=True)
-        pack = f'cd "$0"; tar --ignore-failed-read -chf - {TOKENIZER_FILES} 2>/dev/null'
-        source = launch.launcher.on_host(launch.site.hosts[0], ["sh", "-c", pack, model])
+        source = launch.launcher.on_host(launch.site.hosts[0], ["sh", "-c", PACK_TOKENIZER, model])
         pipe(source, ["tar", "-C", str(copy), "--no-same-owner", "-xf", "-"])
         model = str(copy)
     return replace(launch, assets=replace(launch.assets, tokenizer=resolve_tokenizer(model)))
@@ -173,13 +178,14 @@ def _image(launch: Launch, name: str, disk: Disk) -> str:
 
 
 def _site_folders(launch: Launch, processes: list[Process]) -> tuple[list[Mount], dict[str, str]]:
-    folders = {"configs": configs_folder(launch.site)}
-    if launch.launcher.shares_files or "/infmax-workspace" in _text_of(processes):
-        folders["infmax-workspace"] = workspace_folder(launch.site)
-    present = {name: str(path) for name, path in folders.items() if path and path.is_dir()}
-    if not launch.launcher.shares_files:
-        return [Mount(host=f"{JOB_DIR}/{name}", container=f"/{name}") for name in present], present
-    return [Mount(host=path, container=f"/{name}") for name, path in present.items()], {}
+    """Returns the mounts of the site's folders, and those that must be copied to ssh hosts."""
+    present = {to: str(path) for to, path in mounted_folders(launch.site).items() if path.is_dir()}
+    if launch.launcher.shares_files:
+        return [Mount(host=path, container=to) for to, path in present.items()], {}
+    if WORKSPACE not in _text_of(processes):
+        present.pop(WORKSPACE, None)
+    uploads = {to.lstrip("/"): path for to, path in present.items()}
+    return [Mount(host=JOB_DIR + to, container=to) for to in present], uploads
 
 
 def cache_folder(launch: Launch, disk: Disk) -> Path:
@@ -240,7 +246,7 @@ def _check_programs(launch: Launch, processes: list[Process], disk: Disk) -> Non
     if launch.launcher.has_scheduler:
         return
     for runtime in {launch.runtime_of(process) for process in processes} - {"none"}:
-        if not disk.has_program(runtime):
+        if not disk.which(runtime):
             raise InputError(f"{runtime} is not on PATH. Set runtime in the site file.")
     configs = configs_folder(launch.site)
     programs = {
@@ -250,7 +256,7 @@ def _check_programs(launch: Launch, processes: list[Process], disk: Disk) -> Non
         if process.critical and not (process.preamble or "PATH" in process.env)
     }
     for program in sorted(name for name in programs if "⟦" not in name):
-        if not (configs and (configs / program).exists()) and not disk.has_program(program):
+        if not (configs and (configs / program).exists()) and not disk.which(program):
             raise InputError(f"{program} is neither on PATH nor in the site's configs folder.")
 
 

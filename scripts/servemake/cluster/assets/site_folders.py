@@ -5,6 +5,8 @@ from pathlib import Path
 
 from servemake.recipes.schema.site import Site
 
+WORKSPACE = "/infmax-workspace"
+
 
 def expand(path: str) -> Path:
     return Path(os.path.expandvars(path)).expanduser().absolute()
@@ -15,9 +17,14 @@ def configs_folder(site: Site) -> Path | None:
     return expand(folder) if folder else None
 
 
-def workspace_folder(site: Site) -> Path | None:
-    folder = site.workspace_folder or os.environ.get("INFMAX_WORKSPACE") or site.srtctl_root
-    return expand(folder) if folder else None
+def mounted_folders(site: Site) -> dict[str, Path]:
+    """Returns the site's folders by the path at which a container sees them."""
+    workspace = site.workspace_folder or os.environ.get("INFMAX_WORKSPACE") or site.srtctl_root
+    folders = {
+        "/configs": configs_folder(site),
+        WORKSPACE: expand(workspace) if workspace else None,
+    }
+    return {target: folder for target, folder in folders.items() if folder}
 
 
 def find_setup_script(site: Site, name: str) -> Path | None:

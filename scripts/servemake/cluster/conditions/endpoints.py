@@ -45,12 +45,13 @@ def address_of(remote: EndpointSpec) -> Conditions:
     return {"endpoint address": f"#{content_key(address)[:6]}"}
 
 
-def observe_endpoint(remote: EndpointSpec) -> Provenance:
-    """Raises an EndpointError if it does not answer."""
+def observe_endpoint(remote: EndpointSpec, listed: list[ServedModel] | None = None) -> Provenance:
+    """Raises an EndpointError if it does not answer. Give its models if it has just listed them."""
     from servemake.client.telemetry.engine_metrics import read_version
 
     target = Target(url_of(remote), remote.api_key_env)
-    model = served_model(remote, listed := target.models())
+    listed = target.models() if listed is None else listed
+    model = served_model(remote, listed)
     version = read_version(
         re.sub(r"(/v1)?/models(\?.*)?$", "", target.url("/models")), target.headers
     )

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -55,9 +54,6 @@ class Files:
     def digests(self, paths: Sequence[Path]) -> list[str]:
         return [self._digest(path) for path in paths]
 
-    def which(self, program: str) -> Path | None:
-        return Path(found).absolute() if (found := shutil.which(program)) else None
-
     def _digest(self, path: Path) -> str:
         status = path.stat()
         size, version = status.st_size, f"{path} {status.st_size} {status.st_ctime_ns}"
@@ -89,7 +85,3 @@ class RemoteFiles(Files):
     def digests(self, paths: Sequence[Path]) -> list[str]:
         listed = "".join(f"{path}\n" for path in paths)
         return self.run(["sh", "-c", _REMOTE_DIGESTS], listed).split() if paths else []
-
-    def which(self, program: str) -> Path | None:
-        found = self.run(["sh", "-c", 'command -v "$1"; true', "sh", program]).strip()
-        return Path(found) if found.startswith("/") else None

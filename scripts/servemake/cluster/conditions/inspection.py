@@ -6,16 +6,16 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from servemake.cluster.assets.models import find_model, image_digest, model_revision
+from servemake.cluster.assets.models import find_model
 from servemake.cluster.assets.site_folders import (
-    configs_folder,
     expand,
     find_setup_script,
-    workspace_folder,
+    mounted_folders,
 )
 from servemake.cluster.conditions.files import Files
 from servemake.cluster.conditions.references import References
 from servemake.cluster.conditions.scripts import with_files_used
+from servemake.cluster.conditions.versions import image_digest, model_revision
 from servemake.cluster.launchers.base import Launcher
 from servemake.errors import ServemakeError
 from servemake.formats.keys import content_key
@@ -103,7 +103,7 @@ class Inspector:
         )
 
     def _program_of(self, name: str, files: Files) -> str | None:
-        program = files.which(name)
+        program = files.disk.which(name)
         # A login node's system programs say nothing about a compute node's.
         if not program or (
             self._launcher.has_scheduler and str(program).startswith(_SYSTEM_FOLDERS)
@@ -126,7 +126,9 @@ class Inspector:
 
     def _script_of(self, path: Path, mounts: tuple[Mount, ...], files: Files) -> str | None:
         """The site's own folders are copied to ssh hosts, so they are read here."""
-        is_ours = any(path.is_relative_to(folder) for folder in self._site_folders().values())
+        is_ours = any(
+            path.is_relative_to(folder) for folder in mounted_folders(self._site).values()
+        )
         if not (is_ours or self._launcher.shares_files):
             return _fingerprint(files, path, lambda name: not name)
         if not path.is_file():
@@ -134,14 +136,11 @@ class Inspector:
         used = with_files_used(path, partial(self._on_host, mounts))
         return "#" + content_key(sorted(self._here.digests(used)))[:8]
 
-    def _site_folders(self) -> dict[str, Path]:
-        site = self._site
-        folders = {"/configs": configs_folder(site), "/infmax-workspace": workspace_folder(site)}
-        return {target: folder for target, folder in folders.items() if folder}
-
     def _on_host(self, mounts: tuple[Mount, ...], name: str) -> Path:
         """Translates a path that a container sees."""
-        folders = self._site_folders() | {mount.container: expand(mount.host) for mount in mounts}
+        folders = mounted_folders(self._site) | {
+            mount.container: expand(mount.host) for mount in mounts
+        }
         holders = [target for target in folders if Path(name).is_relative_to(target)]
         target = max(holders, key=len, default=None)
         return folders[target] / Path(name).relative_to(target) if target else Path(name)

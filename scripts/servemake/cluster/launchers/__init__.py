@@ -1,1 +1,1 @@
-"""The ways to run a job: on this machine, over ssh or under Slurm."""
+"""Runs a job on this machine, over ssh or under Slurm."""

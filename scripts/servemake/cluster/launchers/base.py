@@ -1,4 +1,4 @@
-"""The questions that every launcher answers. The defaults suit one without a scheduler."""
+"""Defines what every launcher must do. The defaults suit one without a scheduler."""
 
 import subprocess
 import threading

@@ -19,8 +19,14 @@ from servemake.store.layout import JobFolder
 # Where FlashInfer, DeepGEMM, AITER and MoRI keep compiled kernels, relative to the home.
 KERNEL_FOLDERS = (".cache/flashinfer", ".cache/deep_gemm", ".deep_gemm", ".aiter", ".mori")
 COPIED_SCRIPTS = (
-    *("guard.sh", "image.sh", "apptainer.sh", "docker.sh", "save_kernels.sh", "parse_flags.py"),
+    "guard.sh",
+    "image.sh",
+    "apptainer.sh",
+    "docker.sh",
+    "save_kernels.sh",
+    "parse_flags.py",
 )
+STARTING = "servemake: starting the command"  # what precedes it comes from setup and installs
 SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -177,6 +183,3 @@ def _command_script(launch: Launch, process: Process) -> str:
         wheel_folder=preparation_steps.wheel_folder(launch, process),
         stage_from=_staged_model(launch, process) and _model(launch, process),
     )
-
-
-STARTING = "servemake: starting the command"  # what precedes it comes from setup and installs

@@ -12,10 +12,11 @@ from servemake.planning import symbols
 NODE_SCRIPTS = Path(__file__).parent / "node"
 
 
-def node_script(name: str) -> str:
-    """Returns a node script as one text, since it travels on a command line and not as a file."""
+def script_command(name: str, *arguments: str) -> list[str]:
+    """Returns a command that carries a node script as text, so the node need not see the file."""
     shared = (NODE_SCRIPTS / "functions.sh").read_text()
-    return (NODE_SCRIPTS / name).read_text().replace("source functions.sh\n", shared)
+    script = (NODE_SCRIPTS / name).read_text().replace("source functions.sh\n", shared)
+    return ["bash", "-c", script, name, *arguments]
 
 
 def quote(text: object) -> str:

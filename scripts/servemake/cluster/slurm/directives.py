@@ -10,7 +10,7 @@ from servemake.cluster.launch import Launch
 from servemake.cluster.scripts.shell import options
 from servemake.cluster.slurm import cluster
 from servemake.cluster.slurm.commands import SubmitLimit, ask_slurm
-from servemake.cluster.slurm.own_job import seconds
+from servemake.planning.placement.allocation import parse_minutes
 
 MEMORY_DIRECTIVES = {"mem", "mem-per-cpu", "mem-per-gpu"}
 HARDWARE = re.compile("gpu|gres|cpu|mem|ntasks|constraint|segment")
@@ -63,7 +63,7 @@ def without_hardware(launch: Launch) -> Launch:
 def check_submission(asked: dict[str, str]) -> None:
     """Raises what Slurm would say against a job. A full queue is no reason to refuse it."""
     with suppress(SubmitLimit):
-        _test(*options(asked))
+        _test_only(*options(asked))
 
 
 def preparation_options(launch: Launch) -> dict[str, str]:
@@ -72,17 +72,18 @@ def preparation_options(launch: Launch) -> dict[str, str]:
     if not name or launch.plan.deployment.simulated:
         return {}
     partition = cluster.partition(name)
-    wishes = {"partition": name, "nodes": "1", "ntasks": "1", "mem": "0"}
-    wishes["cpus-per-task"] = str(partition.cpus)
-    wishes["time"] = str(int(min(seconds(partition.time_limit) / 60, PREPARATION_MINUTES)))
-    wishes |= {"account": allocation.account} if allocation.account else {}
-    wishes |= {k: v for k, v in allocation.directives.items() if k in SHARED_DIRECTIVES}
+    asked = {"partition": name, "nodes": "1", "ntasks": "1", "mem": "0"}
+    asked["cpus-per-task"] = str(partition.cpus)
+    minutes = parse_minutes(partition.time_limit) or PREPARATION_MINUTES
+    asked["time"] = str(min(minutes, PREPARATION_MINUTES))
+    asked |= {"account": allocation.account} if allocation.account else {}
+    asked |= {k: v for k, v in allocation.directives.items() if k in SHARED_DIRECTIVES}
     if launch.plan.gpu_vendor and partition.has_gpus:
-        wishes["gpus-per-node"] = "1"
-    check_submission(wishes)
-    return wishes
+        asked["gpus-per-node"] = "1"
+    check_submission(asked)
+    return asked
 
 
 @cache
-def _test(*words: str) -> None:
+def _test_only(*words: str) -> None:
     ask_slurm("sbatch", "--test-only", *words, "--wrap=true")

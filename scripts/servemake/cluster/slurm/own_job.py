@@ -23,7 +23,7 @@ class Ending(Enum):
     CANCELLED = "was cancelled"
 
 
-def seconds(duration: str) -> float:
+def _seconds(duration: str) -> float:
     if not re.fullmatch(r"[\d:-]+", duration):
         return float("inf")
     parts = reversed(re.split("[:-]", duration))
@@ -31,8 +31,6 @@ def seconds(duration: str) -> float:
 
 
 class OwnJob(HeldNodes):
-    """The job that this process runs in."""
-
     def __init__(self) -> None:
         self.id = os.environ["SLURM_JOB_ID"]
         self._restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
@@ -45,7 +43,7 @@ class OwnJob(HeldNodes):
         """An outage of slurmctld does not end a job, which then trusts its own time limit."""
         with suppress(LaunchError):
             left = ask_slurm("squeue", "--all", "-h", "-j", self.id, "-o", "%L", timeout_s=10)
-            return seconds(left.strip())
+            return _seconds(left.strip())
         return float(self._end) - time.time() if self._end else float("inf")
 
     def why_ending(self, *, may_requeue: bool) -> str | None:

@@ -35,7 +35,7 @@ class HangLimits:
 
 
 class HangDetector:
-    """One detector judges one wait. Call `verdict` repeatedly; it asks the nodes only seldom."""
+    """One detector judges one wait. Call `why_hung` repeatedly; it asks the nodes only seldom."""
 
     def __init__(
         self,
@@ -50,8 +50,8 @@ class HangDetector:
         self._sample: Sequence[Activity] | None = None
         self._has_compared = False
 
-    def verdict(self) -> str | None:
-        """Returns None while there is reason to wait, and then the words for why there is none."""
+    def why_hung(self) -> str | None:
+        """Returns None for as long as the workers should be given more time."""
         idle_s, busy_s = self._limits.idle_s, max(self._limits.busy_s, self._limits.idle_s)
         if self._watch.suspects:
             idle_s, busy_s = min(idle_s, SUSPECT_IDLE_S), min(busy_s, SUSPECT_BUSY_S)

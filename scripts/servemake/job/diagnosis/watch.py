@@ -19,8 +19,8 @@ from servemake.job.diagnosis.signatures import Signature
 
 T = TypeVar("T")
 
-# Long enough for the process that failed first to be heard from, after its victim was.
-HEARING_S = 0.5
+# A process that failed first may report that later than the processes which it took down.
+CULPRIT_WAIT_S = 0.5
 TRACEBACK_S = 2  # a process that logs something new later than this has lived through its error
 DYING_S = 120  # one that still does so after this long will not die of that error
 
@@ -47,7 +47,7 @@ class Watch:
         self.last_progress = time.monotonic()
         self.suspects: dict[str, float] = {}  # when each process logged a fatal line
         self._events: list[Event] = []
-        self._verdict: Diagnosis | None = None
+        self._outside_cause: Diagnosis | None = None
         self._alarm = threading.Event()
 
     def report(self, event: Event, *, fatal: bool) -> None:
@@ -76,27 +76,33 @@ class Watch:
 
     def end(self, diagnosis: Diagnosis) -> None:
         """Ends the job for a reason that lies outside its processes."""
-        self._verdict = self._verdict or diagnosis
+        self._outside_cause = self._outside_cause or diagnosis
         self._alarm.set()
+
+    def end_on_signals(self, diagnosis: Diagnosis) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, lambda *_: self.end(diagnosis))
 
     def reset(self) -> None:
         """Forgets the processes of a start that is tried again."""
         self._events.clear()
         self.suspects.clear()
         self.last_progress = time.monotonic()
-        if not self._verdict:
+        if not self._outside_cause:
             self._alarm.clear()
 
-    def forget_hints(self) -> None:
+    def forget_log_lines(self) -> None:
         """Forgets the lines that a deployment has lived through: they explain no later failure."""
         if not self._alarm.is_set():
             self._events.clear()
             self.suspects.clear()
 
     def pause(self, seconds: float = 0) -> None:
+        """Sleeps, and raises a Failure as soon as the job must end."""
         if self._alarm.wait(seconds):
-            time.sleep(HEARING_S)
-            raise Failure(self._verdict or _diagnose(self._events))
+            time.sleep(CULPRIT_WAIT_S)
+            raise Failure(self._outside_cause or _diagnose(self._events))
 
     def during(self, step: Callable[[], T], give_up: Callable[[], T | None] = lambda: None) -> T:
         """Runs a step, but stops waiting once the job has failed or `give_up` has a result."""
@@ -106,7 +112,7 @@ class Watch:
             if (result := give_up()) and not outcome.done():
                 return result
         if outcome.exception():
-            self.pause(HEARING_S)
+            self.pause(CULPRIT_WAIT_S)
         return outcome.result()
 
     def explain(self, symptom: Diagnosis) -> Failure:
@@ -142,7 +148,7 @@ def in_background(step: Callable[[], T]) -> Future[T]:
 def _diagnose(events: list[Event]) -> Diagnosis:
     first = _culprit(list(events))
     own = [event for event in events if event.process == first.process]
-    known = sorted((e for e in own if e.signature), key=lambda e: _weakness(e.signature))
+    known = sorted((e for e in own if e.signature), key=lambda e: _doubts(e.signature))
     if known and (signature := known[0].signature):
         return Diagnosis(
             cause=f"{first.process} {signature.cause}.",
@@ -159,22 +165,24 @@ def _diagnose(events: list[Event]) -> Diagnosis:
     )
 
 
-def _weakness(signature: Signature | None) -> tuple[bool, bool]:
+def _doubts(signature: Signature | None) -> tuple[bool, bool]:
+    """Returns whether a line only follows from another's failure, and whether it is harmless."""
     return (signature.victim, not signature.fatal) if signature else (False, False)
 
 
 def _culprit(events: list[Event]) -> Event:
+    """Returns the first event among those that are most likely the cause."""
     victims = {event.process for event in events if event.signature and event.signature.victim}
 
-    def innocence(event: Event) -> tuple[bool, bool]:
-        victim, harmless = _weakness(event.signature)
+    def doubts(event: Event) -> tuple[bool, bool]:
+        victim, harmless = _doubts(event.signature)
         return harmless, victim or (not event.signature and event.process in victims)
 
-    return min(events, key=innocence)
+    return min(events, key=doubts)
 
 
 def _ending(status: int) -> str:
     number = -status if status < 0 else status - 128
-    if number in signal.Signals._value2member_map_:
+    if number in set(signal.Signals):
         return f"was killed by {signal.Signals(number).name}"
     return f"exited with status {status}"

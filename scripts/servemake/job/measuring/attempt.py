@@ -11,7 +11,7 @@ from servemake.formats.points import Limits, Load, Point
 from servemake.formats.records import LoadRecords, Records
 from servemake.formats.results import Diagnosis, Measurement
 from servemake.job.diagnosis.signatures import recognise
-from servemake.job.diagnosis.watch import HEARING_S
+from servemake.job.diagnosis.watch import CULPRIT_WAIT_S
 from servemake.job.journal import Journal
 from servemake.job.live_deployment import LiveDeployment
 from servemake.metrics.columns import figure
@@ -51,7 +51,7 @@ def attempt(
     if isinstance(point, Load) and isinstance(records, LoadRecords):
         point = as_sent(point, records)
     if records.failures:
-        watch.pause(HEARING_S)  # what a death cut short is no measurement
+        watch.pause(CULPRIT_WAIT_S)  # if a process has died, this raises and nothing is stored
 
     missing = watch.during(live.readiness.missing_twice)
     faults, telemetry, role_series = live.sampler.findings(point, records)
@@ -70,7 +70,7 @@ def attempt(
         live.readiness.wait_for_return(f"After {label(point)}")
     if reasons and not live.plan.client_serves:
         _check_still_serving(live, records)
-    live.forget_hints()
+    live.forget_log_lines()
     return Attempt(measurement, reasons, cause, will_recur)
 
 

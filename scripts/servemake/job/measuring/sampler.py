@@ -16,9 +16,9 @@ from servemake.formats.results import Diagnosis, RoleSeries
 from servemake.job.diagnosis.watch import Failure, Watch
 from servemake.job.measuring.engine_readings import EngineReader, Readings
 from servemake.job.measuring.worker_checks import check_workers
+from servemake.job.nodes.checks import OCCUPIED_ADVICE
 from servemake.job.nodes.gpu_users import GpuUserLog
 from servemake.job.nodes.group import Nodes
-from servemake.job.nodes.inspection import OCCUPIED_ADVICE
 from servemake.metrics.role_series import role_series
 from servemake.metrics.telemetry import point_telemetry
 from servemake.planning.plan import Plan

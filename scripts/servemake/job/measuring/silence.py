@@ -9,7 +9,7 @@ from servemake.job.nodes.group import Nodes
 from servemake.planning.plan import Plan
 
 
-class SilenceGuard:
+class SilenceTimeout:
     """In the warm-up, workers may compile for as long as their recipe allows.
 
     In the measurement, a long silence spoils the point anyway, so the client ends it at its own
@@ -24,17 +24,17 @@ class SilenceGuard:
         self._silent_s = 0.0
         self.is_measuring = False
 
-    def hear(self, silent_s: float) -> None:
+    def check(self, silent_s: float) -> None:
         """Takes the seconds since the last token, and raises a Failure if the workers have hung."""
         if not self._detector or silent_s < self._silent_s or not silent_s:
             self._detector = HangDetector(self._nodes.activity, self._watch, self._limits, silent_s)
         self._silent_s = silent_s
         if self.is_measuring and not self._watch.suspects:
             return
-        if verdict := self._detector.verdict():
+        if why := self._detector.why_hung():
             raise self._watch.explain(
                 Diagnosis(
-                    cause=f"The deployment stopped serving: {STALL}, and {verdict}.",
+                    cause=f"The deployment stopped serving: {STALL}, and {why}.",
                     advice="Read the workers' logs from the time of the last token. If they were "
                     "compiling, raise health_check in the recipe.",
                 )

@@ -14,7 +14,7 @@ class ToolResults:
         self._results, self._logs = results, logs
         self._earlier_points: list[ImportedPoint] = []
 
-    def collect(self, run: Callable[[], Records | None]) -> CommandRecords:
+    def collect(self, run: Callable[[], Records]) -> CommandRecords:
         """Runs the tool, and adds to its records the files that it wrote and the results in them.
 
         A tool may overwrite the result file of its earlier run, or append to it.

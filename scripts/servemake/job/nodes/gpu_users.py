@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from servemake.client.telemetry.sampling import FollowedCommand
-from servemake.job.nodes.inspection import GpuUser, NodeInfo, parse_facts
+from servemake.job.nodes.facts import GpuUser, NodeFacts, parse_facts
 
 LEAST_PERCENT = 2  # of a GPU's time
 _KEPT_LOOKS = 50_000  # about a day
@@ -14,11 +14,11 @@ _KEPT_LOOKS = 50_000  # about a day
 class GpuUserLog:
     """Watches one node from now until `close`. The command is node/gpu_users.sh."""
 
-    def __init__(self, command: Sequence[str], gpus: set[int], at_start: NodeInfo) -> None:
+    def __init__(self, command: Sequence[str], gpus: set[int], at_start: NodeFacts) -> None:
         self._gpus = gpus
-        # These were on the GPUs before the job, and the inspection found them idle.
+        # These were on the GPUs before the job, and the node's check found them idle.
         self._harmless = {user.pid for user in at_start.users}
-        self._looks: deque[tuple[float, NodeInfo]] = deque(maxlen=_KEPT_LOOKS)
+        self._looks: deque[tuple[float, NodeFacts]] = deque(maxlen=_KEPT_LOOKS)
         self._engine_pids: set[int] = set()
         self._command = FollowedCommand(command, self._read)
 
@@ -45,7 +45,7 @@ class GpuUserLog:
     def close(self) -> None:
         self._command.close()
 
-    def _computes(self, user: GpuUser, look: NodeInfo) -> bool:
+    def _computes(self, user: GpuUser, look: NodeFacts) -> bool:
         knows_engines = self._engine_pids or any(one.is_own for one in look.users)
         if user.pid in self._engine_pids or not knows_engines:
             return False
@@ -53,7 +53,7 @@ class GpuUserLog:
             return look.percent_of.get((user.gpu, user.pid), 0) >= LEAST_PERCENT
         return user.pid not in self._harmless
 
-    def _since(self, since: float) -> list[NodeInfo]:
+    def _since(self, since: float) -> list[NodeFacts]:
         """A short point may lie between two looks. The last look then stands for it."""
         looks = list(self._looks)
         return [look for at, look in looks if at >= since] or [look for _, look in looks[-1:]]

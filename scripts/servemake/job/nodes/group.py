@@ -20,15 +20,8 @@ from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.hangs import Activity
 from servemake.job.diagnosis.watch import Failure
-from servemake.job.nodes.inspection import (
-    NodeInfo,
-    Occupation,
-    fabric_of,
-    objections,
-    occupations,
-    parse_facts,
-    rdma_devices,
-)
+from servemake.job.nodes.checks import Occupation, fabric_of, objections, occupations, rdma_devices
+from servemake.job.nodes.facts import NodeFacts, parse_facts
 from servemake.job.nodes.remote_folder import RemoteFolder
 from servemake.planning import symbols
 from servemake.planning.plan import Listener, Process
@@ -44,7 +37,7 @@ DRAIN_PER_START = 1.5  # of the start's timeout; AMD's driver takes minutes to f
 class Nodes:
     def __init__(self, launch: Launch, folder: JobFolder, hosts: list[str], job_id: str) -> None:
         self.hosts = hosts
-        self.facts: list[NodeInfo] = []
+        self.facts: list[NodeFacts] = []
         self.values = {
             "JOB_ID": job_id,
             "RANDOM_HEX": secrets.token_hex(16),
@@ -131,7 +124,7 @@ class Nodes:
         """Asks the workers to end, and waits while their profilers write."""
         docker = ["docker"] if self._launch.runtime == "docker" else []
         if docker and self._launch.site.sudo_docker:
-            docker = ["bash", "-c", shell.node_script("docker.sh"), "docker.sh"]
+            docker = shell.script_command("docker.sh")
         self.each(lambda index: self.run(index, "finish.sh", self.tag("worker"), *docker))
 
     def download_logs(self) -> None:
@@ -162,10 +155,10 @@ class Nodes:
         return self._launch.launcher.on_host(self.hosts[index], argv)
 
     def script_command(self, index: int, script: str, *arguments: str) -> list[str]:
-        return self.command(index, ["bash", "-c", shell.node_script(script), script, *arguments])
+        return self.command(index, shell.script_command(script, *arguments))
 
     def run(self, index: int, script: str, *arguments: str) -> str:
-        return self._run_until_it_starts(self.script_command(index, script, *arguments))
+        return self._run_with_retries(self.script_command(index, script, *arguments))
 
     def each(self, action: Callable[[int], T]) -> list[T]:
         with ThreadPoolExecutor(len(self.hosts)) as pool:
@@ -184,7 +177,7 @@ class Nodes:
             self._place(index, host, interface, address, rdma_devices(facts, launch.site))
         return occupied
 
-    def _run_until_it_starts(self, command: list[str]) -> str:
+    def _run_with_retries(self, command: list[str]) -> str:
         """A step times out while its node runs a prolog, or while the scheduler is away.
 
         Such a slow failure is tried for as long as a start may take. A quick one is a real error.
@@ -220,7 +213,7 @@ class Nodes:
         self._write_values()
         if stage := launch.plan.model_stage_dir:  # a runtime mounts only what exists
             self.each(
-                lambda index: self._run_until_it_starts(self.command(index, ["mkdir", "-p", stage]))
+                lambda index: self._run_with_retries(self.command(index, ["mkdir", "-p", stage]))
             )
         for name, content in launch.plan.files.items():
             readers = [p for p in launch.plan.processes if name in " ".join(p.argv)]

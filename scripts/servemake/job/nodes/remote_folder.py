@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from servemake.cluster.launchers.base import Launcher
 from servemake.cluster.programs import pipe
-from servemake.cluster.scripts.shell import NODE_SCRIPTS
+from servemake.cluster.scripts.shell import script_command
 from servemake.errors import LaunchError
 from servemake.store.layout import JobFolder
 
@@ -20,9 +20,8 @@ class RemoteFolder:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        script = (NODE_SCRIPTS / "session.sh").read_text()
         session = subprocess.Popen(
-            self._command("bash", "-c", script, "session", self.path),
+            self._command(*script_command("session.sh", self.path)),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,7 +1,6 @@
 """Prepares a job on one node of the site's preparation partition, before the job is queued."""
 
 import os
-import signal
 import subprocess
 import threading
 from collections import defaultdict
@@ -59,8 +58,7 @@ def _allocate(spec: JobSpec, layout: Layout, python: str) -> None:
 def prepare_in_allocation(folder: JobFolder) -> bool:
     spec, watch = read_job_spec(folder), Watch()
     adopt_environment(spec)
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: watch.end(Diagnosis(cause="It was cancelled.")))
+    watch.end_on_signals(Diagnosis(cause="The preparation was cancelled."))
     if not has_gpu(spec.launch):
         os.environ["NVIDIA_VISIBLE_DEVICES"] = "void"  # or enroot looks for the driver
     try:

@@ -101,7 +101,7 @@ class Preparation:
             )
         finally:
             stop_all(running)
-            self._watch.forget_hints()
+            self._watch.forget_log_lines()
 
 
 def _fetch_advice(log: str, runtime: str) -> str:

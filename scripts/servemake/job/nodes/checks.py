@@ -1,13 +1,16 @@
-"""Reads what a node reports about itself, and decides whether the plan can run on it."""
+"""Decides from a node's facts whether the plan can run on it, and at which address."""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import IPv4Interface, IPv4Network
 from typing import NamedTuple
 
 from servemake.errors import LaunchError
 from servemake.formats.results import Diagnosis
+from servemake.job.nodes.facts import (
+    Gpu,
+    NodeFacts,
+)
 from servemake.planning.plan import Plan
 from servemake.recipes.schema.site import Site
 
@@ -18,97 +21,12 @@ OCCUPIED_ADVICE = "End that process, or wait for it. On a cluster, exclude the n
 _GPU_MODEL = re.compile(r"(?<![a-z])g?([abhl]|mi)(\d{2,3})(?!\d)")
 
 
-@dataclass(frozen=True)
-class Gpu:
-    total_mib: int
-    free_mib: int
-    name: str
-
-
-class GpuUser(NamedTuple):
-    gpu: int
-    pid: int
-    is_own: bool
-
-
 class Occupation(NamedTuple):
     diagnosis: Diagnosis
     has_owner: bool  # without one, the driver is still freeing the memory of an earlier job
 
 
-@dataclass
-class NodeInfo:
-    machine: str = ""  # the CPU's architecture
-    addresses: list[tuple[str, IPv4Interface]] = field(default_factory=list)
-    default_interface: str | None = None
-    rdma: list[tuple[str, str]] = field(default_factory=list)  # device, interface
-    gpus: list[Gpu] = field(default_factory=list)
-    gpus_known: bool = True
-    listening: set[tuple[str | None, int]] = field(default_factory=set)  # None: every address
-    unreadable: list[str] = field(default_factory=list)
-    buses: list[str] = field(default_factory=list)  # the PCI address of each AMD GPU
-    loads: dict[int, tuple[int, int]] = field(default_factory=dict)  # GPU: percent, used MiB
-    users: list[GpuUser] = field(default_factory=list)
-    percent_of: dict[tuple[int, int], int] = field(default_factory=dict)  # by GPU and process
-    loaded_bytes: int = 0
-    cpu_s: float = 0
-
-    def smi_index(self, gpu: int) -> int:
-        """AMD's tools number GPUs by their PCI address, and HIP by their place in the topology."""
-        return sorted(self.buses).index(self.buses[gpu]) if gpu < len(self.buses) else gpu
-
-
-def parse_facts(text: str) -> NodeInfo:
-    facts = NodeInfo()
-    for line in text.splitlines():
-        match line.split(" "):
-            case ["address", interface, address]:
-                facts.addresses.append((interface, IPv4Interface(address)))
-            case ["default", interface]:
-                facts.default_interface = facts.default_interface or interface
-            case ["rdma", device, interface]:
-                facts.rdma.append((device, interface))
-            case ["gpu", total, free, *name] if _are_numbers(total, free):
-                facts.gpus.append(Gpu(int(total), int(free), " ".join(name)))
-            case ["gpu", *_] | ["unknown", "gpus"]:
-                facts.gpus_known = False
-            case ["listening", socket]:
-                facts.listening.add(_listener(socket))
-            case ["unreadable", *path]:
-                facts.unreadable.append(" ".join(path))
-            case ["machine", machine]:
-                facts.machine = machine
-            case words:
-                _add_use(facts, words)
-    return facts
-
-
-def _add_use(facts: NodeInfo, words: list[str]) -> None:
-    match words:
-        case ["bus", address]:
-            facts.buses.append(address)
-        case ["load", gpu, percent, used] if _are_numbers(gpu, percent, used):
-            facts.loads[int(gpu)] = int(percent), int(used)
-        case ["user", gpu, pid, owner] if _are_numbers(gpu, pid):
-            facts.users.append(GpuUser(int(gpu), int(pid), owner == "own"))
-        case ["share", gpu, pid, percent] if _are_numbers(gpu, pid, percent):
-            facts.percent_of[int(gpu), int(pid)] = int(percent)
-        case ["activity", loaded, cpu_ms] if _are_numbers(loaded, cpu_ms):
-            facts.loaded_bytes, facts.cpu_s = int(loaded), int(cpu_ms) / 1000
-
-
-def _are_numbers(*words: str) -> bool:
-    """The drivers print N/A, a dash or an error where they have no value."""
-    return all(word.isdecimal() for word in words)
-
-
-def _listener(socket: str) -> tuple[str | None, int]:
-    address, port = socket.split(":")
-    own = str(IPv4Address(bytes.fromhex(address[-8:])[::-1])) if int(address, 16) else None
-    return own, int(port, 16)
-
-
-def fabric_of(facts: NodeInfo, site: Site, host: str) -> tuple[str, str]:
+def fabric_of(facts: NodeFacts, site: Site, host: str) -> tuple[str, str]:
     """Returns the interface and the address by which the other nodes reach this one."""
     if site.network_interface:
         found = [pair for pair in facts.addresses if pair[0] == site.network_interface]
@@ -126,7 +44,7 @@ def fabric_of(facts: NodeInfo, site: Site, host: str) -> tuple[str, str]:
     return found[0][0], str(found[0][1].ip)
 
 
-def rdma_devices(facts: NodeInfo, site: Site) -> list[str]:
+def rdma_devices(facts: NodeFacts, site: Site) -> list[str]:
     """Sorts the devices by address, so that rank i uses the same rail on every node."""
     if not site.fabric_subnet:
         return list(dict.fromkeys(device for device, _ in facts.rdma))
@@ -134,13 +52,13 @@ def rdma_devices(facts: NodeInfo, site: Site) -> list[str]:
     return list(dict.fromkeys(d for rail in rails for d, name in facts.rdma if name == rail))
 
 
-def _in_subnet(facts: NodeInfo, subnet: str) -> list[tuple[str, IPv4Interface]]:
+def _in_subnet(facts: NodeFacts, subnet: str) -> list[tuple[str, IPv4Interface]]:
     network = IPv4Network(subnet, strict=False)
     return sorted((p for p in facts.addresses if p[1].ip in network), key=lambda pair: pair[1].ip)
 
 
 def objections(
-    plan: Plan, index: int, host: str, address: str, facts: NodeInfo
+    plan: Plan, index: int, host: str, address: str, facts: NodeFacts
 ) -> Iterator[Diagnosis]:
     for path in facts.unreadable:
         advice = "Check that it is mounted on the compute nodes."
@@ -173,7 +91,7 @@ def _gpu_faults(plan: Plan, index: int, gpus: list[Gpu]) -> Iterator[str]:
             yield f"has {gpu.name}, but the recipe says {plan.deployment.gpu_type}"
 
 
-def occupations(plan: Plan, index: int, host: str, facts: NodeInfo) -> Iterator[Occupation]:
+def occupations(plan: Plan, index: int, host: str, facts: NodeFacts) -> Iterator[Occupation]:
     """Yields each planned GPU that is not free yet. Call it once the node has no objections."""
     for number in _planned_gpus(plan, index) if _has_gpus_to_check(plan, facts) else ():
         gpu, (percent, used_mib) = facts.gpus[number], facts.loads.get(number, (0, 0))
@@ -194,7 +112,7 @@ def occupations(plan: Plan, index: int, host: str, facts: NodeInfo) -> Iterator[
         yield Occupation(Diagnosis(cause=cause, advice=advice), has_owner)
 
 
-def _has_gpus_to_check(plan: Plan, facts: NodeInfo) -> bool:
+def _has_gpus_to_check(plan: Plan, facts: NodeFacts) -> bool:
     return bool(plan.gpu_vendor) and facts.gpus_known and not plan.deployment.simulated
 
 
