@@ -14,7 +14,9 @@ from servemake.cluster.assets.resolve import provide, resolve_assets
 from servemake.cluster.launch import Assets
 from servemake.cluster.scripts.render import render_scripts, write_scripts
 from servemake.cluster.scripts.shell import NODE_SCRIPTS
+from servemake.job.nodes.facts import NodeFacts
 from servemake.job.nodes.group import Nodes
+from servemake.job.preparation.run import lacks_files
 from servemake.recipes.schema.site import Site
 from servemake.store.layout import Layout
 from tests.studies import until
@@ -36,7 +38,7 @@ def run(make_launch, tmp_path):
         launch = replace(launch, plan=plan, assets=Assets(images={worker.image: "image"}))
         folder = Layout(tmp_path / "results").job("job")
         write_scripts(launch, folder)
-        Nodes(launch, folder, ["localhost"], "job").stand_in_for_all()
+        Nodes(launch, folder, ["localhost"], "job").stand_in_for_all(NodeFacts())
         script = folder.scripts / f"commands/{worker.name}.sh"
         script.write_text(script.read_text().replace("/jit_cache", str(tmp_path / "jit")))
         home = tmp_path / f"home{len(list(tmp_path.glob('home*')))}"
@@ -161,3 +163,37 @@ def test_a_squashed_root_can_write_logs_and_caches_as_the_users_group(
     assert (f"--group-add={os.getgid()}" in start) == (runtime == "docker")
     for path in (folder.logs, Path(launch.assets.cache)):
         assert (path.stat().st_mode & 0o2070 == 0o2070) == (runtime == "docker")
+
+
+def test_dynamo_is_built_once_for_each_kind_of_cpu(make_launch, tmp_path):
+    """The build runs for real, with a `git` and a `maturin` that only make its folders."""
+    (tmp_path / "some-model").mkdir()
+    launch = make_launch(dynamo={"source": {"git": "/dynamo", "rev": "a" * 40}})
+    launch = replace(launch, assets=replace(resolve_assets(launch, Disk()), images={}))
+    folder, builds = Layout(tmp_path / "results").job("job"), tmp_path / "builds"
+    write_scripts(launch, folder)
+    script = folder.scripts / "commands/prepare-dynamo-0.sh"
+    script.write_text(script.read_text().replace("/servemake_cache", launch.assets.cache))
+    tools = dict.fromkeys(("python3", "apt-get", "cargo"), "") | {
+        "git": 'mkdir -p "$SCRATCH_DIR/dynamo/lib/bindings/python"',
+        "maturin": f'echo >>{builds}; mkdir "$4"; touch "$4/runtime.whl"',
+    }
+    (tmp_path / "bin").mkdir()
+    for name, text in tools.items():
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+
+    def builds_after_a_job_on(machine, model):
+        facts = NodeFacts(machine=machine, cpu_model=model)
+        Nodes(launch, folder, ["localhost"], "job").stand_in_for_all(facts)
+        command = ["bash", folder.scripts / "guard.sh", "test", script]
+        env = {"PATH": f"{tmp_path}/bin:{os.defpath}", "HOME": str(tmp_path)}
+        subprocess.run(command, env=env, stdin=subprocess.DEVNULL, check=True)
+        return len(builds.read_text())
+
+    assert builds_after_a_job_on("x86_64", "GenuineIntel-6-143") == 1
+    assert builds_after_a_job_on("x86_64", "GenuineIntel-6-143") == 1
+    assert (lacks_files(launch, "x86_64"), lacks_files(launch, "aarch64")) == (False, True)
+    assert builds_after_a_job_on("x86_64", "AuthenticAMD-25-17") == 2
+    assert builds_after_a_job_on("aarch64", "0x41-0xd4f") == 3
+    assert not lacks_files(launch, "aarch64")

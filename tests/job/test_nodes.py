@@ -1,4 +1,6 @@
 import os
+import platform
+import re
 import secrets
 import subprocess
 import time
@@ -78,6 +80,10 @@ def test_a_peer_that_is_cut_off_is_found(cluster):
 def run_script(name, *arguments, before=(), **env):
     command = [*before, *script_command(name, *arguments)]
     return parse_facts(subprocess.check_output(command, env=os.environ | env, text=True, cwd="/"))
+
+
+def test_a_node_names_its_kind_of_cpu():
+    assert re.fullmatch(rf"{platform.machine()}(-\w+){{2,3}}", run_script("facts.sh").cpu)
 
 
 def test_amds_gpus_are_listed_in_hips_order_and_dead_ports_are_left_out(tmp_path):

@@ -43,8 +43,8 @@ def test_the_live_view_hears_of_finished_requests():
 
 def test_the_live_view_hears_of_each_worker_that_comes_up(make_launch, monkeypatch):
     plan, show = make_launch().plan, Mock()
-    monkeypatch.setattr("servemake.job.readiness.HangDetector", lambda *_: Mock(verdict=str))
-    readiness = Readiness(plan, Timeouts(), Mock(), Mock(), None)
+    monkeypatch.setattr("servemake.job.readiness.HangDetector", lambda *_: Mock(why_hung=str))
+    readiness = Readiness(plan, Timeouts(), Mock(), Mock())
     answers = iter([False, False, False, False, True, False, True, True])
     monkeypatch.setattr(readiness, "_is_alive", lambda _: next(answers))
     monkeypatch.setattr(readiness, "_unregistered", lambda _: None)

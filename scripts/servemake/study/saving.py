@@ -93,7 +93,7 @@ class SavedRun:
 
 
 def _deployment_named(name: str, remote: EndpointSpec, named: list[RecipeRecord]) -> Deployment:
-    """Only `load` takes --gpus, so the other commands' results join the deployment that it saved."""
+    """Only `load` takes --gpus, so the other commands' results join its deployment."""
     if any(record.selector != SAVED + name for record in named):
         raise InputError(f"A recipe is already called {name}. Give --save another name.")
     deployment = describe_endpoint(name, remote.model, remote)

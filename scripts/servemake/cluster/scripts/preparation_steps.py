@@ -52,7 +52,7 @@ def fetch(launch: Launch, image: str) -> list[Process]:
 
 
 def builds(launch: Launch) -> list[Process]:
-    """Installing Dynamo once leaves its wheels in the cache that a cluster's nodes share.
+    """Returns the steps that build Dynamo into the cache which a Slurm cluster's nodes share.
 
     Elsewhere each host has a cache of its own, and its first process builds.
     """
@@ -68,7 +68,7 @@ def builds(launch: Launch) -> list[Process]:
 
 
 def wheel_folder(launch: Launch, process: Process) -> str:
-    """Returns the folder of Dynamo's wheels, relative to the cache."""
+    """Returns the folder in the cache that holds Dynamo's wheels, in a folder for each CPU."""
     return f"dynamo/{content_key((launch.assets.dynamo_build, process.image))}"
 
 

@@ -21,6 +21,7 @@ class GpuUser(NamedTuple):
 @dataclass
 class NodeFacts:
     machine: str = ""  # the CPU's architecture
+    cpu_model: str = ""  # such as GenuineIntel-6-143
     addresses: list[tuple[str, IPv4Interface]] = field(default_factory=list)
     default_interface: str | None = None
     rdma: list[tuple[str, str]] = field(default_factory=list)  # device, interface
@@ -34,6 +35,11 @@ class NodeFacts:
     percent_of: dict[tuple[int, int], int] = field(default_factory=dict)  # by GPU and process
     loaded_bytes: int = 0
     cpu_s: float = 0
+
+    @property
+    def cpu(self) -> str:
+        """Names the kind of CPU, for builds that run on no other."""
+        return f"{self.machine}-{self.cpu_model}"
 
     def smi_index(self, gpu: int) -> int:
         """AMD's tools number GPUs by their PCI address, and HIP by their place in the topology."""
@@ -60,6 +66,8 @@ def parse_facts(text: str) -> NodeFacts:
                 facts.unreadable.append(" ".join(path))
             case ["machine", machine]:
                 facts.machine = machine
+            case ["cpu", model]:
+                facts.cpu_model = model
             case words:
                 _add_use(facts, words)
     return facts

@@ -78,10 +78,14 @@ class Nodes:
             pause(min(0.5 + (now - started) / 10, 10))
         self._write_files()
 
-    def stand_in_for_all(self) -> None:
-        """Lets the scripts run on one node that need not be fit for the plan."""
+    def read_facts(self, index: int) -> NodeFacts:
+        return parse_facts(self.run(index, "facts.sh", *self._launch.assets.needed_paths))
+
+    def stand_in_for_all(self, facts: NodeFacts) -> None:
+        """Lets the scripts of every node run on this one, which need not be fit for the plan."""
+        self.facts = [facts]
         for index in range(self._launch.plan.deployment.nodes):
-            self._place(index, self.hosts[0], "lo", "127.0.0.1", [])
+            self._place(index, self.hosts[0], "lo", "127.0.0.1", facts)
         self._write_files()
 
     def define(self, name: str, value: str) -> None:
@@ -166,15 +170,14 @@ class Nodes:
 
     def _inspect(self) -> list[Occupation]:
         launch, occupied = self._launch, list[Occupation]()
-        paths = launch.assets.needed_paths
-        self.facts = self.each(lambda index: parse_facts(self.run(index, "facts.sh", *paths)))
+        self.facts = self.each(self.read_facts)
         for index, (host, facts) in enumerate(zip(self.hosts, self.facts, strict=True)):
             local = launch.launcher.is_local
             interface, address = ("lo", host) if local else fabric_of(facts, launch.site, host)
             if objection := next(objections(launch.plan, index, host, address, facts), None):
                 raise Failure(objection)
             occupied += occupations(launch.plan, index, host, facts)
-            self._place(index, host, interface, address, rdma_devices(facts, launch.site))
+            self._place(index, host, interface, address, facts)
         return occupied
 
     def _run_with_retries(self, command: list[str]) -> str:
@@ -194,13 +197,14 @@ class Nodes:
         retrying = Retrying(retry=failed, stop=gives_up, wait=wait_fixed(1), reraise=True)
         return retrying(run_program, command)
 
-    def _place(self, index: int, host: str, interface: str, address: str, rdma: list[str]) -> None:
+    def _place(self, index: int, host: str, interface: str, address: str, facts: NodeFacts) -> None:
         folder = self._remote[index].path if self._remote else self._folder.root.absolute()
         self.values |= {
             f"NODE{index}_NAME": host,
             f"NODE{index}_IP": address,
             f"NODE{index}_INTERFACE": interface,
-            f"NODE{index}_RDMA_DEVICES": ",".join(rdma),
+            f"NODE{index}_RDMA_DEVICES": ",".join(rdma_devices(facts, self._launch.site)),
+            f"NODE{index}_CPU": facts.cpu,
             f"NODE{index}_JOB_DIR": str(folder),
         }
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from servemake.cluster.job_spec import JobSpec, read_job_spec
 from servemake.cluster.scripts.preparation_steps import has_gpu
 from servemake.cluster.scripts.shell import options
+from servemake.cluster.slurm.cluster import partition
 from servemake.cluster.slurm.own_job import OwnJob
 from servemake.formats.results import Diagnosis
 from servemake.job.diagnosis.exceptions import diagnose_exception
@@ -26,8 +27,9 @@ _FETCH_LOCKS: dict[str | None, threading.Lock] = defaultdict(threading.Lock)
 
 def prepare_ahead(spec: JobSpec, layout: Layout, python: str) -> None:
     """Raises a Failure if the job would fail. No node is taken for work that is cached."""
+    machine = min(partition(spec.launch.preparation["partition"]).architectures, default="")
     with _FETCH_LOCKS[spec.launch.plan.deployment.image]:
-        if lacks_files(spec.launch):
+        if lacks_files(spec.launch, machine):
             return _allocate(spec, layout, python)
     if lacks_checks(spec.launch, layout.job(spec.id)):
         _allocate(spec, layout, python)
@@ -64,7 +66,7 @@ def prepare_in_allocation(folder: JobFolder) -> bool:
     try:
         job = OwnJob()
         nodes = Nodes(spec.launch, folder, job.hosts, job.id)
-        nodes.stand_in_for_all()
+        nodes.stand_in_for_all(nodes.read_facts(0))
         preparation = Preparation(spec.launch, folder, nodes, watch)
         preparation.provide()
         preparation.check()

@@ -38,7 +38,7 @@ class Preparation:
         """Fetches and builds what is missing. Returns the image's digest, if it is known."""
         launch = self._launch
         digests = {image: self._fetch(image) for image in preparation_steps.registry_images(launch)}
-        for process, status, lines in self._run(_missing_builds(launch)):
+        for process, status, lines in self._run(_missing_builds(launch, self._nodes.facts[0].cpu)):
             if status:
                 advice = "The build needs apt, GitHub, crates.io and PyPI. Check its commit too."
                 raise _failure("Dynamo could not be built.", advice, process, lines)
@@ -75,9 +75,8 @@ class Preparation:
     def _fetch(self, image: str) -> str | None:
         launch = self._launch
         target = launch.assets.images[image]
-        machine = self._nodes.facts[0].machine if self._nodes.facts else ""
         is_shared = launch.launcher.shares_files and is_file_image(target)
-        if is_shared and is_imported(Path(target), machine):
+        if is_shared and is_imported(Path(target), self._nodes.facts[0].machine):
             return recorded_digest(Path(target))
         digests: dict[str, str] = {}
         for process, status, lines in self._run(preparation_steps.fetch(launch, image)):
@@ -115,20 +114,23 @@ def _fetch_advice(log: str, runtime: str) -> str:
     return "Check its name, and that the node may reach and log in to its registry."
 
 
-def lacks_files(launch: Launch) -> bool:
+def lacks_files(launch: Launch, machine: str) -> bool:
+    """Whether an image or a build is missing. A login node knows only the CPU's architecture."""
     targets = (launch.assets.images[image] for image in preparation_steps.registry_images(launch))
-    is_missing = any(is_file_image(file) and not Path(file).exists() for file in targets)
-    return is_missing or bool(_missing_builds(launch))
+    is_missing = any(
+        is_file_image(file) and not is_imported(Path(file), machine) for file in targets
+    )
+    return is_missing or bool(_missing_builds(launch, f"{machine}*"))
 
 
 def lacks_checks(launch: Launch, folder: JobFolder) -> bool:
     return any(_open_checks(launch, folder))
 
 
-def _missing_builds(launch: Launch) -> list[Process]:
+def _missing_builds(launch: Launch, cpu_pattern: str) -> list[Process]:
     def is_built(process: Process) -> bool:
         wheels = Path(launch.assets.cache, preparation_steps.wheel_folder(launch, process))
-        return (wheels / "complete").exists()
+        return any(wheels.glob(f"{cpu_pattern}/complete"))
 
     return [process for process in preparation_steps.builds(launch) if not is_built(process)]
 

@@ -7,6 +7,10 @@ exec 2>/dev/null
 source functions.sh
 
 echo "machine $(uname -m)"
+awk -F ':' '/^(vendor_id|cpu family|model|CPU implementer|CPU part)[\t ]*:/ && !seen[$1]++ {
+        gsub(/[^A-Za-z0-9]/, "", $2); model = model "-" $2
+    }
+    END { print "cpu", substr(model, 2) }' /proc/cpuinfo
 ip -o -4 address show scope global | awk '{ print "address", $2, $4 }'
 ip -4 route show default | sed -n 's/.* dev \([^ ]*\).*/default \1/p'
 
