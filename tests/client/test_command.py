@@ -47,11 +47,16 @@ def test_each_concurrency_is_a_point(server, command):
         ("--rate nan", "rate must be above 0"),
         ("--prefix 64", "shared prefix"),
         ("--tokenizer /absent", "no tokenizer at /absent"),
+        ("--trace-speed 2", "options need --trace"),
+        ("--burstiness 0.5", "need --rate"),
+        ("--rate 1 --arrivals constant --burstiness 0.5", "have no --burstiness"),
+        ("--dataset FILE", "leave out --isl"),
         ("--dataset /absent", "/absent: There is no such file"),
     ],
 )
-def test_bad_usage_sends_nothing(server, command, options, message):
-    result = command(server.url, f"{SMALL} {options}")
+def test_bad_usage_sends_nothing(server, command, tmp_path, options, message):
+    (file := tmp_path / "prompts.jsonl").write_text('{"prompt": "Hello"}')
+    result = command(server.url, f"{SMALL} {options}".replace("FILE", str(file)))
     assert (result.returncode, server.requests) == (2, [])
     assert message in result.stderr
 

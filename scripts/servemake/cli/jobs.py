@@ -1,4 +1,4 @@
-"""The commands that follow and stop jobs: servemake logs, and servemake cancel."""
+"""`servemake logs` follows a job, and `servemake cancel` stops it."""
 
 import sys
 import time
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from servemake.store.layout import Layout
 
 NameArgument = Annotated[str, typer.Argument(help="A recipe, topology or job. Globs work.")]
-RehearseOption = Annotated[bool, typer.Option("--rehearse", help="Mean the rehearsals.")]
+RehearseOption = Annotated[
+    bool, typer.Option("--rehearse", help="Look among the rehearsals' jobs.")
+]
 QUEUE_EVERY_S = 10
 
 
@@ -54,8 +56,10 @@ def logs(
                 offset += sys.stdout.buffer.write(file.read())
             sys.stdout.buffer.flush()
         if not is_live:
-            return
+            break
         time.sleep(0.3)
+    if not path:
+        raise InputError(f"The job {job.id} has no log here. It never started, or ran elsewhere.")
 
 
 def cancel(name: NameArgument, rehearse: RehearseOption = False) -> None:

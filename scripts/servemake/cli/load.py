@@ -135,6 +135,22 @@ def load(
         trace_lengths=trace_lengths.value if trace_lengths else None,
     )
     lines = _count_lines(source)
+    trace_options = (trace_speed, trace_block_tokens, trace_time_unit, trace_lengths)
+    for has_no_effect, cause in (
+        (lines and isl is not None, "The file gives the prompts, so leave out --isl."),
+        (
+            trace and (osl or range_ratio != 1),
+            "A trace gives the lengths: leave out --osl and --range-ratio.",
+        ),
+        (not trace and any(trace_options), "The --trace-* options need --trace."),
+        (
+            rate is None and (arrivals != "poisson" or burstiness != 1),
+            "--arrivals and --burstiness need --rate.",
+        ),
+        (arrivals == "constant" and burstiness != 1, "Constant arrivals have no --burstiness."),
+    ):
+        if has_no_effect:
+            raise InputError(cause)
     if not lines and (isl is None or osl is None):
         raise InputError("Give --isl and --osl, or --dataset, or --trace.")
     if trace and trace_speed is None and concurrency is None:
@@ -145,12 +161,12 @@ def load(
     if concurrency is None and not (paced and requests is not None):
         raise InputError("Give --concurrency, or --rate and --requests.")
     counts = _numbers("concurrency", concurrency) or [load_sweep.open_slots(requests)]
-    lengths = [0] if lines else _numbers("isl", isl)
+    lengths = _numbers("isl", isl) or [0]
     points = [
         replace(
             source,
             isl=length,
-            osl=0 if trace else osl or 0,
+            osl=osl or 0,
             concurrency=count,
             requests=10 * count if requests is None else requests,
             warmup=warmup,

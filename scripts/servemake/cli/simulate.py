@@ -1,3 +1,5 @@
+"""`servemake simulate` starts a simulated server."""
+
 from typing import Annotated
 
 import typer

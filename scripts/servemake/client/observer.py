@@ -1,4 +1,4 @@
-"""The calls through which a running point reports to whoever started it."""
+"""A running point reports to whoever started it through an observer."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -58,7 +58,7 @@ class Sockets:
             connection.send(self._target.post(route, body, keep_alive=self._reuse))
             self._follow_sending(stream, connection)
         except OSError as error:
-            self._break(stream, error)
+            self._on_hangup(stream, error)
 
     def poll(self, timeout_s: float) -> None:
         ready = self._selector.select(timeout_s)
@@ -82,9 +82,9 @@ class Sockets:
             except BlockingIOError:
                 pass
             except (OSError, EOFError) as error:
-                self._break(stream, error)
+                self._on_hangup(stream, error)
         while self._alarms and self._alarms[0][0] <= now:
-            self._ring(*heapq.heappop(self._alarms))
+            self._on_alarm(*heapq.heappop(self._alarms))
 
     def abandon(self, cause: str) -> None:
         for stream in list(self.open.values()):
@@ -118,11 +118,11 @@ class Sockets:
             stream.received_bytes += len(data)
         if reply.events > before:
             if stamp is None or len(data) > _BACKLOG_BYTES:
-                self._doubt(stream, time.monotonic())
+                self._note_read_lag(stream, time.monotonic())
             if not before:
                 stream.first = arrived
                 if reply.events > 1:  # a read has one stamp, that of its last event
-                    self._doubt(stream, arrived)
+                    self._note_read_lag(stream, arrived)
             elif reply.events == before + 1 and not stream.index % _SAMPLE_EVERY:
                 self.gaps_us[int(float(f"{(arrived - stream.last) * 1e6:.3g}"))] += 1
             if not stream.first_text and reply.characters:
@@ -140,7 +140,7 @@ class Sockets:
             if seconds:
                 self._set_alarm(stream, seconds)
 
-    def _doubt(self, stream: InFlight, until: float) -> None:
+    def _note_read_lag(self, stream: InFlight, until: float) -> None:
         """A token's time may be late by as long as this process was not watching."""
         stream.read_lag = max(stream.read_lag, until - max(self._watched_until, stream.sent))
 
@@ -148,7 +148,7 @@ class Sockets:
         stream.wake_at = self._polled + seconds
         heapq.heappush(self._alarms, (stream.wake_at, stream.index))
 
-    def _ring(self, when: float, index: int) -> None:
+    def _on_alarm(self, when: float, index: int) -> None:
         stream = self.open.get(index)
         if stream and stream.connection and stream.wake_at == when:
             if stream.reply.saw_done:
@@ -156,7 +156,7 @@ class Sockets:
             else:
                 stream.connection.wake_after(1)
 
-    def _break(self, stream: InFlight, error: OSError | EOFError) -> None:
+    def _on_hangup(self, stream: InFlight, error: OSError | EOFError) -> None:
         if isinstance(error, OSError) and not stream.delivered:
             stream.reply.fail(f"the request could not be sent: {error.strerror or error}")
         stream.reply.end()

@@ -52,7 +52,7 @@ def raise_file_limit(concurrency: int, processes: int) -> None:
 
 def run_phase(
     phase: LoadPhase,
-    streams: Sockets,
+    sockets: Sockets,
     processes: int,
     progress: Callable[[int, float], None] | None = None,
 ) -> PhaseResult:
@@ -66,7 +66,7 @@ def run_phase(
                 reader, writer = FORK.Pipe(duplex=False)
                 child = FORK.Process(
                     target=_work,
-                    args=(phase, outcome.scoreboard, streams, slots, writer),
+                    args=(phase, outcome.scoreboard, sockets, slots, writer),
                     daemon=True,
                 )
                 child.start()
@@ -78,7 +78,7 @@ def run_phase(
             for pipe in wait(pipes, _PROGRESS_EVERY_S):
                 assert isinstance(pipe, Connection)
                 pipes.remove(pipe)
-                _collect(pipe, outcome, streams)
+                _collect(pipe, outcome, sockets)
             if progress:
                 progress(outcome.scoreboard.done.value, outcome.scoreboard.silent_s.value)
     finally:
@@ -89,19 +89,19 @@ def run_phase(
 
 
 def _work(
-    phase: LoadPhase, scoreboard: Scoreboard, streams: Sockets, slots: int, pipe: Connection
+    phase: LoadPhase, scoreboard: Scoreboard, sockets: Sockets, slots: int, pipe: Connection
 ) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     gc.freeze()
     parent = os.getppid()
-    Sender(phase, scoreboard, streams, slots).run(lambda: os.getppid() != parent)
+    Sender(phase, scoreboard, sockets, slots).run(lambda: os.getppid() != parent)
     if os.getppid() == parent:
-        pipe.send((time.process_time(), streams.gaps_us, streams.tokens_per_event))
+        pipe.send((time.process_time(), sockets.gaps_us, sockets.tokens_per_event))
 
 
-def _collect(pipe: Connection, outcome: PhaseResult, streams: Sockets) -> None:
+def _collect(pipe: Connection, outcome: PhaseResult, sockets: Sockets) -> None:
     try:
         with pipe:
             cpu_s, gaps_us, tokens_per_event = pipe.recv()
@@ -110,4 +110,4 @@ def _collect(pipe: Connection, outcome: PhaseResult, streams: Sockets) -> None:
     outcome.cpu_s += cpu_s
     outcome.gaps_us += gaps_us
     if tokens_per_event:
-        streams.tokens_per_event = max(streams.tokens_per_event or 1.0, tokens_per_event)
+        sockets.tokens_per_event = max(sockets.tokens_per_event or 1.0, tokens_per_event)

@@ -41,7 +41,7 @@ def prepare(endpoint: Endpoint, points: Iterable[Load], *, processes: int | None
         raise_file_limit(_most_in_flight(point), processes or process_count(_most_in_flight(point)))
         style, counted = _local_style(endpoint, point)
         if counted:
-            _check_room(point, style)
+            _check_isl(point, style)
 
 
 def run_load(
@@ -68,7 +68,7 @@ def run_load(
     raise_file_limit(_most_in_flight(point), processes)
     target = Target(endpoint.url)
     nap_s = min(_LONGEST_NAP_S, stall_timeout_s / 4)
-    streams = Sockets(
+    sockets = Sockets(
         target, reuse=point.reuse_connections, longest_nap_s=nap_s, streams=_most_in_flight(point)
     )
 
@@ -100,7 +100,7 @@ def run_load(
                 total = point.warmup + point.requests
                 progress(0 if done is None else min(done + more, total), total)
 
-        return run_phase(phase, streams, processes, report)
+        return run_phase(phase, sockets, processes, report)
 
     style, counted = _local_style(endpoint, point)
     outcome, probe = None, partial(run, rate=None, done=None, allowed=1)
@@ -207,11 +207,11 @@ def _calibrate(
     if scale := _server_scales.get(key) or fit_scale(count, words, verified=verified):
         _server_scales[key] = scale
         style = replace(style, scale=scale)
-    _check_room(point, style)
+    _check_isl(point, style)
     return style
 
 
-def _check_room(point: Load, style: RequestStyle) -> None:
+def _check_isl(point: Load, style: RequestStyle) -> None:
     if not point.dataset and not point.trace and point.isl < round(style.scale.base):
         raise InputError(
             f"isl is {point.isl}, but the shortest prompt has {style.scale.base:.0f} tokens "

@@ -34,7 +34,7 @@ class Scoreboard:
     def __init__(self, requests: int, limits: Limits) -> None:
         self.rows = _shared_array(requests, _ROW)
         self.errors = _shared_array(requests, f"S{ERROR_BYTES}")
-        self.lateness = SloCutoff(limits, requests) if limits else None
+        self.slo_cutoff = SloCutoff(limits, requests) if limits else None
         self.lock = FORK.Lock()
         self.started = FORK.RawValue("d")
         self.last_token = FORK.RawValue("d")
@@ -59,12 +59,12 @@ class Scoreboard:
             self.done.value += 1
             self.silent_s.value = 0
             self.failed.value += error is not None
-            if self.lateness and error is None:
-                self.lateness.count(*self.rows[["sent", "first", "last", "output"]][index].item())
+            if self.slo_cutoff and error is None:
+                self.slo_cutoff.count(*self.rows[["sent", "first", "last", "output"]][index].item())
 
     @property
     def is_out_of_reach(self) -> bool:
-        return bool(self.lateness and self.lateness.is_out_of_reach)
+        return bool(self.slo_cutoff and self.slo_cutoff.is_out_of_reach)
 
 
 def unix_offset(previous: float = 0.0) -> float:

@@ -30,17 +30,17 @@ class LoadPhase:
     timed_from_due: bool = False
     must_fill: bool = True
     max_failures: float = float("inf")
-    limits: Limits = ()  # no more is sent once the phase cannot stay within them
+    limits: Limits = ()  # an SLO's; no more is sent once the phase has missed it
     secret: str | None = None
 
 
 class Sender:
     def __init__(
-        self, phase: LoadPhase, scoreboard: Scoreboard, streams: Sockets, slots: int
+        self, phase: LoadPhase, scoreboard: Scoreboard, sockets: Sockets, slots: int
     ) -> None:
         self._phase = phase
         self._scoreboard = scoreboard
-        self._streams = streams
+        self._sockets = sockets
         with scoreboard.lock:  # held by the parent until all processes are there
             self._started: float = scoreboard.started.value
         self._free_since: deque[float | None] = deque([None] * slots)
@@ -49,25 +49,25 @@ class Sender:
         self._unfinished: dict[int, list[int]] = {}  # a conversation's turns share one counter
         self._claimed: int | None = None
         self._exhausted = False
-        streams.attach(self._record)
+        sockets.attach(self._record)
 
     def run(self, orphaned: Callable[[], bool]) -> None:
         next_check = 0.0
-        while not self._exhausted or self._streams.open or self._next_turns:
+        while not self._exhausted or self._sockets.open or self._next_turns:
             wait_s = self._start_what_is_due()
             if 0 < wait_s < _POLL_RESOLUTION_S:
                 time.sleep(wait_s)
                 continue
-            self._streams.poll(max(0.0, min(wait_s - _POLL_RESOLUTION_S, TICK_S)))
+            self._sockets.poll(max(0.0, min(wait_s - _POLL_RESOLUTION_S, TICK_S)))
             if (now := time.monotonic()) > next_check:
                 next_check = now + 5 * TICK_S
                 if self._has_stalled(now) or orphaned():
                     seconds = self._phase.stall_timeout_s
-                    self._streams.abandon(f"stalled: {STALL} for {seconds:g} s")
+                    self._sockets.abandon(f"stalled: {STALL} for {seconds:g} s")
                     return
 
     def _start_what_is_due(self) -> float:
-        """Returns how long nothing more will be."""
+        """Returns the seconds until the next request is due."""
         phase = self._phase
         for _ in range(_STARTS_PER_POLL):
             if (
@@ -116,6 +116,7 @@ class Sender:
     def _send(
         self, index: int, request: Request, possible: float | None, clock: float | None = None
     ) -> None:
+        """It could have been sent at `possible`. It is timed from `clock`, or else from now."""
         workload = self._phase.workload
         route, body = workload.encode(request)
         reply = Reply(request.output_tokens, keep_text=workload.needs_answers)
@@ -123,7 +124,7 @@ class Sender:
             request = Request("", request.prompt_tokens, request.output_tokens)  # frees the text
         now = time.monotonic()
         stream = InFlight(index, request, reply, clock or now, now - (possible or now))
-        self._streams.start(stream, route, body)
+        self._sockets.start(stream, route, body)
 
     def _record(self, stream: InFlight, ended: float) -> None:
         phase, workload = self._phase, self._phase.workload
@@ -145,8 +146,8 @@ class Sender:
     def _has_stalled(self, now: float) -> bool:
         """Requests may queue for any time, as long as the server yields tokens to some."""
         scoreboard = self._scoreboard
-        scoreboard.last_token.value = max(scoreboard.last_token.value, self._streams.last_token)
-        if oldest := next(iter(self._streams.open.values()), None):
+        scoreboard.last_token.value = max(scoreboard.last_token.value, self._sockets.last_token)
+        if oldest := next(iter(self._sockets.open.values()), None):
             quiet_since = max(scoreboard.last_token.value, oldest.delivered or oldest.sent)
             scoreboard.silent_s.value = now - quiet_since
             if now - quiet_since > self._phase.stall_timeout_s:

@@ -11,7 +11,7 @@ class SloCutoff:
 
     def __init__(self, limits: Limits, requests: int) -> None:
         self._limits_s = [(latency, limit_ms / 1000) for latency, _, limit_ms in limits]
-        # With one more, both of the requests between which the percentile lies are late.
+        # So many requests may be late. With one more, both of those around the percentile are.
         allowed = [requests - 1 - math.floor(rank * (requests - 1) / 100) for _, rank, _ in limits]
         self._allowed = RawArray("q", allowed)
 
