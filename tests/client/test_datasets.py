@@ -58,3 +58,12 @@ def test_a_field_that_cannot_take_effect_is_refused_by_name(tmp_path, extra, nam
     path = write(tmp_path, {"prompt": "a", "model": "m"}, {"prompt": "b"} | extra)
     with pytest.raises(InputError, match=f"rows.json:2: {named}"):
         check_point(Load(isl=0, osl=3, concurrency=1, requests=1, dataset=path))
+
+
+def test_quoted_sampling_parameters_are_sent_as_numbers_and_others_are_refused(server, tmp_path):
+    row = {"prompt": "Hello", "max_tokens": "4", "temperature": "0.7", "top_k": 20.0}
+    send(server, dataset=write(tmp_path, row))
+    (request,) = server.measured
+    assert [repr(request[name]) for name in ("temperature", "top_k")] == ["0.7", "20"]
+    with pytest.raises(InputError, match=r"rows.json:1: .*temperature"):
+        send(server, dataset=write(tmp_path, row | {"temperature": "n/a"}))

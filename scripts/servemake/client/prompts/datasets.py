@@ -2,7 +2,7 @@
 
 from array import array
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec import Struct
@@ -31,12 +31,6 @@ _ALIASES = {
     ),
 }
 _WRAPPERS = ("input", "body", "payload", "sampling_params", "extra_body")
-# These go to the server as they are.
-_PARAMETERS = (
-    *("tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort"),
-    *("temperature", "top_p", "top_k", "min_p", "seed", "priority", "chat_template_kwargs"),
-    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
-)
 # The server counts a prompt's tokens itself, and no answer is graded.
 _WITHOUT_EFFECT = (
     *("prompt_len", "num_tokens", "input_len", "input_length", "input_tokens", "prompt_tokens"),
@@ -48,6 +42,26 @@ _MESSAGE_KEYS = ("name", "tool_calls", "tool_call_id", "reasoning_content")
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
+class _Parameters(TypedDict, total=False):
+    """These fields go to the server."""
+
+    tools: Any
+    tool_choice: Any
+    parallel_tool_calls: bool
+    response_format: Any
+    reasoning_effort: Any
+    chat_template_kwargs: Any
+    temperature: float
+    top_p: float
+    top_k: int
+    min_p: float
+    seed: int
+    priority: int
+    presence_penalty: float
+    frequency_penalty: float
+    repetition_penalty: float
+
+
 class PromptRow(Struct):
     prompt: str | None = None
     messages: list[Message] | None = None  # empty if the user never speaks
@@ -57,7 +71,9 @@ class PromptRow(Struct):
     parameters: Fields = {}
 
 
-_KNOWN = {*PromptRow.__struct_fields__, *_PARAMETERS, *_WITHOUT_EFFECT} - {"parameters"}
+_KNOWN = {*PromptRow.__struct_fields__, *_Parameters.__annotations__, *_WITHOUT_EFFECT} - {
+    "parameters"
+}
 
 
 class Dataset:
@@ -97,7 +113,7 @@ def _prompt_row(written: Fields) -> PromptRow:
         hint = ". This looks like a trace" if fields.keys() & {"hash_ids", "input_length"} else ""
         raise ValueError(f"A line needs `prompt`, `messages` or ShareGPT's `conversations`{hint}")
     refuse_unread(fields, _KNOWN)
-    parameters = {name: fields[name] for name in _PARAMETERS if name in fields}
+    parameters = msgspec.convert(fields, _Parameters, strict=False)
     row = msgspec.convert(fields | {"parameters": parameters}, PromptRow, strict=False)
     if row.prompt and row.messages:
         raise ValueError("A line has either `prompt` or `messages`, not both")
