@@ -11,7 +11,6 @@ from servemake.formats.results import Diagnosis
 from servemake.store.inventory import Crash
 
 PHONE = {"width": 390, "height": 700}
-MARK = ":not([style*='fill: none'])"  # a deployment's other parts are lines
 
 
 @pytest.fixture
@@ -38,7 +37,7 @@ def test_hover_toggle_sort_filter_and_download(visit, layout):
     page = visit()
     toggle = page.locator(".legend label", has_text="small")
     series = toggle.get_attribute("data-series")
-    mark = page.locator("figure").first.locator(f'[data-series="{series}"] {MARK}').last
+    mark = page.locator("figure").first.locator(f'[data-series="{series}"] use').last
     mark.hover(force=True)
     expect(page.locator("#tip b")).to_have_text("small")
     expect(page.locator("#tip")).to_contain_text("Steady throughput per GPU")
@@ -103,7 +102,7 @@ def test_the_keyboard_reaches_the_values_that_a_chart_plots(visit):
 def test_the_pointer_reads_between_points_and_names_those_that_coincide(visit, layout):
     page = visit([entry(name, version(layout, deployment(a=name), [4, 512])) for name in "ab"])
     chart = page.locator("figure", has_text="Distribution of TTFT")
-    marks = chart.locator(f"[data-series] {MARK}")
+    marks = chart.locator("[data-series] use")
     marks.nth(4).hover(force=True)
     expect(page.locator("#tip")).to_contain_text("Also here: b")
     median, box = marks.nth(4).bounding_box(), chart.bounding_box()
@@ -179,6 +178,6 @@ def test_a_failure_leads_to_its_log_and_its_history_fits_a_phone(visit, layout):
     expect(page.locator(".diagnosis pre")).to_be_in_viewport()
     expect(page.locator("#comparisons")).to_contain_text("Crashed at concurrency 16")
     expect(page.locator("#comparisons td.worse")).to_have_text("worse")
-    page.locator(f"#trends [data-series] {MARK}").last.click(force=True)
+    page.locator("#trends [data-series] use").last.click(force=True)
     expect(page.locator("#tip")).to_contain_text("Run ")
     assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"]

@@ -1,214 +1,162 @@
-"""Draws charts as SVG and PNG. Margins are fixed: layout engines triple the time."""
+"""Lays out a chart as shapes. matplotlib's Figure and Axes take four times as long for it."""
 
-import io
 import math
-import warnings
-from collections.abc import Callable
-from itertools import pairwise
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterator
 
-import matplotlib as mpl
-from matplotlib import ticker
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis as DrawnAxis
-from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from servemake.report.plots.scales import Scale, scale_of, ticks_of
+from servemake.report.plots.shapes import (
+    GREY,
+    HEADER,
+    INK,
+    WIDTH,
+    Markers,
+    Place,
+    Shape,
+    Sheet,
+    Stroke,
+    Text,
+)
+from servemake.report.plots.specs import PHASES, Axis, Chart, Line, LineChart, Mark, Style, Timeline
 
-from servemake.report.plots.artists import add_bars, add_lines
-from servemake.report.plots.specs import PHASES, Axis, Chart, LineChart, Mark, Style, Timeline
-from servemake.report.plots.svg import OUTSIDE, Scale, for_page, without_links
-
-# In points, the units of the SVG.
-WIDTH, HEADER, LEGEND_ROW = 400, 36, 12
-LONGEST_LEGEND = 40
-INK, GREY = "#1f2933", "#5f6b7a"
-RC: dict[Any, Any] = {
-    "font.size": 11,
-    "axes.labelsize": 10.5,
-    "font.sans-serif": ["DejaVu Sans"],
-    "text.parse_math": False,
-    "text.color": INK,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "servemake",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": GREY,
-    "axes.labelcolor": INK,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e9ed",
-    "xtick.bottom": False,
-    "ytick.left": False,
-    "xtick.color": GREY,
-    "ytick.color": GREY,
-}
+# The edges of the area that holds the data. Its bottom lies this far above the body's.
+_LEFT, _RIGHT, _TOP, _BELOW = 60, WIDTH - 14, HEADER + 14, 36
+_LANE, _LEGEND_ROW = 15, 12
+_LONGEST_LEGEND = 40
+_GRID, _FRONTIER, _WARNING = "#e6e9ed", "#d9dee4", "#a14400"
+_DOTS = (1, 1.65)
 
 
-class Sheet:
-    """A sheet is a figure with a heading above its body, and a legend below."""
-
-    def __init__(self, chart: Chart, body: float, legend: list[tuple[str, Style]]) -> None:
-        self.body = body
-        self.scales: list[Scale] = []
-        longest = max((len(label) for label, _ in legend), default=1)
-        columns = max(1, min(5, (WIDTH - 16) // (22 + round(4.4 * longest))))
-        self.footer = LEGEND_ROW * math.ceil(len(legend) / columns) + 6
-        self.height = HEADER + body + self.footer
-        self.figure = Figure(figsize=(WIDTH / 72, self.height / 72), dpi=72)
-        self.text(8, self.height - 14, shorten(chart.title, 62), weight="bold", gid=f"{OUTSIDE}a")
-        self.text(8, self.height - 27, shorten(chart.subject, 84), size=8, gid=f"{OUTSIDE}b")
-        if chart.simulated:
-            top = self.footer + body - 9
-            self.text(WIDTH - 10, top, "SIMULATED", size=10, ha="right", color="#a14400")
-        for index, (label, style) in enumerate(legend):
-            x = 12 + index % columns * (WIDTH - 16) / columns
-            y = self.footer - LEGEND_ROW * (index // columns + 1) + 2
-            key = Line2D([x / WIDTH], [(y + 2.5) / self.height], gid=f"{OUTSIDE}k{index}")
-            key.set(color=style.colour, marker=style.marker, markersize=5)
-            self.figure.add_artist(key)
-            self.text(x + 7, y, shorten(label, 84), size=7.5, gid=f"{OUTSIDE}t{index}")
-
-    def text(self, x: float, y: float, text: str, **style: Any) -> None:
-        self.figure.text(x / WIDTH, y / self.height, text, **style)
-
-    def axes(self, left: float) -> Axes:
-        bottom, height = self.footer + 36, self.body - 50
-        box = left / WIDTH, bottom / self.height, (WIDTH - left - 14) / WIDTH, height / self.height
-        axes = self.figure.add_axes(box)
-        axes.xaxis.set_label_coords(0.5, -22 / height)
-        axes.yaxis.set_label_coords(-(left - 14) / (WIDTH - left - 14), 0.5)
-        return axes
-
-    def place(self, axes: Axes, x: float, y: float) -> tuple[float, float]:
-        (spot,) = self.spots(axes, [Mark(x, y)])
-        return spot.x, spot.y
-
-    def spots(self, axes: Axes, marks: list[Mark]) -> list[Mark]:
-        """Returns the marks in the units of the SVG."""
-        places = axes.transData.transform([(mark.x, mark.y) for mark in marks]).tolist()
-        return [
-            Mark(round(x, 1), round(self.height - y, 1), mark.series, mark.row, mark.text)
-            for (x, y), mark in zip(places, marks, strict=True)
-        ]
+def draw(chart: Chart) -> Sheet:
+    return _line_chart(chart) if isinstance(chart, LineChart) else _timeline(chart)
 
 
-def draw(chart: Chart) -> tuple[bytes, bytes, str, list[Mark]]:
-    """Returns the SVG file, the PNG file, the SVG for the page and where its marks lie."""
-    with mpl.rc_context(), warnings.catch_warnings():
-        mpl.rcdefaults()
-        mpl.rcParams.update(RC)
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        sheet, spots = PAINTERS[type(chart)](chart)
-        svg, png = io.BytesIO(), io.BytesIO()
-        sheet.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-        options = {"metadata": {"Software": None}, "pil_kwargs": {"compress_level": 2}}
-        sheet.figure.savefig(png, format="png", dpi=144, **options)  # type: ignore[arg-type]
-    file = without_links(svg.getvalue().decode())
-    inline = for_page(file, chart, (0, HEADER, WIDTH, sheet.body), sheet.scales)
-    return file.encode(), png.getvalue(), inline, spots
+def _blank_sheet(chart: Chart, body_height: float, legend: list[tuple[str, Style]]) -> Sheet:
+    around: list[Shape] = [
+        Text(8, 14, _shorten(chart.title, 62), size=11, bold=True),
+        Text(8, 27, _shorten(chart.subject, 84), size=8),
+    ]
+    longest = max((len(label) for label, _ in legend), default=1)
+    columns = max(1, min(5, (WIDTH - 16) // (22 + round(4.4 * longest))))
+    for index, (label, style) in enumerate(legend):
+        x = 12 + index % columns * (WIDTH - 16) // columns
+        y = HEADER + body_height + _LEGEND_ROW * (index // columns + 1) - 2
+        around.append(Text(x + 7, y, _shorten(label, 84), size=7.5))
+        if style.marker:
+            around.append(Markers([(x, y - 2.5)], style.marker, 5, style.colour))
+    legend_height = _LEGEND_ROW * math.ceil(len(legend) / columns) + 6
+    sheet = Sheet(body_height, HEADER + body_height + legend_height, around)
+    if chart.simulated:
+        sheet.add(Text(WIDTH - 10, HEADER + 9, "SIMULATED", colour=_WARNING, anchor="end"))
+    return sheet
 
 
-def shorten(text: str, length: int) -> str:
+def _shorten(text: str, length: int) -> str:
     """Cuts from the middle, since the names of siblings differ at their ends."""
     text = " ".join(text.split())
     head = length // 3
     return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
 
 
-def _lines(chart: LineChart) -> tuple[Sheet, list[Mark]]:
+def _x_axis(x: Scale, ticks: dict[float, str], bottom: float) -> Iterator[Shape]:
+    yield Stroke([[(x.start, _TOP), (x.start, bottom), (x.end, bottom)]], GREY, 0.8)
+    yield from (Text(at, bottom + 15, label, 11, GREY, "middle") for at, label in ticks.items())
+    yield Text((x.start + x.end) / 2, bottom + 30, x.label, 10.5, anchor="middle")
+
+
+def _y_axis(y: Scale, ticks: dict[float, str]) -> Iterator[Shape]:
+    yield from (Text(_LEFT - 7, at + 4, label, 11, GREY, "end") for at, label in ticks.items())
+    yield Text(11, (y.start + y.end) / 2, y.label, 10.5, anchor="middle", upwards=True)
+
+
+def _legend(chart: LineChart) -> list[tuple[str, Style]]:
     named = sorted(chart.lines, key=lambda line: line.faint)
-    if len(named) > LONGEST_LEGEND:  # nobody can tell so many faint lines apart
-        named = [line for line in named if not line.faint][:LONGEST_LEGEND]
+    if len(named) > _LONGEST_LEGEND:  # nobody can tell so many faint lines apart
+        named = [line for line in named if not line.faint][:_LONGEST_LEGEND]
     legend = [(line.label, line.style) for line in named]
     if rest := len(chart.lines) - len(named):
         legend.append((f"and {rest} more, named in the report", Style(GREY, "")))
-    sheet = Sheet(chart, 260, legend)
-    axes = sheet.axes(left=60)
+    return legend
+
+
+def _line_chart(chart: LineChart) -> Sheet:
+    sheet = _blank_sheet(chart, 260, _legend(chart))
+    bottom = HEADER + sheet.body_height - _BELOW
     marks = [mark for line in chart.lines for mark in line.marks]
     heights = [mark.y + min(mark.margin, mark.y) for mark in marks]
-    # A limit far above the data would flatten it.
-    reach = max(heights) * 5
-    shown = [(label, level) for label, level in chart.limits if level <= reach]
-    axes.set_xscale("linear" if chart.x.scale == "linear" else "log")
-    axes.set_yscale("linear" if chart.y.scale == "linear" else "log")
-    axes.set_xlim(_scale(axes.xaxis, chart.x, [mark.x for mark in marks]))
-    levels = [*heights, *(mark.y for mark in marks), *(level for _, level in shown)]
-    axes.set_ylim(_scale(axes.yaxis, chart.y, levels))
-    axes.grid()
-    ranges = axes.get_xlim(), axes.get_ylim()
-    corners = [sheet.place(axes, x, y) for x, y in zip(*ranges, strict=True)]
-    sheet.scales = [
-        (axis.label, axis.scale != "linear", first, last, float(low), float(high))
-        for axis, first, last, (low, high) in zip((chart.x, chart.y), *corners, ranges, strict=True)
-        if not chart.x.ticks
-    ]
+    reach = max(heights) * 5  # a limit far above the data would flatten it
+    limits = [(label, level) for label, level in chart.limits if level <= reach]
+    xs = [mark.x for mark in marks]
+    ys = [*heights, *(mark.y for mark in marks), *(level for _, level in limits)]
+    x, y = scale_of(chart.x, xs, _LEFT, _RIGHT), scale_of(chart.y, ys, bottom, _TOP)
+    x_ticks, y_ticks = ticks_of(chart.x, xs, x), ticks_of(chart.y, ys, y)
+
+    def across(at: float) -> list[Place]:
+        return [(_LEFT, at), (_RIGHT, at)]
+
+    def down(at: float) -> list[Place]:
+        return [(at, _TOP), (at, bottom)]
+
+    sheet.add(Stroke([*map(down, x_ticks), *map(across, y_ticks)], _GRID, 0.8))
+    sheet.add(*_x_axis(x, x_ticks, bottom), *_y_axis(y, y_ticks))
     if len(chart.frontier) > 1:
-        band: dict[str, Any] = {"linewidth": 7, "solid_capstyle": "round", "clip_on": False}
-        axes.plot(*zip(*chart.frontier, strict=True), color="#d9dee4", gid="frontier", **band)
-    add_lines(axes, chart.lines, bool(chart.frontier))
-    for label, level in shown:
-        axes.axhline(level, color=INK, linestyle=":", linewidth=1, clip_on=False)
-        x, y = sheet.place(axes, axes.get_xlim()[0], level)
-        sheet.text(x + 4, sheet.height - y + 3, label, size=10)
-    for label, place in chart.events:
-        axes.axvline(place, color=GREY, linestyle=":", linewidth=1)
-        x, y = sheet.place(axes, place, axes.get_ylim()[0])
-        sheet.text(x + 2, sheet.height - y + 4, label, size=10, weight="bold")
+        band = [(x.place(speed), y.place(rate)) for speed, rate in chart.frontier]
+        sheet.add(Stroke([band], _FRONTIER, 7, cap="round"), series="frontier")
+    # The faint lines come first, so that the others lie on top.
+    for line in sorted(chart.lines, key=lambda line: line.faint)[::-1]:
+        sheet.add(*_line(line, x, y, bool(chart.frontier)), series=line.series)
+    for label, level in limits:
+        at = y.place(level)
+        sheet.add(Stroke([across(at)], INK, 1, dashes=_DOTS), Text(_LEFT + 4, at - 3, label))
+    for label, run in chart.events:
+        at = x.place(run)
+        sheet.add(Stroke([down(at)], GREY, 1, dashes=_DOTS))
+        sheet.add(Text(at + 2, bottom - 4, label, bold=True))
     if above := [label for label, level in chart.limits if level > reach]:
-        note = f"↑ {above[0]}, far above"
-        sheet.text(64, sheet.footer + sheet.body - 9, note, size=10, color=GREY)
-    return sheet, sheet.spots(axes, marks)
+        sheet.add(Text(_LEFT + 4, HEADER + 9, f"↑ {above[0]}, far above", colour=GREY))
+    sheet.scales = [] if chart.x.ticks else [x, y]
+    sheet.spots = [Mark(x.place(m.x), y.place(m.y), m.series, m.row, m.text) for m in marks]
+    return sheet
 
 
-def _scale(drawn: DrawnAxis, axis: Axis, values: list[float]) -> tuple[float, float]:
-    """Labels an axis and returns its range. Linear axes start at zero."""
-    drawn.set_label_text(axis.label)
-    drawn.set_minor_locator(ticker.NullLocator())
-    if axis.ticks:
-        places = range(len(axis.ticks), 0, -math.ceil(len(axis.ticks) / 6))
-        drawn.set_ticks(places, [axis.ticks[place - 1] for place in places])
-        return 0.5, len(axis.ticks) + 0.5
-    low, high = min(values), max(values)
-    thousands = 1000 if high >= 10_000 and axis.scale != "doubling" else math.inf
-    drawn.set_major_formatter(lambda at, _: f"{at / 1000:,g}k" if at >= thousands else f"{at:,g}")
-    if axis.scale == "linear":
-        drawn.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
-        return 0, high * 1.08
-    pad = max((high / low) ** 0.07, 1.1)
-    distinct = sorted(set(values))
-    gaps = [upper / lower for lower, upper in pairwise(distinct)]
-    if axis.scale == "doubling" and all(gap > (high / low) ** 0.08 for gap in gaps):
-        drawn.set_major_locator(ticker.FixedLocator(distinct))
-    elif high / low < 6:
-        drawn.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    elif axis.scale == "doubling":
-        drawn.set_major_locator(ticker.LogLocator(2, numticks=9))
-    else:
-        steps = (1, 2, 5) if high / low < 200 else (1, 3) if high / low < 3000 else (1,)
-        drawn.set_major_locator(ticker.LogLocator(10, steps, numticks=20))
-    return low / pad, high * pad
+def _line(line: Line, x: Scale, y: Scale, has_frontier: bool) -> Iterator[Shape]:
+    colour = line.style.colour
+    width, opacity = (0.6, 0.16) if line.faint else (1.3, 0.8)
+    places = [(x.place(mark.x), y.place(mark.y)) for mark in line.marks]
+    yield Stroke([places], colour, width, opacity, dashes=(4.8, 2.1) if line.dashed else ())
+    intervals, by_look = [], defaultdict(list)
+    for mark, place in zip(line.marks, places, strict=True):
+        if mark.margin:
+            ends = max(y.low, mark.y - mark.margin), min(y.high, mark.y + mark.margin)
+            intervals.append([(place[0], y.place(end)) for end in ends])
+        recedes = line.faint and (mark.faint or mark.hollow or not has_frontier)
+        look = (2.6, 0.22) if recedes else (4, 0.5) if mark.faint else (5.2, 1)
+        by_look[*look, mark.hollow].append(place)
+    if intervals:
+        yield Stroke(intervals, colour, width, opacity)
+    for (size, opacity, hollow), alike in sorted(by_look.items()):
+        yield Markers(alike, line.style.marker, size, colour, opacity, hollow)
 
 
-def _timeline(chart: Timeline) -> tuple[Sheet, list[Mark]]:
-    kinds = {
-        kind: colour for kind, colour in PHASES.items() if any(b.kind == kind for b in chart.bars)
-    }
-    sheet = Sheet(chart, 52 + 15 * len(chart.lanes), [(k, Style(c, "s")) for k, c in kinds.items()])
-    labels = [shorten(lane, 30) for lane in chart.lanes]
+def _timeline(chart: Timeline) -> Sheet:
+    kinds = {bar.kind for bar in chart.bars}
+    legend = [(kind, Style(colour, "s")) for kind, colour in PHASES.items() if kind in kinds]
+    bottom = _TOP + _LANE * len(chart.lanes)
+    sheet = _blank_sheet(chart, bottom + _BELOW - HEADER, legend)
+    labels = [_shorten(lane, 30) for lane in chart.lanes]
     left = 16 + 6 * max(map(len, labels))
-    axes = sheet.axes(left)
-    axes.set(ylim=(len(labels) - 0.5, -0.5), yticks=[], xlabel=f"Time on the nodes ({chart.unit})")
-    axes.set_xlim(0, max(bar.end for bar in chart.bars) or 1)
-    axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
-    owners = {bar.lane: bar.series for bar in chart.bars}
+    axis, ends = Axis(f"Time on the nodes ({chart.unit})"), [bar.end for bar in chart.bars]
+    x = scale_of(axis, ends, left, _RIGHT)
+    sheet.add(*_x_axis(x, ticks_of(axis, ends, x), bottom))
     for lane, label in enumerate(labels):
-        y = sheet.height - sheet.place(axes, 0, lane)[1] - 2.5
-        sheet.text(left - 4, y, label, size=10, ha="right", url=owners[lane])
-    add_bars(axes, chart.bars)
-    middles = [Mark((b.start + b.end) / 2, b.lane, b.series, text=b.text) for b in chart.bars]
-    return sheet, sheet.spots(axes, middles)
-
-
-PAINTERS: dict[type, Callable[[Any], tuple[Sheet, list[Mark]]]] = {
-    LineChart: _lines,
-    Timeline: _timeline,
-}
+        y = _TOP + _LANE * (lane + 0.5)
+        bars = [bar for bar in chart.bars if bar.lane == lane]
+        by_kind = defaultdict(list)
+        for bar in bars:
+            start, end = x.place(bar.start), x.place(bar.end)
+            # A thin gap parts each bar from the next.
+            by_kind[bar.kind].append([(start, y), (max(start, end - 0.5), y)])
+            sheet.spots.append(Mark(round((start + end) / 2, 1), y, bar.series, text=bar.text))
+        strokes = (Stroke(runs, PHASES[kind], 0.7 * _LANE) for kind, runs in by_kind.items())
+        sheet.add(Text(left - 4, y + 3, label, anchor="end"), *strokes, series=bars[0].series)
+    return sheet

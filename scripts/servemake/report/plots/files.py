@@ -12,12 +12,15 @@ _OURS = re.compile(r".+-[0-9a-f]{6}\.(svg|png|json)")
 
 def draw_plot(layout: Layout, chart: Chart) -> None:
     from servemake.report.plots.draw import draw
+    from servemake.report.plots.png import as_png
+    from servemake.report.plots.svg import as_svg
 
-    svg, png, inline, spots = draw(chart)
+    sheet = draw(chart)
+    svg, inline = as_svg(sheet, chart)
     svg_path, png_path, record = layout.plot_files(chart.name)
-    files.write_atomically(svg_path, svg, durable=False)
-    files.write_atomically(png_path, png, durable=False)
-    files.save(record, Drawing(inline, spots), durable=False)
+    files.write_atomically(svg_path, svg.encode(), durable=False)
+    files.write_atomically(png_path, as_png(sheet), durable=False)
+    files.save(record, Drawing(inline, sheet.spots), durable=False)
 
 
 def read_drawing(layout: Layout, name: str) -> Drawing:

@@ -1,59 +1,96 @@
-"""Adapts a saved SVG to the page, where many of them share one set of ids."""
+"""Writes a sheet as SVG, for its own file and for the page."""
 
 import json
-import re
-from xml.etree import ElementTree
+from collections.abc import Iterable, Iterator
+from functools import cache
+from html import escape
 
+from matplotlib.path import Path
+
+from servemake.report.plots.shapes import (
+    HEADER,
+    WIDTH,
+    Markers,
+    Shape,
+    Sheet,
+    Stroke,
+    Text,
+    outline,
+)
 from servemake.report.plots.specs import Chart
 
-OUTSIDE = "outside"  # starts the ids of the heading and the legend
-# The label of an axis, whether it is logarithmic, its two ends in the SVG, and their values.
-Scale = tuple[str, bool, float, float, float, float]
-_HREF = "{http://www.w3.org/1999/xlink}href"
-_NUMBERS = re.compile(r'(?<= )(?:d|x|y|transform)="[-\d.\sA-Za-z()]*"')
-_DIGITS = re.compile(r"(?<=\.\d\d)\d+")
+_COMMANDS = {Path.MOVETO: "M", Path.LINETO: "L", Path.CURVE4: "C"}
 
 
-def without_links(svg: str) -> str:
-    """Turns the link around each part of a deployment into a group, and joins equal neighbours."""
-    last = ""
+def as_svg(sheet: Sheet, chart: Chart) -> tuple[str, str]:
+    """Returns the file, and the body alone for the page."""
+    prefix = f"m{chart.name[-6:]}"  # all the charts of a page share one set of ids
+    shapes = [*sheet.heading_and_legend, *(one for _, layer in sheet.layers for one in layer)]
+    body = _marker_definitions(shapes, prefix) + "".join(
+        f'<g data-series="{series}">{_elements(layer, prefix)}</g>'
+        if series
+        else _elements(layer, prefix)
+        for series, layer in sheet.layers
+    )
+    file = (
+        '<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink"'
+        f' width="{WIDTH}pt" height="{sheet.height}pt" viewBox="0 0 {WIDTH} {sheet.height}"'
+        ' font-family="DejaVu Sans, sans-serif" stroke-linejoin="round">'
+        '<rect width="100%" height="100%" fill="#fff"/>'
+        f"{body}{_elements(sheet.heading_and_legend, prefix)}</svg>\n"
+    )
+    inline = (
+        f'<svg viewBox="0 {HEADER} {WIDTH} {sheet.body_height}" role="img"'
+        f' aria-label="{escape(chart.title)}, {escape(chart.subject)}"'
+        f' data-axes="{escape(json.dumps(sheet.scales))}">{body}</svg>'
+    )
+    return file, inline
 
-    def group(link: re.Match[str]) -> str:
-        nonlocal last
-        closing, is_same, last = link[1] and "</g>", link[2] == last, link[2]
-        return "" if closing and is_same else f'{closing or ""}<g data-series="{last}">'
 
-    svg = re.sub(r'(</a>\s*)?<a xlink:href="(\w+)"[^>]*>', group, svg).replace("</a>", "</g>")
-    return _NUMBERS.sub(lambda found: " ".join(_DIGITS.sub("", found[0]).split()), svg)
+def _marker_definitions(shapes: list[Shape], prefix: str) -> str:
+    used = sorted({(one.marker, one.size) for one in shapes if isinstance(one, Markers)})
+    paths = (f'<path id="{prefix}{m}{size}" d="{_outline(m, size)}"/>' for m, size in used)
+    return f"<defs>{''.join(paths)}</defs>"
 
 
-def for_page(
-    svg: str, chart: Chart, box: tuple[float, float, float, float], scales: list[Scale]
-) -> str:
-    root = ElementTree.fromstring(svg)
-    prefix = f"m{chart.name[-6:]}{re.sub(r'[^a-z0-9]', '', chart.name[-25:-6])}"
-    # A marker's shape is defined where it is first used, which may be in a part that goes.
-    shapes = ElementTree.Element("defs")
-    shapes.extend(shape for shape in root.iterfind(".//{*}defs/{*}path"))
-    for parent in list(root.iter()):
-        for child in list(parent):
-            is_outside = child.get("id", "").startswith(OUTSIDE)
-            if is_outside or child.tag.endswith(("}metadata", "}defs")):
-                parent.remove(child)
-    root.insert(0, shapes)
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-        element.tail = None
-        identity = element.attrib.pop("id", "")
-        if element.tag != "text":
-            element.text = None
-        if element.tag == "path" and identity:
-            element.set("id", prefix + identity)
-        elif identity == "frontier":
-            element.set("data-series", identity)
-        if target := element.attrib.pop(_HREF, None):
-            element.set("href", f"#{prefix}{target[1:]}")
-    label = f"{chart.title}, {chart.subject}"
-    root.attrib = {"viewBox": " ".join(map(str, box)), "role": "img", "aria-label": label}
-    root.set("data-axes", json.dumps(scales))
-    return ElementTree.tostring(root, encoding="unicode")
+@cache
+def _outline(marker: str, size: float) -> str:
+    segments = outline(marker, size).iter_segments(simplify=False)
+    drawn = ((_COMMANDS[code], numbers) for numbers, code in segments if code in _COMMANDS)
+    return "".join(name + " ".join(f"{n:z.2f}" for n in numbers) for name, numbers in drawn) + "Z"
+
+
+def _elements(shapes: Iterable[Shape], prefix: str) -> str:
+    return "".join(_element(shape, prefix) for shape in shapes)
+
+
+def _element(shape: Shape, prefix: str) -> str:
+    match shape:
+        case Text():
+            return f"<text {' '.join(_text_attributes(shape))}>{escape(shape.text)}</text>"
+        case Stroke():
+            runs = ("M" + " ".join(f"{x:g},{y:g}" for x, y in run) for run in shape.runs)
+            return f'<path d="{"".join(runs)}" {" ".join(_stroke_attributes(shape))}/>'
+        case Markers():
+            name, opacity = f"#{prefix}{shape.marker}{shape.size}", shape.opacity
+            uses = (f'<use xlink:href="{name}" x="{x:g}" y="{y:g}"/>' for x, y in shape.places)
+            return (
+                f'<g stroke="{shape.colour}" fill="{"#fff" if shape.hollow else shape.colour}"'
+                f' stroke-opacity="{opacity}" fill-opacity="{opacity}">{"".join(uses)}</g>'
+            )
+
+
+def _text_attributes(text: Text) -> Iterator[str]:
+    yield f'x="{text.x:g}" y="{text.y:g}" font-size="{text.size}" fill="{text.colour}"'
+    yield f'text-anchor="{text.anchor}"'
+    if text.bold:
+        yield 'font-weight="bold"'
+    if text.upwards:
+        yield f'transform="rotate(-90 {text.x:g} {text.y:g})"'
+
+
+def _stroke_attributes(stroke: Stroke) -> Iterator[str]:
+    yield f'fill="none" stroke="{stroke.colour}" stroke-width="{stroke.width:g}"'
+    yield f'stroke-opacity="{stroke.opacity}" stroke-linecap="{stroke.cap}"'
+    if stroke.dashes:
+        yield f'stroke-dasharray="{" ".join(map(str, stroke.dashes))}"'
