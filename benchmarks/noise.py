@@ -28,6 +28,7 @@ from servemake.formats.points import Load
 from servemake.formats.results import Measurement
 from servemake.metrics.rows import completed, load_row
 from servemake.metrics.settings import ReportSettings
+from servemake.metrics.summary import successes
 from servemake.metrics.tables import Series
 from servemake.metrics.verdict import judge
 from servemake.store import files
@@ -68,7 +69,7 @@ def stretched(records, factor):
 
 
 def as_series(point, records):
-    row = completed(load_row(point, records, [], SETTINGS), SETUP, SETTINGS)
+    row = completed(load_row(point, records, successes(records), [], SETTINGS), SETUP, SETTINGS)
     return Series(name="", setup=SETUP, rows=[row])
 
 

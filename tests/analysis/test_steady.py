@@ -11,6 +11,7 @@ from servemake.formats.records import LoadRecords
 from servemake.metrics.rows import completed, load_row
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.steady import TOO_SHORT
+from servemake.metrics.summary import successes
 from servemake.metrics.tables import Course, Series
 
 SETTINGS = ReportSettings()
@@ -27,7 +28,9 @@ def row_of(point, sent, first, last, lengths):
         asked_output_tokens=list(lengths),
         errors=[None] * len(sent),
     )
-    return completed(load_row(point, records, [], SETTINGS), Setup(gpus=2), SETTINGS)
+    return completed(
+        load_row(point, records, successes(records), [], SETTINGS), Setup(gpus=2), SETTINGS
+    )
 
 
 def closed_loop(lengths, step=lambda batch: 0.01, prefill_s=0.0, slots=16):

@@ -1,6 +1,7 @@
 """Masks private text just before it reaches a file that is passed on."""
 
 import re
+from functools import lru_cache
 
 from servemake.masking.secrets import hide_secrets
 
@@ -25,6 +26,7 @@ _MASKS = [
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
 
 
+@lru_cache(4096)  # most attempts share their labels and conditions
 def mask(text: str) -> str:
     text = hide_secrets(printable(text), "<secret>")
     for pattern, replacement in _MASKS:

@@ -1,5 +1,6 @@
 """Judges and tabulates each kind of point. A new kind is a class here and a line in KINDS."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +22,7 @@ from servemake.masking.published import mask
 from servemake.metrics.accuracy import as_runs
 from servemake.metrics.rows import imported_faults, imported_row, load_row, workload_of
 from servemake.metrics.settings import ReportSettings
+from servemake.metrics.summary import Successes, successes
 from servemake.metrics.tables import Cell, Finding, Grade, LongestInput, Outcome, Row, Workload
 from servemake.metrics.verdict import judge, needle_faults
 
@@ -31,9 +33,14 @@ R = TypeVar("R")
 class Kind(Generic[P, R]):
     """One stored attempt, with the point that was asked for and its raw records."""
 
-    def __init__(self, point: P, records: R) -> None:
+    def __init__(self, point: P, records: R, deployment_faults: list[str]) -> None:
         self.point = point
         self.records = records
+        self._deployment_faults = deployment_faults
+
+    def reasons(self, max_failed_fraction: float) -> list[str]:
+        """Returns the reasons why the attempt is invalid. A valid attempt has none."""
+        return [*self._deployment_faults, *self.faults(max_failed_fraction)]
 
     def faults(self, max_failed_fraction: float) -> list[str]:
         """Returns the reasons why the records do not count."""
@@ -45,11 +52,15 @@ class Kind(Generic[P, R]):
 
 
 class _Load(Kind[Load, LoadRecords]):
+    @cached_property
+    def good(self) -> Successes:
+        return successes(self.records)
+
     def faults(self, max_failed_fraction: float) -> list[str]:
-        return judge(self.point, self.records, max_failed_fraction=max_failed_fraction)
+        return judge(self.point, self.records, self.good, max_failed_fraction=max_failed_fraction)
 
     def outcome(self, reasons: list[str], settings: ReportSettings) -> Outcome:
-        return Outcome(rows=[load_row(self.point, self.records, reasons, settings)])
+        return Outcome(rows=[load_row(self.point, self.records, self.good, reasons, settings)])
 
 
 class _Command(Kind[Command, CommandRecords]):
@@ -181,9 +192,9 @@ KINDS: dict[type, type[Kind[Any, Any]]] = {
 
 
 def kind_of(measurement: Measurement) -> Kind[Any, Any]:
-    return KINDS[type(measurement.point)](measurement.point, measurement.records)
+    kind = KINDS[type(measurement.point)]
+    return kind(measurement.point, measurement.records, measurement.faults)
 
 
 def reasons_against(measurement: Measurement, max_failed_fraction: float) -> list[str]:
-    """Returns the reasons why an attempt is invalid. A valid attempt has none."""
-    return [*measurement.faults, *kind_of(measurement).faults(max_failed_fraction)]
+    return kind_of(measurement).reasons(max_failed_fraction)

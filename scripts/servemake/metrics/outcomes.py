@@ -10,7 +10,7 @@ from servemake.formats.results import Measurement
 from servemake.masking.published import mask
 from servemake.metrics.course import with_telemetry
 from servemake.metrics.importers.harness_files import with_results
-from servemake.metrics.kinds import kind_of, reasons_against
+from servemake.metrics.kinds import kind_of
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Outcome, Row, Workload
 from servemake.metrics.telemetry import telemetry_values
@@ -32,11 +32,12 @@ def damaged_outcome(file: str) -> Outcome:
 
 def outcome_of(root: Path, settings: ReportSettings, stored: Measurement) -> tuple[Outcome, bool]:
     """Also tells whether the attempt is valid."""
-    reasons = as_stored = reasons_against(stored, settings.max_failed_fraction)
+    kind = kind_of(stored)
+    reasons = as_stored = kind.reasons(settings.max_failed_fraction)
     if isinstance(stored.records, CommandRecords):
-        stored.records = with_results(root, stored.records)
-        reasons = reasons_against(stored, settings.max_failed_fraction)
-    outcome = kind_of(stored).outcome(reasons, settings)
+        kind.records = with_results(root, stored.records)
+        reasons = kind.reasons(settings.max_failed_fraction)
+    outcome = kind.outcome(reasons, settings)
     telemetry = stored.telemetry or Telemetry()
     # After a stall, the roles' series go on past the client's last token.
     outlasts_client = reasons and stored.role_series and stored.records.stall

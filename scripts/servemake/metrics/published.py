@@ -1,7 +1,5 @@
 """Prepares stored deployments and jobs for the tables, with all that is private masked."""
 
-from functools import lru_cache
-
 import msgspec
 from msgspec.structs import replace
 
@@ -30,12 +28,9 @@ def series_of(name: str, deployment: Deployment, conditions: dict[str, str]) -> 
 def public_conditions(conditions: dict[str, str]) -> dict[str, str]:
     """A version such as 0.5.10.1 is no address, so versions stay as they are."""
     return {
-        _masked(name): printable(value) if name.endswith(" version") else _masked(value)
+        mask(name): printable(value) if name.endswith(" version") else mask(value)
         for name, value in conditions.items()
     }
-
-
-_masked = lru_cache(4096)(mask)  # most attempts share their conditions
 
 
 def _setup(deployment: Deployment) -> Setup:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from fnmatch import fnmatchcase
 
-import numpy as np
 from msgspec.structs import asdict, replace
 
 from servemake.formats.imports import ImportedPoint, Setup
@@ -24,7 +23,7 @@ from servemake.metrics.plausibility import (
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.slos import goodput, meets
 from servemake.metrics.steady import TOO_SHORT, steady_output_rate
-from servemake.metrics.summary import percentiles, successes, summarize
+from servemake.metrics.summary import Successes, percentiles, summarize
 from servemake.metrics.tables import (
     INTERACTIVITY,
     OWN_CLIENT,
@@ -57,9 +56,8 @@ _DERIVED_MARGINS = {
 
 
 def load_row(
-    point: Load, records: LoadRecords, reasons: list[str], settings: ReportSettings
+    point: Load, records: LoadRecords, good: Successes, reasons: list[str], settings: ReportSettings
 ) -> Row:
-    good = successes(records)
     metrics = summarize(point, records, good)
     values = known(asdict(metrics))
     steady = steady_output_rate(point, good)
@@ -72,11 +70,9 @@ def load_row(
     if "rate" in shares:
         shares["steady"] = shares["rate"] + (steady.doubt if steady else 0)
     quantiles = {}
-    for latency in ("ttft", "tpot", "e2e"):
-        samples = getattr(good, f"{latency}_ms")
-        if len(samples := samples[~np.isnan(samples)]):
-            quantiles[latency] = percentiles(samples, QUANTILES).round(4).tolist()
-            values[f"{latency}_std_ms"] = round(float(samples.std()), 6)
+    for latency, samples in good.known_latencies():
+        quantiles[latency] = percentiles(samples, QUANTILES).round(4).tolist()
+        values[f"{latency}_std_ms"] = round(float(samples.std()), 6)
     duration = None if reasons else metrics.duration_s
     return Row(
         workload=workload_of(point),

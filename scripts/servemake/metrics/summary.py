@@ -1,7 +1,8 @@
 """Derives the metrics of one point from its raw records, as docs/metrics.md defines them."""
 
 import math
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -60,27 +61,32 @@ class Successes(Struct, frozen=True):
     ttft_ms: Floats
     tpot_ms: Floats
     e2e_ms: Floats
-    prompt_tokens: Floats
+    counted_prompt_tokens: Floats  # by the server
+    asked_prompt_tokens: Floats  # 0 where the workload does not set the length
     output_tokens: Floats
+
+    @property
+    def prompt_tokens(self) -> Floats:
+        counted, asked = self.counted_prompt_tokens, self.asked_prompt_tokens
+        return np.where(np.isnan(counted) & (asked > 0), asked, counted)
+
+    def known_latencies(self) -> Iterator[tuple[str, Floats]]:
+        """Yields the name and the known values of each latency that has any."""
+        for name, samples in ("ttft", self.ttft_ms), ("tpot", self.tpot_ms), ("e2e", self.e2e_ms):
+            if len(known := samples[~np.isnan(samples)]):
+                yield name, known
 
 
 def successes(records: LoadRecords) -> Successes:
     errors = records.errors
     is_whole = errors.count(None) == len(errors)
     good = slice(None) if is_whole else np.array([error is None for error in errors], bool)
-    sent, first, last, counted, asked, output = (
-        np.fromiter(column, float, len(column))[good]
-        for column in (
-            records.sent_s,
-            records.first_token_s,
-            records.last_token_s,
-            records.prompt_tokens,
-            records.asked_prompt_tokens,
-            records.output_tokens,
-        )
-    )
+    times = records.sent_s, records.first_token_s, records.last_token_s
+    counts = records.prompt_tokens, records.asked_prompt_tokens, records.output_tokens
+    sent, first, last = (_floats(column, "d")[good] for column in times)
+    counted, asked, output = (_floats(column, "q")[good] for column in counts)
     firsts = records.first_event_tokens
-    later = output - (np.array(firsts, float)[good].clip(1) if firsts else 1)
+    later = output - (_floats(firsts, "q")[good].clip(1) if firsts else 1)
     return Successes(
         sent_s=sent,
         first_s=first,
@@ -88,16 +94,26 @@ def successes(records: LoadRecords) -> Successes:
         ttft_ms=(first - sent) * 1000,
         tpot_ms=(last - first) * 1000 / np.where(later > 0, later, np.nan),
         e2e_ms=(last - sent) * 1000,
-        prompt_tokens=np.where(np.isnan(counted) & (asked > 0), asked, counted),
+        counted_prompt_tokens=counted,
+        asked_prompt_tokens=asked,
         output_tokens=output,
     )
+
+
+def _floats(column: Sequence[float | None], c_type: str) -> Floats:
+    """struct converts a list four times as fast as numpy does, but it refuses None."""
+    try:
+        packed = struct.Struct(f"{len(column)}{c_type}").pack(*column)
+    except struct.error:
+        return np.array(column, float)
+    return np.frombuffer(packed, c_type).astype(float)
 
 
 def summarize(point: Load, records: LoadRecords, good: Successes | None = None) -> LoadMetrics:
     good = good or successes(records)
     values = _gap_percentiles(records.event_gaps_us)
-    for name, samples in ("ttft", good.ttft_ms), ("tpot", good.tpot_ms), ("e2e", good.e2e_ms):
-        values |= _statistics(name, samples[~np.isnan(samples)])
+    for name, samples in good.known_latencies():
+        values |= _statistics(name, samples)
     if tpot_ms := values.get("tpot_p50_ms"):
         values["interactivity_tok_s"] = 1000 / tpot_ms
     values |= _cache_hit_rates(records)
@@ -130,8 +146,6 @@ def _duration_s(records: LoadRecords, good: Successes) -> float:
 
 
 def _statistics(name: str, samples: Floats) -> dict[str, float]:
-    if not len(samples):
-        return {}
     labels = ("mean", *(f"p{percentile}" for percentile in PERCENTILES))
     found = (samples.mean(), *percentiles(samples, PERCENTILES))
     return {f"{name}_{label}_ms": value for label, value in zip(labels, found, strict=True)}
@@ -144,8 +158,8 @@ def _rates(good: Successes, duration_s: float) -> dict[str, float]:
         "input_tok_s": inputs / duration_s,
         "output_tok_s": outputs / duration_s,
         "total_tok_s": (inputs + outputs) / duration_s,
-        "isl_mean": good.prompt_tokens.mean(),
-        "osl_mean": good.output_tokens.mean(),
+        "isl_mean": inputs / len(good.e2e_ms),
+        "osl_mean": outputs / len(good.e2e_ms),
     }
 
 

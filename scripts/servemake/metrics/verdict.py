@@ -22,13 +22,17 @@ _UNTIMED_TOKENS, _UNTIMED_SHARE = 8, 0.1
 
 
 def judge(
-    point: Load, records: LoadRecords, *, max_failed_fraction: float = MAX_FAILED_FRACTION
+    point: Load,
+    records: LoadRecords,
+    good: Successes | None = None,
+    *,
+    max_failed_fraction: float = MAX_FAILED_FRACTION,
 ) -> list[str]:
     """Returns the reasons why the point is invalid. A valid point has none."""
-    good = successes(records)
+    good = good or successes(records)
     return [
         *_failures(point, records, max_failed_fraction),
-        *_prompt_lengths(records),
+        *_prompt_lengths(good, records.counted_by),
         *_timing(good),
         *_client(point, records.client, good),
     ]
@@ -41,8 +45,8 @@ def prompt_slack(asked: Floats | int, counted_by: str = "tokenizer") -> Floats:
 
 def _failures(point: Load, records: LoadRecords, allowed: float) -> Iterator[str]:
     sent = len(records.errors)
-    causes = Counter(error for error in records.errors if error is not None)
-    if failures := too_many_failures(causes.total(), sent, allowed):
+    if failures := too_many_failures(sent - records.errors.count(None), sent, allowed):
+        causes = Counter(error for error in records.errors if error is not None)
         commonest = ", ".join(f"{count} x {cause}" for cause, count in causes.most_common(3))
         yield f"{failures} ({commonest})"
     if sent < point.requests:
@@ -50,13 +54,12 @@ def _failures(point: Load, records: LoadRecords, allowed: float) -> Iterator[str
         yield f"only {sent} of {point.requests} requests were sent{because}"
 
 
-def _prompt_lengths(records: LoadRecords) -> Iterator[str]:
-    asked, counted = np.array([records.asked_prompt_tokens, records.prompt_tokens], float)
-    is_checked = (asked > 0) & np.array([not error for error in records.errors], bool)
-    asked, counted = asked[is_checked], counted[is_checked]
-    if records.counted_by == "server" and np.isnan(counted).any():
+def _prompt_lengths(good: Successes, counted_by: str) -> Iterator[str]:
+    is_checked = good.asked_prompt_tokens > 0
+    asked, counted = good.asked_prompt_tokens[is_checked], good.counted_prompt_tokens[is_checked]
+    if counted_by == "server" and np.isnan(counted).any():
         yield "the prompt lengths are unknown: there is no tokenizer, and the server sent no usage"
-    if (off := abs(counted - asked) > prompt_slack(asked, records.counted_by)).any():
+    if (off := abs(counted - asked) > prompt_slack(asked, counted_by)).any():
         yield (
             f"the prompt lengths were off in {off.sum()} requests: the server counted "
             f"{counted[off].mean():.0f} tokens on average where {asked[off].mean():.0f} were "

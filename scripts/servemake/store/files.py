@@ -1,4 +1,4 @@
-"""Reading and writing one file, so that a crash leaves it whole or absent."""
+"""Reads and writes single files. A crash leaves a file whole or absent."""
 
 import gzip
 import os
@@ -13,6 +13,7 @@ from servemake.errors import InputError
 from servemake.formats.version import FORMAT
 
 T = TypeVar("T")
+_GZIP = 16 + zlib.MAX_WBITS  # has zlib read a gzip file, in less time than the gzip module takes
 
 
 class DamagedFile(InputError):
@@ -53,9 +54,18 @@ def load(path: Path, kind: type[T]) -> T:
     content = path.read_bytes()
     try:
         if path.suffix == ".gz":
-            content = gzip.decompress(content)
-        if (version := msgspec.json.decode(content, type=_Versioned).format) > FORMAT:
-            raise InputError(f"has format {version}, which needs a newer servemake.", path)
-        return msgspec.json.decode(content, type=kind)
-    except (EOFError, gzip.BadGzipFile, zlib.error, msgspec.DecodeError) as error:
+            content = zlib.decompress(content, wbits=_GZIP)
+        try:
+            value = msgspec.json.decode(content, type=kind)
+        except msgspec.ValidationError:
+            _refuse_newer(msgspec.json.decode(content, type=_Versioned), path)
+            raise
+    except (zlib.error, msgspec.DecodeError) as error:
         raise DamagedFile(f"is damaged: {error}", path) from error
+    _refuse_newer(value, path)
+    return value
+
+
+def _refuse_newer(value: object, path: Path) -> None:
+    if isinstance(version := getattr(value, "format", None), int) and version > FORMAT:
+        raise InputError(f"has format {version}, which needs a newer servemake.", path)

@@ -37,7 +37,8 @@ from servemake.workflow.console import (
 )
 from servemake.workflow.launching import Launching
 from servemake.workflow.live_view import live_view
-from servemake.workflow.reporting import Metrics, Report
+from servemake.workflow.recipe_metrics import Metrics
+from servemake.workflow.reporting import Report
 from servemake.workflow.snakemake_internals import Execution, Snakemake, is_command_line, rule_error
 
 RULES = (
