@@ -13,7 +13,9 @@ from typing import TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 _MOST_PROCESSES = 8  # this runs on login nodes
-_ONE_AT_A_TIME = Lock()  # matplotlib must not be used by two threads
+_ONE_AT_A_TIME = Lock()  # threads that compute side by side only slow each other down
+# Without the padding, malloc gives each point's memory back to the kernel and fetches it again.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_TOP_PAD_": "16000000"}
 
 
 def processes_for(tasks: int, least_each: int) -> int:
@@ -36,9 +38,7 @@ def _pool(processes: int) -> Executor:
     # Snakemake's threads rule out fork, and multiprocessing's spawn would run its script again.
     from loky import ProcessPoolExecutor
 
-    pool: Executor = ProcessPoolExecutor(
-        processes, initializer=_start_process, env={"OPENBLAS_NUM_THREADS": "1"}
-    )
+    pool: Executor = ProcessPoolExecutor(processes, initializer=_start_process, env=_ENVIRONMENT)
     atexit.register(pool.shutdown)  # or its finalizer fails while Python shuts down
     return pool
 

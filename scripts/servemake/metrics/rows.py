@@ -23,7 +23,7 @@ from servemake.metrics.plausibility import (
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.slos import goodput, meets
 from servemake.metrics.steady import TOO_SHORT, steady_output_rate
-from servemake.metrics.summary import Successes, percentiles, summarize
+from servemake.metrics.summary import Successes, percentiles_of_sorted, summarize
 from servemake.metrics.tables import (
     INTERACTIVITY,
     OWN_CLIENT,
@@ -70,8 +70,8 @@ def load_row(
     if "rate" in shares:
         shares["steady"] = shares["rate"] + (steady.doubt if steady else 0)
     quantiles = {}
-    for latency, samples in good.known_latencies():
-        quantiles[latency] = percentiles(samples, QUANTILES).round(4).tolist()
+    for latency, samples in good.ordered_ms.items():
+        quantiles[latency] = [round(ms, 4) for ms in percentiles_of_sorted(samples, QUANTILES)]
         values[f"{latency}_std_ms"] = round(float(samples.std()), 6)
     duration = None if reasons else metrics.duration_s
     return Row(

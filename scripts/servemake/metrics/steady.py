@@ -40,7 +40,7 @@ def steady_output_rate(point: Load, good: Successes) -> SteadyRate | None:
     later, seconds = good.output_tokens - 1, good.last_s - good.first_s
     paces = later / np.where(seconds > 0, seconds, np.inf)
     # Requests speed up as the batch drains, so those that outlast the window get its mean pace.
-    within = np.clip(good.last_s - np.maximum(good.first_s, start), 0, None) * (good.last_s <= end)
+    within = np.maximum(good.last_s - np.maximum(good.first_s, start), 0) * (good.last_s <= end)
     pace = (paces * within).sum() / within.sum() if within.any() else paces
     before = _tokens_by(good, start, paces)
     if (tokens := _tokens_by(good, end, pace) - before) <= 0:
@@ -59,9 +59,8 @@ def _skew(good: Successes, tokens: float, start: float, end: float) -> float:
     """
     prefills = np.count_nonzero((good.first_s > start) & (good.first_s <= end))
     skew = abs(prefills * good.output_tokens.mean() / tokens - 1)
-    known = good.tpot_ms[~np.isnan(good.tpot_ms)]
-    decoding_ms = known.min() * good.output_tokens.sum() if len(known) else 0
-    return float(min(skew, 1) * np.clip(1 - decoding_ms / good.e2e_ms.sum(), 0, 1))
+    decoding_ms = good.ordered_ms.get("tpot", [0])[0] * good.output_tokens.sum()
+    return float(min(skew, 1) * max(1 - decoding_ms / good.e2e_ms.sum(), 0))
 
 
 def _tokens_by(good: Successes, moment: float, pace: Floats | float) -> float:

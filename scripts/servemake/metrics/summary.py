@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -64,17 +64,12 @@ class Successes(Struct, frozen=True):
     counted_prompt_tokens: Floats  # by the server
     asked_prompt_tokens: Floats  # 0 where the workload does not set the length
     output_tokens: Floats
+    ordered_ms: dict[str, Floats]  # the known values of each latency that has any, sorted
 
     @property
     def prompt_tokens(self) -> Floats:
         counted, asked = self.counted_prompt_tokens, self.asked_prompt_tokens
         return np.where(np.isnan(counted) & (asked > 0), asked, counted)
-
-    def known_latencies(self) -> Iterator[tuple[str, Floats]]:
-        """Yields the name and the known values of each latency that has any."""
-        for name, samples in ("ttft", self.ttft_ms), ("tpot", self.tpot_ms), ("e2e", self.e2e_ms):
-            if len(known := samples[~np.isnan(samples)]):
-                yield name, known
 
 
 def successes(records: LoadRecords) -> Successes:
@@ -87,17 +82,26 @@ def successes(records: LoadRecords) -> Successes:
     counted, asked, output = (_floats(column, "q")[good] for column in counts)
     firsts = records.first_event_tokens
     later = output - (_floats(firsts, "q")[good].clip(1) if firsts else 1)
+    ttft, e2e = (first - sent) * 1000, (last - sent) * 1000
+    tpot = (last - first) * 1000 / np.where(later > 0, later, np.nan)
+    known = {"ttft": _known(ttft), "tpot": _known(tpot), "e2e": _known(e2e)}
     return Successes(
         sent_s=sent,
         first_s=first,
         last_s=last,
-        ttft_ms=(first - sent) * 1000,
-        tpot_ms=(last - first) * 1000 / np.where(later > 0, later, np.nan),
-        e2e_ms=(last - sent) * 1000,
+        ttft_ms=ttft,
+        tpot_ms=tpot,
+        e2e_ms=e2e,
         counted_prompt_tokens=counted,
         asked_prompt_tokens=asked,
         output_tokens=output,
+        ordered_ms={name: values for name, values in known.items() if len(values)},
     )
+
+
+def _known(samples: Floats) -> Floats:
+    ordered = np.sort(samples)  # NaN comes last
+    return ordered[: ordered.searchsorted(np.nan)]
 
 
 def _floats(column: Sequence[float | None], c_type: str) -> Floats:
@@ -112,7 +116,7 @@ def _floats(column: Sequence[float | None], c_type: str) -> Floats:
 def summarize(point: Load, records: LoadRecords, good: Successes | None = None) -> LoadMetrics:
     good = good or successes(records)
     values = _gap_percentiles(records.event_gaps_us)
-    for name, samples in good.known_latencies():
+    for name, samples in good.ordered_ms.items():
         values |= _statistics(name, samples)
     if tpot_ms := values.get("tpot_p50_ms"):
         values["interactivity_tok_s"] = 1000 / tpot_ms
@@ -131,10 +135,14 @@ def summarize(point: Load, records: LoadRecords, good: Successes | None = None) 
     )
 
 
-def percentiles(samples: Floats, ranks: Sequence[float]) -> Floats:
+def percentiles_of_sorted(ordered: Floats, ranks: Sequence[float]) -> list[float]:
     """Does what np.percentile does, without the overhead that outweighs a point's few samples."""
-    places = np.multiply(ranks, (len(samples) - 1) / 100)
-    return np.interp(places, np.arange(len(samples), dtype=float), np.sort(samples))
+    found, last = [], len(ordered) - 1
+    for rank in ranks:
+        index, part = divmod(rank * (last / 100), 1)
+        below, above = ordered.item(int(index)), ordered.item(min(int(index) + 1, last))
+        found.append(below + part * (above - below) if part else below)
+    return found
 
 
 def _duration_s(records: LoadRecords, good: Successes) -> float:
@@ -147,7 +155,7 @@ def _duration_s(records: LoadRecords, good: Successes) -> float:
 
 def _statistics(name: str, samples: Floats) -> dict[str, float]:
     labels = ("mean", *(f"p{percentile}" for percentile in PERCENTILES))
-    found = (samples.mean(), *percentiles(samples, PERCENTILES))
+    found = (samples.mean(), *percentiles_of_sorted(samples, PERCENTILES))
     return {f"{name}_{label}_ms": value for label, value in zip(labels, found, strict=True)}
 
 

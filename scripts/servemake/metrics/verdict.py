@@ -10,7 +10,7 @@ from servemake.formats.records import ClientHealth, LoadRecords, NeedleRecords
 from servemake.metrics.plausibility import impossible_timing, too_many_failures, unreached
 from servemake.metrics.settings import MAX_FAILED_FRACTION
 from servemake.metrics.steady import is_paced
-from servemake.metrics.summary import Floats, Successes, percentiles, successes
+from servemake.metrics.summary import Floats, Successes, percentiles_of_sorted, successes
 
 _PROMPT_SLACK_TOKENS = 2  # engines differ in the special tokens that they add
 _PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
@@ -77,11 +77,11 @@ def _timing(good: Successes) -> Iterator[str]:
         )
     elif timed.any():
         columns = {
-            "ttft_p50_ms": good.ttft_ms,
-            "tpot_p50_ms": good.tpot_ms,
-            "osl_mean": good.output_tokens,
+            "ttft_p50_ms": good.ordered_ms["ttft"],
+            "tpot_p50_ms": good.ordered_ms["tpot"],
+            "osl_mean": np.sort(good.output_tokens[timed]),
         }
-        medians = {name: percentiles(column[timed], [50])[0] for name, column in columns.items()}
+        medians = {name: percentiles_of_sorted(column, [50])[0] for name, column in columns.items()}
         # Events that are read together share one time, so only a wait proves buffering here.
         yield from impossible_timing(medians | {"tpot_p50_ms": medians["tpot_p50_ms"] or 1e-9})
 
@@ -92,8 +92,9 @@ def _client(point: Load, client: ClientHealth | None, good: Successes) -> Iterat
     paced = is_paced(point)
     if not paced:
         yield from unreached(point.concurrency, client.peak_concurrency)
+    (ttft_p99_ms,) = percentiles_of_sorted(good.ordered_ms.get("ttft", np.zeros(1)), [99])
     mean_limit_s = max(_MEAN_LAG_S, _MEAN_LAG_SHARE * good.e2e_ms.mean() / 1000)
-    tail_limit_s = max(_TAIL_LAG_S, _TAIL_LAG_SHARE * percentiles(good.ttft_ms, [99])[0] / 1000)
+    tail_limit_s = max(_TAIL_LAG_S, _TAIL_LAG_SHARE * ttft_p99_ms / 1000)
     if client.send_lag_mean_s > mean_limit_s:
         late = f"requests left {client.send_lag_mean_s * 1000:.0f} ms late on average"
     elif point.open_loop and paced and client.send_lag_p99_s > tail_limit_s:

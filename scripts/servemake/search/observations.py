@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from servemake.formats.points import Load, Search
 from servemake.formats.records import GIVEN_UP, LoadRecords
 from servemake.metrics.columns import figure
-from servemake.metrics.summary import Floats, percentiles, successes, summarize
+from servemake.metrics.summary import Floats, successes, summarize
 
 
 class Observation(NamedTuple):
@@ -88,5 +88,5 @@ def _percentile(samples: Floats, rank: int, weights: Floats | None) -> float:
     if not told.any():
         return 0.0  # such as the TPOT of one token
     if weights is None:
-        return float(percentiles(samples[told], [rank])[0])
+        return float(np.percentile(samples[told], rank))
     return float(np.percentile(samples[told], rank, weights=weights[told], method="inverted_cdf"))

@@ -20,7 +20,7 @@ from servemake.metrics.importers.fields import (
     text,
 )
 from servemake.metrics.importers.run_labels import run_labels
-from servemake.metrics.summary import PERCENTILES, percentiles
+from servemake.metrics.summary import PERCENTILES, percentiles_of_sorted
 
 LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "e2e", "e2e_latency": "e2e"}
 # InferenceX and srt-slurm state GPUs and lengths only in the names of their files.
@@ -102,10 +102,12 @@ def _latencies(document: Document) -> dict[str, float | None]:
         if not seconds:
             continue
         names = (f"{latency}_p{rank}_ms" for rank in PERCENTILES)
-        found = dict(zip(names, percentiles(np.array(seconds) * 1000, PERCENTILES), strict=True))
+        found = dict(
+            zip(names, percentiles_of_sorted(np.sort(seconds) * 1000, PERCENTILES), strict=True)
+        )
         # The tools' formulas differ a little, so ours must give the percentiles that are stated.
         if all(math.isclose(ms, stated.get(name, ms), rel_tol=0.01) for name, ms in found.items()):
-            values |= {name: float(ms) for name, ms in found.items() if 0 < ms < math.inf}
+            values |= {name: ms for name, ms in found.items() if 0 < ms < math.inf}
     return values | stated
 
 
