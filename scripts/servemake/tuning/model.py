@@ -103,13 +103,24 @@ class Model:
         errors = (np.array([_outputs(point) for point in points]) - values[:, 0]).ravel()
         self.residuals = errors + (self.slopes * self._deviations[self.rows]).sum(axis=1)
         covariance = np.zeros((len(self.rows),) * 2)
-        for effect in self.effects:
-            groups, scaled = effect.groups[self.rows], self.slopes * effect.scales
-            covariance += (groups[:, None] == groups) * (scaled @ scaled.T)
+        for members, variances in self._shared_variances.items():
+            own = self.slopes[list(members)]
+            covariance[np.ix_(members, members)] += own * variances @ own.T
         noise, vague = np.tile(NOISE**2, len(points)), np.tile(VAGUE, len(points))
         self.fit = condition(covariance, self.residuals, noise, vague)
         change = self._explain(self.residuals[:, None])[..., 0] - self._deviations
         self._deviations += change / max(1, np.abs(change).max())  # far steps overshoot
+
+    @cached_property
+    def _shared_variances(self) -> dict[tuple[int, ...], Floats]:
+        """For each set of measurements, the variance of the deviations that just those share."""
+        shared: dict[tuple[int, ...], Floats] = {}
+        for effect in self.effects:
+            groups = effect.groups[self.rows]
+            for group in np.unique(groups):
+                members = tuple(np.flatnonzero(groups == group).tolist())
+                shared[members] = shared.get(members, 0) + effect.scales**2
+        return shared
 
     def _explain(self, residuals: Floats) -> Floats:
         """Returns the likeliest deviations, as [candidate, parameter, column of the residuals]."""
