@@ -100,14 +100,19 @@ def test_the_order_of_its_inputs_changes_nothing():
     assert next_round(SIZES[::-1], GOAL, Random(0).sample(points, 4), side_by_side=2) == first
 
 
-def test_most_pairs_of_shapes_and_ratios_need_no_launch():
+@pytest.mark.parametrize("tpot_ms", [18, 23, 28])
+def test_most_pairs_of_shapes_and_ratios_need_no_launch(tpot_ms):
     ratios = [(1, 1), (2, 1), (3, 1), (1, 2), (1, 3), (3, 2), (2, 3)]
     pairs = [(p, d) for p in (1, 2, 4) for d in (2, 4, 8)]
     space = [candidate((m, p), (n, d), loads=()) for p, d in pairs for m, n in ratios]
-    decided, _, launches = tune(space)
-    best = max(value(measure(one, load)) for one in space for load in range(2, 400, 2))
+    decided, points, launches = tune(space, goal := replace(GOAL, tpot_ms=tpot_ms))
+    best = max(value(measure(one, load, goal)) for one in space for load in range(2, 400, 2))
     assert value(decided.best[0]) >= 0.95 * best
     assert len(launches) <= len(space) / 4
+    fitted = predict([(point.candidate, point.concurrency) for point in points], points)
+    assert [one.tpot_ms.likely for one in fitted] == pytest.approx(
+        [p.tpot_ms for p in points], rel=0.05
+    )
 
 
 def test_one_ratio_predicts_another():

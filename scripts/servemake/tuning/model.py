@@ -5,6 +5,7 @@ The parameters are fitted by Gauss-Newton steps, and the physics is linearised a
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +31,9 @@ Indices = NDArray[np.intp]
 NOISE = np.array([0.1, 0.015, 0.01])  # the standard deviation between two runs of a point
 VAGUE = np.array([0.7, 0.2, 0.0])  # a prediction that is wider than this is no trend
 # A soft limit lets the fit feel a queue that it did not expect, so the limits start soft.
-SHARPNESS = (4, 4, 8, 8, 16, 16, 16, 16)
+SOFT_STEPS, SHARPNESS = (4, 4, 8, 8), 16
+MOST_STEPS = 30
+SETTLED = 0.03  # a step that moves no factor by more than this share ends the fit
 DRAWS = 400
 _NUDGE = 1e-4
 
@@ -66,8 +69,8 @@ class Model:
         self.rows = np.repeat([self.row_of[p.candidate.name] for p in points], 3).astype(np.intp)
         self.slopes, self.residuals = np.zeros((0, len(PARAMETERS))), np.zeros(0)
         self.fit = Conditioned(np.zeros((0, 0)), np.zeros(0), np.zeros(0))
-        for sharpness in SHARPNESS if points else ():
-            self._improve(points, sharpness)
+        if points:
+            self._fit(points)
 
     @property
     def stray_chances(self) -> Floats:
@@ -96,7 +99,19 @@ class Model:
         factors = np.exp(self.prior.mean + self._doubts * self._deviations).T
         return 1000 / prefill_ms(self._terms, dict(zip(FACTORS, factors, strict=False)))
 
-    def _improve(self, points: Sequence[Measured], sharpness: int) -> None:
+    def _fit(self, points: Sequence[Measured]) -> None:
+        last, share = np.zeros_like(self._deviations), 1.0
+        for sharpness in islice(chain(SOFT_STEPS, repeat(SHARPNESS)), MOST_STEPS):
+            step = self._next_step(points, sharpness)
+            size = np.abs(step).max()
+            # Around a limit the steps swing to and fro, so one that turns back is shortened.
+            share = share / 2 if np.vdot(step, last) < 0 else min(2 * share, 1)
+            self._deviations += step * share / max(1, size)  # far steps overshoot
+            if sharpness == SHARPNESS and size < SETTLED:
+                return
+            last = step
+
+    def _next_step(self, points: Sequence[Measured], sharpness: int) -> Floats:
         rows, loads = self.rows[::3], np.array([[float(point.concurrency)] for point in points])
         values, slopes = self._linearize(rows, loads, sharpness)
         self.slopes = slopes.reshape(len(self.rows), -1)
@@ -108,8 +123,7 @@ class Model:
             covariance[np.ix_(members, members)] += own * variances @ own.T
         noise, vague = np.tile(NOISE**2, len(points)), np.tile(VAGUE, len(points))
         self.fit = condition(covariance, self.residuals, noise, vague)
-        change = self._explain(self.residuals[:, None])[..., 0] - self._deviations
-        self._deviations += change / max(1, np.abs(change).max())  # far steps overshoot
+        return self._explain(self.residuals[:, None])[..., 0] - self._deviations
 
     @cached_property
     def _shared_variances(self) -> dict[tuple[int, ...], Floats]:
@@ -148,7 +162,7 @@ class Model:
         return np.concatenate([np.zeros_like(draws[..., :1]), draws, -draws], axis=2)
 
     def _linearize(
-        self, rows: Indices, loads: Floats, sharpness: int = SHARPNESS[-1], with_slopes: bool = True
+        self, rows: Indices, loads: Floats, sharpness: int = SHARPNESS, with_slopes: bool = True
     ) -> Linearized:
         """The outputs are the logarithms of TTFT and of TPOT, and the gap."""
         parameters = (self.prior.mean + self._doubts[rows] * self._deviations[rows])[:, None]
