@@ -3,12 +3,13 @@
 import msgspec
 
 from servemake.metrics.collect import Collector, without_hidden
+from servemake.metrics.parallel import prepare_processes
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Tables
 from servemake.report.export.points_csv import as_csv, history_csv
 from servemake.report.page.render import render
 from servemake.report.plots.catalog import charts_of
-from servemake.report.plots.files import read_drawing, remove_other_plots
+from servemake.report.plots.files import import_matplotlib, read_drawing, remove_other_plots
 from servemake.report.plots.specs import Chart
 from servemake.store import files
 from servemake.store.inventory import Inventory
@@ -18,6 +19,7 @@ from servemake.store.layout import Layout
 def write_tables(layout: Layout, inventory: Inventory, settings: ReportSettings) -> list[Chart]:
     """Writes the tables, and returns the charts that they call for."""
     collector = Collector(layout, inventory, settings)
+    prepare_processes(import_matplotlib)  # the plots come next
     tables = without_hidden(collector.tables(), settings)
     files.save(layout.tables, tables, durable=False)
     files.write_atomically(layout.points_csv, as_csv(tables.series, settings), durable=False)

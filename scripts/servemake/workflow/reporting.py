@@ -20,7 +20,7 @@ from servemake.workflow.stamps import Stamp
 if TYPE_CHECKING:
     from servemake.report.plots.specs import Chart
 
-CHARTS_PER_PROCESS = 6  # fewer do not repay the import of matplotlib
+CHARTS_PER_PROCESS = 8  # fewer do not repay the start of a process
 
 
 class Report:

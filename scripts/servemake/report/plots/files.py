@@ -1,5 +1,6 @@
 """Draws each chart into results/plots/, and keeps what the page needs of it."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -8,6 +9,10 @@ from servemake.store import files
 from servemake.store.layout import Layout
 
 _OURS = re.compile(r".+-[0-9a-f]{6}\.(svg|png|json)")
+
+
+def import_matplotlib() -> None:
+    importlib.import_module("servemake.report.plots.png")
 
 
 def draw_plot(layout: Layout, chart: Chart) -> None:
