@@ -127,10 +127,6 @@ def margin(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}" if value >= 0.001 else "0"
 
 
-def cell(key: str, value: float | None) -> str:
-    return f"{value:,.0f}" if value is not None and key in COUNTS else figure(value)
-
-
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"

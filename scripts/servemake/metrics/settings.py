@@ -41,8 +41,7 @@ class Slo(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_
     @property
     def limits(self) -> list[tuple[str, int, float]]:
         """Lists the latency, percentile and milliseconds of each limit."""
-        limits = ((*terms, getattr(self, field)) for field, terms in _LIMIT_FIELDS.items())
-        return [(latency, rank, ms) for latency, rank, ms in limits if ms is not None]
+        return [(*of, ms) for field, of in _LIMIT_FIELDS.items() if (ms := getattr(self, field))]
 
     @property
     def terms(self) -> str:

@@ -4,8 +4,10 @@ from collections import defaultdict
 from itertools import count
 from typing import NamedTuple
 
+from markupsafe import Markup
+
 from servemake.analysis.ranking import rate_prefix
-from servemake.metrics.columns import COLUMNS, Column
+from servemake.metrics.columns import COLUMNS, COUNTS, Column, figure, margin
 from servemake.metrics.course import CLIENT
 from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import Slo
@@ -52,11 +54,23 @@ def _order(series: Series, row: Row) -> tuple[bool, str, str, str, tuple[int, fl
     return series.setup.simulated, series.model_key, series.name, row.workload.label, row.load
 
 
-def output_course(row: Row) -> str:
+def figure_cells(row: Row, columns: list[Column]) -> Markup:
+    """Writes a row's numbers, which a template is slow at. An invalid row shows only its counts."""
+    cells = []
+    for key, *_ in columns:
+        value = row.values.get(key) if row.is_usable or key in ("requests", "failed") else None
+        text = f"{value:,.0f}" if value is not None and key in COUNTS else figure(value)
+        if text and key in row.margins:
+            text += f" <small>±{margin(row.margins[key])}</small>"
+        cells.append(f"<td>{text}")
+    return Markup("".join(cells))
+
+
+def output_bars(row: Row) -> str:
     return bars(row.courses.get(CLIENT, {}).get("tok_s"))
 
 
-def slo_note(slo: Slo, row: Row) -> str:
+def slo_note(row: Row, slo: Slo) -> str:
     """Names the limits that a point missed, or says that another percentile proved its pass."""
     if (met := row.slos.get(slo.label)) is False:
         missed = [text.rsplit(" ", 2)[0] for _, text in missed_limits(slo, row.values)]
