@@ -5,7 +5,6 @@ import pytest
 
 from servemake.errors import InputError
 from servemake.formats.imports import Setup
-from servemake.masking.published import mask_image
 from servemake.metrics.importers.detection import parse
 from servemake.metrics.importers.grouping import labelled, with_imports
 from servemake.metrics.settings import ReportSettings
@@ -140,11 +139,6 @@ def test_scores_gate_the_imported_points_of_their_name():
     (mine,) = series_of(labelled(made_up(), "mine", Setup()), scores)
     assert mine.disqualified == "gsm8k exact_match,strict-match is 0.500, below 0.9"
     assert not any(one.disqualified for one in series_of(made_up(), scores))
-
-
-def test_an_image_with_many_dots_is_no_registry():
-    assert mask_image(image := "a." * 100 + "sqsh") == image
-    assert mask_image(f"docker://{image}:5000/vllm") == "<registry>/vllm"
 
 
 def test_only_a_given_name_makes_repeats():

@@ -10,7 +10,6 @@ from servemake.analysis.ranking import frontier, groups_of
 from servemake.analysis.references import find_series
 from servemake.errors import InputError
 from servemake.formats.imports import Setup
-from servemake.masking.published import mask
 from servemake.metrics.repeats import t_95, usable_points
 from servemake.metrics.settings import Slo
 from servemake.metrics.slos import meets
@@ -113,29 +112,6 @@ def test_series_are_found_by_name_topology_or_version():
     assert find_series(study, "eager~1") is old
     with pytest.raises(InputError, match="nearest: graph"):
         find_series(study, "grahp")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "POST /v1/chat/completions",
-        "max_tokens=5",
-        "MAX_TOKEN=163840",
-        "nvcr.io/nvidia/x:1",
-        "recipes/a/b/c.yaml",
-        "v0.5.10.1",
-    ],
-)
-def test_masking_leaves_public_text(text):
-    assert mask(text) == text
-
-
-@pytest.mark.parametrize(
-    "form",
-    ["AWS_SECRET_ACCESS_KEY={}", "GITHUB_TOKEN={}", "serve --api-key {} x", "'api_key': '{}'"],
-)
-def test_masking_hides_secrets_by_their_name(form):
-    assert mask(form.format("hunter2hunter2")) == form.format("<secret>")
 
 
 def test_losing_accuracy_is_a_regression_however_fast():

@@ -142,3 +142,9 @@ def test_our_own_json_imports_with_its_verdicts():
     assert [(row.status, row.reason) for row in series.rows] == [("valid", ""), ("invalid", "lag")]
     assert series.rows[0].values["total_tok_s_per_gpu"] == metrics["total_tok_s"] / 8
     assert series.setup.simulated
+
+
+def test_a_summary_is_written_through_a_link(servemake, tmp_path):
+    (tmp_path / "link.md").symlink_to("target.md")
+    servemake("export", "--output", "link.md")
+    assert (tmp_path / "target.md").read_text().startswith("# ")

@@ -176,3 +176,11 @@ def test_an_idle_decode_side_shows_beside_its_role(page):
     expect(row.locator("td")).to_contain_text(["decode", "▁" * 30 + " 0", "50%", "90"])
     row.locator("td").last.scroll_into_view_if_needed()
     expect(row.locator(".role")).to_be_in_viewport()
+
+
+def test_the_table_marks_the_point_that_a_search_found(tabulate, layout):
+    shown = version(layout, deployment(), [2, 16, 32])
+    search = Search(load=shown.asked[0], limits=(("tpot", 95, 50),))
+    with_point(layout, shown, search, SearchRecords(found=[16]))
+    rows = tabulate([entry("a", shown)])
+    assert [row["search_answer"] for row in rows] == ["", "TPOT p95 <= 50 ms", ""]

@@ -19,7 +19,9 @@ from servemake.metrics.kinds import reasons_against
 from servemake.metrics.parallel import spread
 from servemake.metrics.settings import Ladder, ReportSettings, Slo
 from servemake.metrics.tables import Finding, Row, Series, Tables, Workload
+from servemake.report.export.inferencex import aggregates
 from servemake.report.page.render import render_summary
+from servemake.report.stages import read_charts, read_tables
 from servemake.store import files
 from servemake.store.imports import save_import
 from servemake.store.inventory import StoredPoint
@@ -303,3 +305,35 @@ def test_a_large_study_shows_its_leaders_and_holds_all_its_points(build, layout,
     assert ">d1</a>" in section(page, "attention")
     packed = base64.b64decode(re.search(r"gzip;base64,([^\"]+)", page)[1])
     assert gzip.decompress(packed) == layout.points_csv.read_bytes()
+
+
+def test_a_mount_shows_no_account_and_keeps_its_value(build, layout):
+    mounts = {"mount /home/alice/x/data": "data #12ab", "mount /home/alice/y/data": "data #34cd"}
+    page = build([entry("a", version(layout, deployment(**mounts), [2]))])
+    assert "alice" not in page
+    assert "data #12ab" in page and "data #34cd" in page
+
+
+def test_an_endpoint_with_two_pools_has_a_bottleneck_and_keeps_its_gpus(build, layout):
+    shown = version(layout, deployment(1, 4), [256, 512])
+    pools = {"prefill": 4, "decode": 16}
+    endpoint = replace(shown.deployment, roles=(), slots=(), nodes=0, stated_gpus=pools)
+    page = build([entry("a", replace(shown, deployment=endpoint))])
+    assert "prefill or KV transfer is the bottleneck" in page
+    (_, exported), _ = aggregates(read_tables(layout).series)
+    assert (exported["num_prefill_gpu"], exported["num_decode_gpu"]) == (4, 16)
+
+
+def test_imports_with_other_mean_lengths_get_charts_of_their_own(build, layout):
+    def imported(isl, osl_mean):
+        values = {"failed": 0, "output_tok_s": 9, "total_tok_s": 99, "osl_mean": osl_mean}
+        values |= {"isl_mean": isl, "ttft_p50_ms": 9, "tpot_p50_ms": 9, "completed": 100}
+        setup = Setup(model="example-70b", gpus=8)
+        return ImportedPoint(setup=setup, isl=isl, osl=1024, concurrency=2, values=values)
+
+    points = [imported(8192, 900), imported(8192, 700), imported(256, 900), imported(128, 900)]
+    save_import(layout, ImportedFile(tool="sa-bench", digest="d", points=points))
+    build([entry("a", version(layout, deployment(), [2], isl=isl)) for isl in (512, 8192)])
+    names = [chart.name for chart in read_charts(layout, ReportSettings())]
+    assert len(set(names)) == len(names)
+    assert sum("frontier-e2e" not in name and "frontier" in name for name in names) == 6

@@ -114,9 +114,8 @@ def _limit(series: Series) -> Limit | None:
 
 def _is_capped(series: Series, row: Row) -> bool:
     """By Little's law, the requests in decode are their rate times their time there."""
-    if series.deployment is None:
+    if not series.deployment or not (decode := _roles(series).get("decode")):
         return False
-    decode = _roles(series)["decode"]
     batch = _request_rate(row) * row.values["tpot_p50_ms"] / 1000 * row.values["osl_mean"]
     ranks = 1 if series.deployment.engine == "sglang" else decode.data_parallel
     return any(

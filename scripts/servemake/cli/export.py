@@ -40,7 +40,8 @@ def export(
     if kind is Format.MARKDOWN:
         summary = render_summary(tables, study.settings)
         if output:
-            write_atomically(output, summary.encode())
+            output.parent.mkdir(parents=True, exist_ok=True)
+            output.write_text(summary, "utf-8")
         else:
             print_text(summary)
         return

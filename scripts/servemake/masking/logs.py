@@ -4,6 +4,7 @@ import getpass
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from servemake.masking.published import mask
@@ -40,8 +41,10 @@ def publishable(text: str, private_words: Mapping[str, str]) -> str:
 
 def private_mask(private_words: Mapping[str, str]) -> Callable[[str], str]:
     """Masks these words, and what this machine knows of its user."""
-    own = {str(Path.cwd()): ".", str(Path.home()): "~", os.uname().nodename: "<host>"}
-    if (user := getpass.getuser()) != "root":
-        own[user] = "<user>"
+    own = {str(Path.cwd()): ".", os.uname().nodename: "<host>"}
+    with suppress(KeyError, OSError, RuntimeError):  # in a container, a user may have no account
+        own[str(Path.home())] = "~"
+    with suppress(KeyError, OSError):
+        own |= {user: "<user>" for user in {getpass.getuser()} - {"root"}}
     words, secrets = Mask(own | dict(private_words), whole_words=True), secret_mask()
     return lambda text: words(secrets(text))

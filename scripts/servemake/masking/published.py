@@ -34,6 +34,12 @@ def mask(text: str) -> str:
     return text
 
 
+def mask_value(name: str, value: object) -> str:
+    """Masks the value of a setting, whose name may tell that it is a secret."""
+    last_word = re.split(r"[^\w-]", name)[-1]
+    return mask(f"{last_word}={value}").partition("=")[2]
+
+
 def printable(text: str) -> str:
     return _CONTROL.sub("", text)
 

@@ -1,13 +1,15 @@
 """Prepares stored deployments and jobs for the tables, with all that is private masked."""
 
+from itertools import starmap
+
 import msgspec
 from msgspec.structs import replace
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.imports import Setup
+from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis, JobRecord, Provenance
-from servemake.masking.published import mask, mask_image, printable
-from servemake.metrics.importers.fields import model_name
+from servemake.masking.published import mask, mask_image, mask_value, model_name, printable
 from servemake.metrics.tables import Series
 
 
@@ -51,14 +53,16 @@ def _setup(deployment: Deployment) -> Setup:
 
 
 def _public(deployment: Deployment) -> Deployment:
-    settings = {
-        name: mask_image(value)
-        if name.endswith(("image", "container"))
-        else mask(f"{name}={value}")[len(name) + 1 :]
-        for name, value in deployment.settings.items()
-    }
+    settings = dict(starmap(_public_setting, deployment.settings.items()))
     model = printable(model_name(deployment.model.removeprefix("hf:")) or "")
     return replace(deployment, settings=settings, model=model, image=mask_image(deployment.image))
+
+
+def _public_setting(name: str, value: str) -> tuple[str, str]:
+    """A mount has a path in its name. Once that is masked, a digest tells it from the others."""
+    shown = name if mask(name) == name else f"{mask(name)} #{content_key(name)[:4]}"
+    is_image = name.endswith(("image", "container"))
+    return shown, mask_image(value) if is_image else mask_value(name, value)
 
 
 def public_job(job: JobRecord) -> JobRecord:

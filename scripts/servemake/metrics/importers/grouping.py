@@ -120,9 +120,10 @@ class Workloads:
             if _is_same_work(workload, means, row):
                 return replace(row, workload=workload)
         workload, means = row.workload, _means(row)
-        if workload in self._known[model] and means:
-            detail = ", ".join(filter(None, [workload.detail, f"mean {means[0]:,.0f} in"]))
-            workload = replace(workload, detail=detail)
+        # The reader, and the names of the plots, tell workloads apart only by their labels.
+        if means and workload.label in {known.label for known in self._known[model]}:
+            lengths = "mean {:,.0f} in / {:,.0f} out".format(*means)
+            workload = replace(workload, detail=", ".join(filter(None, [workload.detail, lengths])))
         if row.is_usable:
             self._known[model][workload] = means
         return replace(row, workload=workload)

@@ -2,7 +2,7 @@
 
 import re
 
-from servemake.masking.published import mask
+from servemake.masking.published import mask, mask_value
 from servemake.metrics.importers.fields import Document, find, number
 
 # These are results, or are read into a point's own fields, or differ between any two runs.
@@ -38,9 +38,7 @@ def run_labels(document: Document) -> dict[str, str]:
     if number(document, "request_rate") and number(document, "burstiness") not in (None, 1):
         labels["burstiness"] = document["burstiness"]
     return {
-        mask(name)[:60]: mask(f"{name}={value}")[len(name) + 1 :].removesuffix(
-            ".0" * isinstance(value, float)
-        )[:60]
+        mask(name)[:60]: mask_value(name, value).removesuffix(".0" * isinstance(value, float))[:60]
         for name, value in labels.items()
         if value not in (None, "")
     }

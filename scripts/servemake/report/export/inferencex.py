@@ -20,7 +20,7 @@ _STATISTICS = {"mean": "mean", "p50": "median", "std": "std"} | {
 
 
 def aggregates(study: Iterable[Series]) -> Iterator[tuple[str, dict[str, object]]]:
-    """Yields a file name and content for each sound point. The format cannot show a doubt."""
+    """Yields a file name and content for each valid point. The format has no field for a doubt."""
     points = [
         (series, row)
         for series in study
@@ -63,7 +63,10 @@ def _labels(series: Series, row: Row) -> dict[str, object]:
 def _shape(series: Series) -> dict[str, object]:
     assert series.deployment is not None
     roles = {role.name: role for role in series.deployment.roles}
-    if (only := roles.get("agg")) and only.workers == 1 and series.deployment.nodes == 1:
+    # An endpoint tells only its GPUs, so each of its pools stands as one worker.
+    for pool, gpus in series.deployment.stated_gpus.items():
+        roles[pool] = RoleShape(name=pool, workers=1, gpus_per_worker=gpus)
+    if (only := roles.get("agg")) and only.workers == 1 and series.deployment.nodes <= 1:
         return {"is_multinode": False, **_layout(only, "")}
     # Aggregated workers on several nodes count as prefill workers there.
     pools = {"prefill": roles.get("prefill") or only, "decode": roles.get("decode")}

@@ -17,7 +17,7 @@ Curve = list[tuple[Series, Row]]
 def length_charts(groups: list[Group], styles: dict[str, Style]) -> Iterator[LineChart]:
     families: dict[object, list[Group]] = defaultdict(list)
     for group in (one for one in groups if one.workload.isl):
-        rest = replace(group.workload, isl=None)
+        rest = replace(group.workload, isl=1).label  # all of it but the input length
         families[group.series[0].model_key, group.simulated, group.faked, rest].append(group)
     for family in families.values():
         if len(family) > 1 and (curves := _curves(family)):
