@@ -26,7 +26,7 @@ from servemake.client.load.run import run_load
 from servemake.formats.imports import Setup
 from servemake.formats.points import Load
 from servemake.formats.results import Measurement
-from servemake.metrics.rows import completed, load_row
+from servemake.metrics.rows import load_row, with_derived_values
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.summary import successes
 from servemake.metrics.tables import Series
@@ -69,7 +69,9 @@ def stretched(records, factor):
 
 
 def as_series(point, records):
-    row = completed(load_row(point, records, successes(records), [], SETTINGS), SETUP, SETTINGS)
+    row = with_derived_values(
+        load_row(point, records, successes(records), [], SETTINGS), SETUP, SETTINGS
+    )
     return Series(name="", setup=SETUP, rows=[row])
 
 

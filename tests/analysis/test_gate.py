@@ -8,7 +8,7 @@ from servemake.analysis.references import find_pairs
 from servemake.cli.compare_arguments import pairs_of_tables
 from servemake.errors import InputError
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import Finding, LongestInput
+from servemake.metrics.tables import LongestInput, SearchResult
 from servemake.report.export.comparison import as_markdown
 from servemake.report.export.points_csv import as_csv
 from tests.analysis.test_ranking import row, series
@@ -16,7 +16,7 @@ from tests.analysis.test_ranking import row, series
 GOOD = series(row(100, 2), row(400, 16))
 CRASH = replace(row(0, 16, status="failed"), values={}, reason="It ran out of memory.")
 FASTER = row(150, 2)
-SEARCH = [Finding(workload=FASTER.workload)]
+SEARCH = [SearchResult(workload=FASTER.workload)]
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def through_csv(tmp_path):
             "failed: bad flag",
         ),
         (series(*GOOD.rows, replace(CRASH, concurrency=64)), "Crashed at concurrency 64"),
-        (replace(series(FASTER, CRASH), findings=SEARCH), "Crashed at concurrency 16"),
+        (replace(series(FASTER, CRASH), searches=SEARCH), "Crashed at concurrency 16"),
     ],
 )
 def test_a_fault_on_the_second_side_is_a_regression(through_csv, after, cause):
@@ -53,7 +53,7 @@ def test_a_fault_on_the_second_side_is_a_regression(through_csv, after, cause):
 
 
 def test_loads_that_a_search_chose_and_a_known_crash_are_no_regression(through_csv):
-    searched = replace(series(FASTER, replace(CRASH, concurrency=64)), findings=SEARCH)
+    searched = replace(series(FASTER, replace(CRASH, concurrency=64)), searches=SEARCH)
     for before, after in (GOOD, searched), (series(row(100, 2), CRASH), series(FASTER, CRASH)):
         assert not compare(before, after, 3).regressed
         assert not through_csv([before], [after])[0].regressed
@@ -63,8 +63,8 @@ def test_loads_that_a_search_chose_and_a_known_crash_are_no_regression(through_c
 def test_searches_for_the_longest_input_are_compared_by_their_answers(through_csv, isl, regressed):
     def searched(found):
         longest = LongestInput(concurrency=1, slo="TTFT p95 <= 9 ms", isl=found, tolerance=0.05)
-        finding = Finding(workload=FASTER.workload, longest_input=longest)
-        return replace(series(row(100, isl=found)), findings=[finding])
+        search = SearchResult(workload=FASTER.workload, longest_input=longest)
+        return replace(series(row(100, isl=found)), searches=[search])
 
     result = compare(searched(1000), searched(isl), 3)
     assert result.regressed == regressed == ("has held" not in result.summary)

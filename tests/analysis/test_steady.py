@@ -8,7 +8,7 @@ from servemake.analysis.compare import compare
 from servemake.formats.imports import Setup
 from servemake.formats.points import Load
 from servemake.formats.records import LoadRecords
-from servemake.metrics.rows import completed, load_row
+from servemake.metrics.rows import load_row, with_derived_values
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.steady import TOO_SHORT
 from servemake.metrics.summary import successes
@@ -28,7 +28,7 @@ def row_of(point, sent, first, last, lengths):
         asked_output_tokens=list(lengths),
         errors=[None] * len(sent),
     )
-    return completed(
+    return with_derived_values(
         load_row(point, records, successes(records), [], SETTINGS), Setup(gpus=2), SETTINGS
     )
 

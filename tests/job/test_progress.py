@@ -11,8 +11,8 @@ from servemake.cluster.job_spec import Timeouts
 from servemake.formats.labels import label
 from servemake.job.measuring.attempt import _progress, result_lines
 from servemake.job.readiness import Readiness
-from servemake.metrics.columns import figure
 from servemake.metrics.summary import summarize
+from servemake.metrics.wording import figure
 
 SHAPE, SEARCH = deployment(0)
 POINT = SEARCH.at(8)

@@ -18,7 +18,7 @@ from servemake.formats.results import Diagnosis, JobRecord, Measurement
 from servemake.metrics.kinds import reasons_against
 from servemake.metrics.parallel import spread
 from servemake.metrics.settings import Ladder, ReportSettings, Slo
-from servemake.metrics.tables import Finding, Row, Series, Tables, Workload
+from servemake.metrics.tables import Row, SearchResult, Series, Tables, Workload
 from servemake.report.export.inferencex import aggregates
 from servemake.report.page.render import render_summary
 from servemake.report.stages import read_charts, read_tables
@@ -237,8 +237,8 @@ def test_the_headline_tells_what_a_search_tried_and_a_narrow_pass():
     workload, slo = Workload(isl=8, osl=8), Slo(name="chat", tpot_p95_ms=9)
     values = {"total_tok_s_per_gpu": 100, "tpot_p95_ms": 8.89}
     row = Row(workload=workload, concurrency=22, status="valid", values=values, slos={"chat": True})
-    found = Finding(workload=workload, probed=[8, 23, 28])
-    series = Series(name="a", setup=Setup(gpus=1), rows=[row], findings=[found])
+    found = SearchResult(workload=workload, probed=[8, 23, 28])
+    series = Series(name="a", setup=Setup(gpus=1), rows=[row], searches=[found])
     text = render_summary(Tables(series=[series]), ReportSettings(slos=(slo,)))
     assert "Its search tried concurrency 23, 28 too" in text
     assert "It passed once, and narrowly: TPOT p95 was 8.89 of 9 ms." in text

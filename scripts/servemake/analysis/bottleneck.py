@@ -15,7 +15,7 @@ _DOMINANT = 0.75  # of the added latency
 _BATCH_CAPS = ("max-num-seqs", "max-running-requests", "max-batch-size")
 
 
-class Limit(NamedTuple):
+class Bottleneck(NamedTuple):
     series: Series
     side: Literal["prefill", "decode", "batch cap", "both", "neither"]
     lower: Row
@@ -41,22 +41,22 @@ class Limit(NamedTuple):
         )
 
 
-def limits(group: Group) -> list[Limit]:
-    return [limit for series in group.series if (limit := _limit(series))]
+def bottlenecks(group: Group) -> list[Bottleneck]:
+    return [one for series in group.series if (one := _bottleneck(series))]
 
 
-def matched_ratios(found: list[Limit]) -> Iterator[str]:
+def matched_ratios(found: list[Bottleneck]) -> Iterator[str]:
     """In one run both roles pass the same requests, so each rate needs a run that it limited."""
-    best: dict[tuple[object, ...], dict[str, tuple[float, Limit]]] = {}
-    for limit in found:
-        roles = _roles(limit.series)
-        if limit.side in roles and (deployment := limit.series.deployment):
+    best: dict[tuple[object, ...], dict[str, tuple[float, Bottleneck]]] = {}
+    for one in found:
+        roles = _roles(one.series)
+        if one.side in roles and (deployment := one.series.deployment):
             sizes = roles["prefill"].gpus_per_worker, roles["decode"].gpus_per_worker
             sides = best.setdefault((*sizes, deployment.gpu_type, deployment.engine), {})
-            rate = max(map(_request_rate, (limit.lower, limit.upper)))
-            rate /= roles[limit.side].workers
-            if limit.side not in sides or rate > sides[limit.side][0]:
-                sides[limit.side] = rate, limit
+            rate = max(map(_request_rate, (one.lower, one.upper)))
+            rate /= roles[one.side].workers
+            if one.side not in sides or rate > sides[one.side][0]:
+                sides[one.side] = rate, one
     for (prefill_gpus, decode_gpus, *_), sides in best.items():
         if len(sides) == 2:
             (prefill, first), (decode, second) = sides["prefill"], sides["decode"]
@@ -85,7 +85,7 @@ def _roles(series: Series) -> dict[str, RoleShape]:
     return {role.name: role for role in series.deployment.roles} if series.deployment else {}
 
 
-def _limit(series: Series) -> Limit | None:
+def _bottleneck(series: Series) -> Bottleneck | None:
     rows = [
         row
         for row in series.rows
@@ -103,13 +103,15 @@ def _limit(series: Series) -> Limit | None:
     waiting = max(0, after["ttft_p50_ms"] - before["ttft_p50_ms"])
     decoding = max(0, after["tpot_p50_ms"] - before["tpot_p50_ms"]) * (after["osl_mean"] - 1)
     if gain >= _SATURATED * min(1, upper.load[0] / lower.load[0] - 1):
-        return Limit(series, "neither", lower, upper)
+        return Bottleneck(series, "neither", lower, upper)
     if waiting > _DOMINANT * (waiting + decoding):
-        return Limit(series, "batch cap" if _is_capped(series, upper) else "prefill", lower, upper)
+        return Bottleneck(
+            series, "batch cap" if _is_capped(series, upper) else "prefill", lower, upper
+        )
     side: Literal["decode", "both"] = (
         "decode" if decoding > _DOMINANT * (waiting + decoding) else "both"
     )
-    return Limit(series, side, lower, upper)
+    return Bottleneck(series, side, lower, upper)
 
 
 def _is_capped(series: Series, row: Row) -> bool:

@@ -10,8 +10,8 @@ from servemake.analysis.gate import MISSING, LengthChange, failures, length_chan
 from servemake.analysis.noise import Change, Verdict, change
 from servemake.analysis.ranking import by_workload, frontier, rate_prefix
 from servemake.formats.differences import Difference, differences
-from servemake.metrics.columns import counted
 from servemake.metrics.tables import INTERACTIVITY, THROUGHPUT, Row, Series
+from servemake.metrics.wording import counted, listed
 
 TTFT_NOISE_FACTOR = 5  # TTFT scatters far more between runs than throughput does
 INTERPOLATED = "interpolated"
@@ -50,7 +50,7 @@ class Comparison(NamedTuple):
     after: Series
     differences: list[Difference]
     matches: list[Match]
-    failures: list[str]  # regressions that are no matter of speed
+    failures: list[str]  # regressions other than of speed, such as a crash
     remarks: list[str]
     column: str  # of the throughput that is compared
 
@@ -147,8 +147,7 @@ def version_differences(before: Series, after: Series) -> list[Difference]:
 
 
 def what_changed(found: list[Difference], most: int = 2) -> str:
-    shown = (f"{name} {before} → {after}" for name, before, after in found[:most])
-    return "; ".join(shown) + (f"; and {len(found) - most} more" if found[most:] else "")
+    return listed([f"{name} {before} → {after}" for name, before, after in found], most)
 
 
 def _matches(old: list[Row], new: list[Row], column: str, noise: float) -> Iterator[Match]:

@@ -14,14 +14,16 @@ _SAME_SPEED = 0.005
 _STEEPEST = 3
 
 
-class Reading(NamedTuple):
-    """The throughput of a curve at one interactivity, set against that of a point."""
+class AtEqualSpeed(NamedTuple):
+    """Compares a point's throughput with that of a curve at the same interactivity."""
 
     change: Change
     is_sharp: bool  # if not, the change is the least that noise leaves possible
 
 
-def at_equal_interactivity(old: list[Row], row: Row, column: str, noise: float) -> Reading | None:
+def at_equal_interactivity(
+    old: list[Row], row: Row, column: str, noise: float
+) -> AtEqualSpeed | None:
     """Interpolates along the frontier of `old` on logarithmic axes, and never beyond it."""
     curve, speed = frontier(old, column, INTERACTIVITY)[::-1], row.values.get(INTERACTIVITY)
     if not curve or not speed:
@@ -47,4 +49,4 @@ def at_equal_interactivity(old: list[Row], row: Row, column: str, noise: float) 
         margin = math.hypot(own.noise_percent, 100 * spread)
     else:
         level, margin = min(max(own.after, low), high), own.noise_percent
-    return Reading(Change.of(level, own.after, 1, margin, own.noise_measured), is_sharp)
+    return AtEqualSpeed(Change.of(level, own.after, 1, margin, own.noise_measured), is_sharp)

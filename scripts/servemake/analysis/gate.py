@@ -1,4 +1,4 @@
-"""Finds the regressions that are no matter of speed: crashes, lost points and stale numbers."""
+"""Finds the regressions other than of speed: crashes, lost points and stale numbers."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -12,7 +12,7 @@ MISSING = "missing"  # the state of a recipe that B's table lacks
 
 
 def failures(before: Series, after: Series) -> Iterator[str]:
-    """Yields a sentence for each. Any of them fails the comparison."""
+    """Yields a sentence for each such regression. Any of them fails the comparison."""
     if after.state == MISSING:
         yield f"{after.name} is missing from B."
         return
@@ -51,7 +51,7 @@ class LengthChange(NamedTuple):
 def length_changes(before: Series, after: Series) -> Iterator[LengthChange]:
     if after.stale or before.setup.simulated != after.setup.simulated:
         return
-    for earlier, later in product(before.findings, after.findings):
+    for earlier, later in product(before.searches, after.searches):
         old, new = earlier.longest_input, later.longest_input
         is_alike = replace(earlier.workload, isl=later.workload.isl) == later.workload
         if old and new and is_alike and (old.concurrency, old.slo) == (new.concurrency, new.slo):
@@ -64,9 +64,9 @@ def _broken_points(before: Series, after: Series) -> dict[str, list[Row]]:
     works = {row.place for row in after.rows if row.is_usable}
     tried = {row.place for row in after.rows}
     # A search chooses its own loads, and may well go on until one crashes.
-    findings = [*after.findings, *before.findings] if after.findings else []
+    searches = [*after.searches, *before.searches] if after.searches else []
     rows = (*before.rows, *after.rows)
-    searched = {row.workload for row in rows if any(one.covers(row) for one in findings)}
+    searched = {row.workload for row in rows if any(one.covers(row) for one in searches)}
     due = {row.place for row in after.unmeasured}
     # Other tools' files do not tell what was asked, but a sweep that only shrank has lost points.
     shrank = before.imported_from and after.imported_from and tried and tried < worked.keys()

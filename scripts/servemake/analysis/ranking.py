@@ -40,9 +40,9 @@ class Group(NamedTuple):
 
     @property
     def is_step_of_search(self) -> bool:
-        """Whether only searches for the longest input chose this length. It has no curve."""
+        """Tells whether only searches for the longest input chose this length."""
         return all(
-            any(one.longest_input and one.covers(row) for one in series.findings)
+            any(one.longest_input and one.covers(row) for one in series.searches)
             for series in self.series
             for row in series.rows
         )

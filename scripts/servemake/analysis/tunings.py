@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from servemake.formats.tuning import Tuning, Winner
+from servemake.metrics.wording import counted
 
 
 def tuning_lines(tuning: Tuning, results: Path) -> Iterator[str]:
@@ -19,7 +20,7 @@ def tuning_lines(tuning: Tuning, results: Path) -> Iterator[str]:
 def figures(winner: Winner) -> str:
     return (
         f"at concurrency {winner.concurrency:,}: {winner.tok_s_per_gpu:,.0f} tok/s per GPU on "
-        f"{winner.gpus} GPU{'s' * (winner.gpus > 1)}, TTFT {winner.ttft_ms:,.0f} ms, "
+        f"{counted(winner.gpus, 'GPU')}, TTFT {winner.ttft_ms:,.0f} ms, "
         f"TPOT {winner.tpot_ms:.1f} ms"
     )
 
@@ -32,12 +33,8 @@ def findings(tuning: Tuning) -> Iterator[str]:
         side = "ahead of" if lead >= 0 else "behind"
         yield f"It is {abs(lead):.0%} {side} the best measured point of {name}."
     for winner in tuning.winners[:1] if not tuning.is_frontier else ():
-        checks = (
-            f"{winner.checks} accuracy check{'s' * (winner.checks > 1)}"
-            if winner.checks
-            else "no accuracy check"
-        )
-        yield f"It has had {winner.runs} run{'s' * (winner.runs > 1)} and {checks}."
+        checks = counted(winner.checks, "accuracy check") if winner.checks else "no accuracy check"
+        yield f"It has had {counted(winner.runs, 'run')} and {checks}."
         if winner.busy_prefill_workers:
             prefill, decode = winner.workers
             yield (

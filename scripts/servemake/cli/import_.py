@@ -102,8 +102,8 @@ def _total_gpus(total: int | None, prefill: int | None, decode: int | None) -> i
 
 
 def _print(series: list["Series"], settings: "ReportSettings", json: bool) -> None:
-    from servemake.metrics.columns import figure
     from servemake.metrics.tidy import records
+    from servemake.metrics.wording import figure
 
     points = list(records(series, settings))
     scores = [

@@ -18,7 +18,7 @@ from servemake.client.telemetry.sampling import sampled
 from servemake.errors import EndpointError, InputError
 from servemake.formats.points import Load
 from servemake.messages import print_message
-from servemake.metrics.importers.fields import known
+from servemake.metrics.optional import known
 from servemake.metrics.summary import summarize
 from servemake.metrics.telemetry import Readings, point_telemetry, telemetry_values
 

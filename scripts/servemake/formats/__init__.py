@@ -1,1 +1,1 @@
-"""The types that results/ stores. They import nothing else of servemake."""
+"""Defines the types that results/ stores. They import nothing else of servemake."""

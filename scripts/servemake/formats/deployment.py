@@ -25,7 +25,7 @@ class RoleShape(Struct, frozen=True, kw_only=True):
 
 
 class Slot(Struct, frozen=True, kw_only=True):
-    """The GPUs that one worker holds on one node."""
+    """A slot is the GPUs that one worker holds on one node."""
 
     node_index: int
     role: RoleName
@@ -51,7 +51,7 @@ class Deployment(Struct, frozen=True, kw_only=True):
     speculative: str | None = None
     faked_work: tuple[str, ...] = ()
     simulated: bool = False
-    stated_gpus: dict[RoleName, int] = {}  # of an endpoint, whose workers nobody here has seen
+    stated_gpus: dict[RoleName, int] = {}  # of an endpoint, whose workers are not known
 
     @property
     def is_endpoint(self) -> bool:

@@ -1,4 +1,4 @@
-"""Content hashes that identify deployments and points."""
+"""Computes the content hashes that identify deployments and points."""
 
 import hashlib
 from functools import cache
@@ -20,7 +20,7 @@ def point_key(deployment_key: str, point: Point) -> str:
 
 
 def without_defaults(value: Struct) -> dict[str, Any]:
-    """The fields that differ from their default. msgspec's omit_defaults goes by identity."""
+    """Returns the fields that are not equal to their default. msgspec would compare identity."""
     kept = {}
     for name, default in _defaults(type(value)).items():
         if (item := getattr(value, name)) != default:

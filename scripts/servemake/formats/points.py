@@ -1,4 +1,4 @@
-"""The kinds of point that can be measured on a running deployment.
+"""Defines the kinds of point that can be measured on a running deployment.
 
 Keys leave out fields at their default, so a new field keeps stored points fresh. Changing a
 default, or how a point is measured, needs a new METHOD_VERSION.
@@ -18,12 +18,12 @@ Limits = tuple[tuple[str, int, float], ...]  # latency, percentile, milliseconds
 class _Point(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     @property
     def sent_load(self) -> "Load | None":
-        """The load that our own client sends for this point, if it sends any."""
+        """Returns the load that our own client sends for this point, if it sends any."""
         return None
 
     @property
     def uses_chat(self) -> bool:
-        """Whether the point's requests always go to the chat endpoint."""
+        """Tells whether the point's requests always go to the chat endpoint."""
         return bool(self.sent_load and (self.sent_load.chat_endpoint or self.sent_load.turns > 1))
 
 
@@ -68,21 +68,21 @@ class Load(_Point, frozen=True, kw_only=True, tag="load"):
 
     @property
     def shares_prefixes(self) -> bool:
-        """Whether its prompts may begin alike for long enough to matter to a router."""
+        """Tells whether its prompts may begin alike for long enough to matter to a router."""
         is_mostly_template = (self.chat_template or self.uses_chat) and self.isl < 256
         is_shared = self.prefix_tokens or self.turns > 1 or self.repeat_prompts
         return bool(is_shared or is_mostly_template or self.dataset or self.trace)
 
 
 class Command(_Point, frozen=True, kw_only=True, tag="command"):
-    """One run of an external harness, which is the plan's client process."""
+    """Runs an external harness once, as the plan's client process."""
 
     benchmark_type: str
     settings: dict[str, str]
 
     @property
     def level(self) -> int | None:
-        """The concurrency, if the harness runs once for each and must then give a result."""
+        """Returns the concurrency, for a harness that runs once for each concurrency."""
         is_single = self.benchmark_type in ("aiperf", "inferencex")
         return int(self.settings["concurrency"]) if is_single else None
 
@@ -91,7 +91,7 @@ class Command(_Point, frozen=True, kw_only=True, tag="command"):
 
 
 class Aiperf(Command, frozen=True, kw_only=True, tag="aiperf"):
-    """One run of aiperf, which runs where our own client does."""
+    """Runs aiperf once, on the machine where our own client runs."""
 
     arguments: tuple[str, ...] = ()
     trace: str | None = None  # a file or a folder
@@ -102,7 +102,7 @@ class Aiperf(Command, frozen=True, kw_only=True, tag="aiperf"):
 
 
 class Needle(_Point, frozen=True, kw_only=True, tag="needle"):
-    """One cell of the needle-in-a-haystack grid."""
+    """A needle is one cell of the needle-in-a-haystack grid."""
 
     length: int  # of the prompt, in tokens
     depth: int  # percent
@@ -119,7 +119,7 @@ class Needle(_Point, frozen=True, kw_only=True, tag="needle"):
 
 
 class Eval(_Point, frozen=True, kw_only=True, tag="eval"):
-    """One run of an lm-eval task."""
+    """Runs an lm-eval task once."""
 
     task: str  # a name, or a YAML file
     max_tokens: int

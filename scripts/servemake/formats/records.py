@@ -16,7 +16,7 @@ STALL = "no token on any stream"
 class _Records(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
     @property
     def failures(self) -> list[str]:
-        """The error of each request or command that failed."""
+        """Lists the error of each request or command that failed."""
         return []
 
     @property
@@ -25,12 +25,12 @@ class _Records(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
 
     @property
     def stall(self) -> str | None:
-        """The message that says so, if the server stopped sending tokens."""
+        """Returns the error message if the server stopped sending tokens."""
         return None
 
     @property
     def result(self) -> str:
-        """A few words for the job's progress line."""
+        """Sums up the outcome in a few words, for the job's progress line."""
         return "done"
 
     def mask_errors(self, mask: Callable[[str], str]) -> None:
@@ -38,7 +38,7 @@ class _Records(Struct, kw_only=True, omit_defaults=True, tag_field="kind"):
 
 
 class _OneTry(_Records, kw_only=True):
-    """The records of a point that fails or succeeds as a whole."""
+    """Serves the kinds of point that fail or succeed as a whole."""
 
     error: str | None = None
 
@@ -170,7 +170,7 @@ Records = (
 
 
 class Telemetry(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The figures that engines and GPUs reported during a point. Unreported ones are absent."""
+    """Holds what engines and GPUs reported during a point. Unreported figures are absent."""
 
     engine: dict[str, float] = {}
     watts: list[float] = []  # of all its GPUs, as means over equal parts of the measured time

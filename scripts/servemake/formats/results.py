@@ -1,4 +1,4 @@
-"""The files that results/ keeps for ever. A change that old files do not fit needs a migration."""
+"""Defines the files of results/measurements/: attempts, job records and recipe records."""
 
 from datetime import datetime
 from typing import Literal
@@ -14,18 +14,19 @@ Conditions = dict[str, str]
 # By role and then by quantity, the means over equal parts of a point's time.
 RoleSeries = dict[str, dict[str, list[float]]]
 
-PROMPTS, FEW_WORDS = "prompts", "three-letter words"  # a condition, and its oldest value
+# The kind of prompt text is a condition. Attempts that do not record it sent three-letter words.
+PROMPTS, FEW_WORDS = "prompts", "three-letter words"
 
 PhaseKind = Literal["queue", "start-up", "load", "point", "idle", "teardown"]
 
 
 def known_at(point: Point, recorded: Conditions) -> Conditions:
-    """Returns the conditions of an attempt. A load that names no prompts had the oldest kind."""
+    """Returns the conditions of an attempt, with the kind of prompts if it sent a load."""
     return {PROMPTS: FEW_WORDS} | recorded if point.sent_load else recorded
 
 
 class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """What a job really ran with. A value that is None or absent is unknown."""
+    """Provenance is what a job really ran with. A value that is None or absent is unknown."""
 
     image_digest: str | None = None
     model_revision: str | None = None
@@ -49,7 +50,7 @@ class Provenance(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Measurement(Struct, kw_only=True):
-    """One attempt at one point."""
+    """A measurement is one attempt at one point."""
 
     format: int = FORMAT
     deployment_key: str
@@ -81,7 +82,7 @@ class Diagnosis(Struct, frozen=True, kw_only=True):
 
 
 class JobRecord(Struct, kw_only=True):
-    """What became of one launch. Host names, addresses, home paths and secrets are masked."""
+    """Tells how one launch went. Host names, addresses, home paths and secrets are masked."""
 
     format: int = FORMAT
     id: str
@@ -101,7 +102,7 @@ class JobRecord(Struct, kw_only=True):
 
 
 class Reproduction(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """All that a reader needs to run a recipe again. Whatever is private is masked."""
+    """Holds all that a reader needs to run a recipe again. Private values are masked."""
 
     recipe: str  # as YAML, with the site's defaults and with what the config and the call added
     masked: tuple[str, ...] = ()  # the keys that the reader has to fill in
@@ -111,7 +112,7 @@ class Reproduction(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class RecipeRecord(Struct, frozen=True, kw_only=True):
-    """A recipe variant as it was when it was launched."""
+    """Records a recipe variant as it was when it was launched."""
 
     format: int = FORMAT
     selector: str  # path[:variant], as recipes= takes it
@@ -121,6 +122,6 @@ class RecipeRecord(Struct, frozen=True, kw_only=True):
     recorded_at: datetime
     key_without_site: str | None = None  # lets a reader with no site file tell that it is current
     partition: str | None = None
-    is_candidate: bool = False  # a tuning chose its points, so it owes no others
+    is_candidate: bool = False  # a tuning chose its points, so no others count as missing
     image_given: str | None = None  # by image=, in place of the recipe's own
     reproduction: Reproduction | None = None

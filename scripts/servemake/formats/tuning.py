@@ -1,4 +1,4 @@
-"""The stored summary of one tuning: what won, what was ruled out, and what that cost."""
+"""Defines the stored summary of one tuning: what won, what was ruled out, and what that cost."""
 
 from datetime import datetime
 from statistics import median
@@ -10,7 +10,7 @@ from servemake.formats.version import FORMAT
 
 
 class Winner(Struct, frozen=True, kw_only=True):
-    """A measured point. The figures are means over its runs."""
+    """A winner is a measured point. The figures are means over its runs."""
 
     name: str
     deployment_key: str
@@ -29,7 +29,7 @@ class Winner(Struct, frozen=True, kw_only=True):
 
 
 class Forecast(Struct, frozen=True, kw_only=True):
-    """The TPOT that was predicted for a point before its launch, and the one that it then had."""
+    """Sets the TPOT that was predicted before a launch beside the one that was measured."""
 
     name: str
     concurrency: int
@@ -57,7 +57,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     grid_gpu_hours: float = 0  # predicted
     tolerance: float = 0.05
     chance: float = 0  # that a point beats the winner by more than the tolerance
-    gain: float = 0  # the share that is expected of going on
+    gain: float = 0  # the expected gain from tuning further, as a share
     next_gpu_hours: float | None = None  # of the launch that the budget did not allow
 
     @property

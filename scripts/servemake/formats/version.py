@@ -1,3 +1,3 @@
-"""The version of the files in results/. A change that old files do not fit needs a migration."""
+"""Numbers the format of results/. A change that old files do not fit needs a migration."""
 
 FORMAT = 2

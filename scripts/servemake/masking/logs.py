@@ -14,6 +14,8 @@ _SHORTEST_SECRET = 6  # masking a value such as "1" would garble every log
 
 
 class Mask:
+    """Replaces each of some known texts, the longest first."""
+
     def __init__(self, replacements: Mapping[str, str], *, whole_words: bool = False) -> None:
         self._replacements = {text: mask for text, mask in replacements.items() if len(text) > 1}
         texts = "|".join(map(re.escape, sorted(self._replacements, key=len, reverse=True)))
@@ -45,6 +47,7 @@ def private_mask(private_words: Mapping[str, str]) -> Callable[[str], str]:
     with suppress(KeyError, OSError, RuntimeError):  # in a container, a user may have no account
         own[str(Path.home())] = "~"
     with suppress(KeyError, OSError):
-        own |= {user: "<user>" for user in {getpass.getuser()} - {"root"}}
+        if (user := getpass.getuser()) != "root":
+            own[user] = "<user>"
     words, secrets = Mask(own | dict(private_words), whole_words=True), secret_mask()
     return lambda text: words(secrets(text))

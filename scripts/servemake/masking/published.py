@@ -50,3 +50,14 @@ def mask_image(reference: str) -> str:
         return reference.rpartition("/")[2]
     registry = rf"^(\w+://)?{_PUBLIC}[^/#:.]*(?:\.[^/#:.]*|:\d+)+(?=[/#])"
     return re.sub(registry, "<registry>", printable(reference))
+
+
+def model_name(reference: str | None) -> str | None:
+    """Folders above a model are private, and differ between sites."""
+    if reference is None:
+        return None
+    if cached := re.search(r"models--([^/]+?)--([^/]+)", reference):
+        return f"{cached[1]}/{cached[2]}"
+    if reference.startswith(("/", "~", ".")) or reference.count("/") > 1:
+        return reference.rstrip("/").rpartition("/")[2] or None
+    return reference

@@ -70,5 +70,5 @@ class RecipeMask:
 
 
 def _masked(text: str) -> str:
-    """`mask` keeps the end of a path, which in a short one such as /scratch/NAME is an account."""
+    """Hides a short path whole: `mask` keeps its end, and /scratch/NAME ends in an account."""
     return mask(re.sub(r"(?<![\w.:/>~}-])(/[\w.@+=-]+){2}/?(?![\w./@+=-])", "<path>", text))

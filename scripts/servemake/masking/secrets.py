@@ -3,23 +3,16 @@
 import functools
 import re
 
-PLACEHOLDER = re.compile(r"\{secret:(\w+)\}")
-
-
+SECRET_PREFIX = "SERVEMAKE_SECRET_"  # of the variables that carry secrets to a job
+PLACEHOLDER = re.compile(r"\{secret:(\w+)\}")  # stands for a secret in a recipe
 _WORDS = (
     r"(?:TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|(?:API|ACCESS|SECRET|PRIVATE)_?KEY)"
 )
-
-
 _SECRET_NAME = re.compile(rf"(?:\w*_)?{_WORDS}(?:_ID)?|PGPASSWORD|AUTHORIZATION")
-
-
 _ABOUT_MODEL_TOKENS = re.compile(
     r"(?:^|_)(?:PER|NUM|MAX|MIN|EOS|BOS|PAD|STOP|START|END|FIRST|DRAFT|MASK|IMAGE|AUDIO)_TOKEN"
     r"|TOKEN_ID$"
 )
-
-
 SECRET_TEXT = re.compile(
     r"\b(?P<known>hf_[A-Za-z0-9]{30,}|(?:sk|nvapi|glpat)-[\w-]{20,}|gh[pousr]_\w{30,}"
     r"|github_pat_\w{30,}|AKIA[A-Z0-9]{16})"
@@ -57,6 +50,3 @@ def hide_secrets(text: str, mask: str) -> str:
 
 def variable_name(key: object) -> str:
     return re.sub(r"\W", "_", str(key).lstrip("-"), flags=re.ASCII).upper()
-
-
-SECRET_PREFIX = "SERVEMAKE_SECRET_"

@@ -21,7 +21,7 @@ from servemake.metrics.published import (
     series_of,
 )
 from servemake.metrics.recipe_metrics import read_outcomes
-from servemake.metrics.rows import completed, failed_row
+from servemake.metrics.rows import failed_row, with_derived_values
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Outcome, Row, Series, Tables, Workload, explained
 from servemake.store import files
@@ -87,7 +87,7 @@ class Collector:
                 series,
                 name=printable(attempt.recipe),
                 conditions=public_conditions(attempt.conditions),
-                rows=[completed(row, series.setup, self._settings) for row in rows],
+                rows=[with_derived_values(row, series.setup, self._settings) for row in rows],
             )
             yield attempt, point, series
 
@@ -124,7 +124,9 @@ class Collector:
         series = series_of(name, version.deployment, version.conditions)
         own = {point.file: self._outcomes[point.file] for point in version.points}
         rows = [
-            completed(self._placed(series, row, point.attempts), series.setup, self._settings)
+            with_derived_values(
+                self._placed(series, row, point.attempts), series.setup, self._settings
+            )
             for point in version.points
             for row in own[point.file].rows
         ]
@@ -141,7 +143,7 @@ class Collector:
         runs = (grade for outcome in checks for grade in outcome.grades)
         return replace(
             gated(series, runs, self._settings),
-            findings=[finding for outcome in own.values() for finding in outcome.findings],
+            searches=[search for outcome in own.values() for search in outcome.searches],
             rows=sorted(rows, key=lambda row: (row.isl or 0, row.osl or 0, row.load, row.repeat)),
             remarks=[remark for outcome in own.values() for remark in outcome.remarks],
             asked=version.asked,

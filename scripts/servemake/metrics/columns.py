@@ -1,10 +1,8 @@
 """Defines each metric for tables, axes, tooltips and CSV. A new one is a line in COLUMNS."""
 
-import math
 from typing import NamedTuple
 
-from servemake.metrics.settings import LATENCY_NAMES
-from servemake.metrics.summary import PERCENTILES
+from servemake.metrics.settings import LATENCY_NAMES, PERCENTILES
 from servemake.metrics.tables import INTERACTIVITY, STEADY, THROUGHPUT
 
 
@@ -111,27 +109,3 @@ COLUMNS = {
     )
 }
 COUNTS = ("requests", "failed", "queue_peak", "preemptions")
-
-
-def figure(value: float | None) -> str:
-    """Formats three significant digits, and all those before the point."""
-    if value is None:
-        return ""
-    if value == 0:
-        return "0"
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value))))}f}"
-
-
-def margin(value: float) -> str:
-    """Formats an uncertainty, for which two digits are enough."""
-    return f"{value:,.0f}" if value >= 10 else f"{value:.2g}" if value >= 0.001 else "0"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

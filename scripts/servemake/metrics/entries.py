@@ -51,7 +51,7 @@ def _one_version(versions: list[Version]) -> Version:
         same[0],
         asked=tuple(dict.fromkeys(point for one in same for point in one.asked)),
         points=list({point.key: point for one in same for point in one.points}.values()),
-        reproductions=tuple(told for one in same for told in one.reproductions),
+        reproductions=tuple(recipe for one in same for recipe in one.reproductions),
         jobs=sorted(jobs.values(), key=lambda job: job.submitted_at),
         crashes=list({crash.point: crash for one in same for crash in one.crashes}.values()),
     )

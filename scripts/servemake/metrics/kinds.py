@@ -20,10 +20,10 @@ from servemake.formats.records import (
 from servemake.formats.results import Measurement
 from servemake.masking.published import mask
 from servemake.metrics.accuracy import as_runs
-from servemake.metrics.rows import imported_faults, imported_row, load_row, workload_of
+from servemake.metrics.rows import imported_faults, imported_row, load_row, place_of, workload_of
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.summary import Successes, successes
-from servemake.metrics.tables import Cell, Finding, Grade, LongestInput, Outcome, Row, Workload
+from servemake.metrics.tables import Cell, Grade, LongestInput, Outcome, Row, SearchResult, Workload
 from servemake.metrics.verdict import judge, needle_faults
 
 P = TypeVar("P")
@@ -31,7 +31,7 @@ R = TypeVar("R")
 
 
 class Kind(Generic[P, R]):
-    """One stored attempt, with the point that was asked for and its raw records."""
+    """Holds one stored attempt: the point that was asked for, and its raw records."""
 
     def __init__(self, point: P, records: R, deployment_faults: list[str]) -> None:
         self.point = point
@@ -156,7 +156,12 @@ class _Search(Kind[Search, SearchRecords]):
             f"measured, {records.reused} reused. Probes, and points given up early: "
             f"{len(records.probes)}."
         )
-        finding = Finding(workload=workload_of(point.load), text=text)
+        search = SearchResult(
+            workload=workload_of(point.load),
+            text=text,
+            goal=goal(point),
+            answers=[place_of(point.at(level)) for level in records.found],
+        )
         if point.axis == "isl":
             longest = LongestInput(
                 concurrency=point.load.concurrency,
@@ -164,10 +169,10 @@ class _Search(Kind[Search, SearchRecords]):
                 isl=max(records.found, default=0),
                 tolerance=point.tolerance,
             )
-            finding = replace(finding, longest_input=longest)
+            search = replace(search, longest_input=longest)
         else:
-            finding = replace(finding, probed=sorted({level for level, *_ in records.probes}))
-        return Outcome(findings=[finding])
+            search = replace(search, probed=sorted({level for level, *_ in records.probes}))
+        return Outcome(searches=[search])
 
 
 class _Profile(Kind[Profile, ProfileRecords]):

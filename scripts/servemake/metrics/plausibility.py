@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 _CONCURRENCY_REACHED = 0.98
-# The widest range of lengths has its mean at half of what was asked for, give or take chance.
+# With a range ratio of 0, the mean length is half of the asked one. This leaves room for chance.
 _SHORTEST_SHARE = 0.3
 # A reply of some length was held back if it came after a wait, and faster than any model writes.
 _HELD_TOKENS, _HELD_TTFT_MS, _HELD_TPOT_MS = 32, 250, 0.05

@@ -50,7 +50,7 @@ def role_series(
 def _samples(
     readings: Sequence[tuple[float, Readings]], workers: list[int], name: str
 ) -> Floats | None:
-    """Returns a row of the time and each worker's value, for the moments when all told theirs."""
+    """Returns a row of the time and each worker's value, for the moments when all reported."""
     rows = np.array(
         [[at, *((told[n] or {}).get(name, np.nan) for n in workers)] for at, told in readings]
     ).reshape(-1, len(workers) + 1)

@@ -12,8 +12,8 @@ from servemake.formats.points import Load, Point
 from servemake.formats.records import LoadRecords
 from servemake.masking.published import mask
 from servemake.metrics.course import request_courses
-from servemake.metrics.importers.fields import known, scaled, share
 from servemake.metrics.intervals import relative_margins
+from servemake.metrics.optional import known, scaled, share
 from servemake.metrics.plausibility import (
     impossible_timing,
     too_many_failures,
@@ -30,6 +30,7 @@ from servemake.metrics.tables import (
     QUANTILES,
     STEADY,
     THROUGHPUT,
+    Place,
     Row,
     Workload,
 )
@@ -118,6 +119,10 @@ def failed_row(point: Point | None, reason: str, at: datetime | None = None) -> 
     )
 
 
+def place_of(point: Load) -> Place:
+    return workload_of(point), (point.concurrency, _offered(point) or 0.0)
+
+
 def _offered(point: Load) -> float | None:
     return point.rate if point.rate != float("inf") else None
 
@@ -183,7 +188,7 @@ def _implausible(point: ImportedPoint, allowed: float) -> Iterator[str]:
             yield from unreached(point.concurrency, sent)
 
 
-def completed(row: Row, setup: Setup, settings: ReportSettings) -> Row:
+def with_derived_values(row: Row, setup: Setup, settings: ReportSettings) -> Row:
     """Adds the values that depend on the GPU count, the prices and the SLOs."""
     values = row.values
     output, total = values.get("output_tok_s"), values.get("total_tok_s")
@@ -213,7 +218,7 @@ def completed(row: Row, setup: Setup, settings: ReportSettings) -> Row:
 
 
 def price_of(setup: Setup, settings: ReportSettings) -> float | None:
-    """The most specific glob wins."""
+    """Returns the price of a GPU-hour. The most specific glob wins."""
     gpu = (setup.gpu_type or "").lower()
     globs = [glob for glob in settings.prices if fnmatchcase(gpu, glob.lower())]
     return settings.prices[max(globs, key=lambda glob: len(glob.strip("*")))] if globs else None

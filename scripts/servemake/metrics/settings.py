@@ -10,10 +10,9 @@ Limit = Annotated[float, doc("An upper limit in milliseconds.", gt=0)] | None
 Share = Annotated[float, doc("From 0 to 1.", ge=0, le=1)]
 MAX_FAILED_FRACTION = 0.001
 LATENCY_NAMES = {"ttft": "TTFT", "tpot": "TPOT", "e2e": "E2E"}
+PERCENTILES = (50, 90, 95, 99)
 _LIMIT_FIELDS = {
-    f"{latency}_p{rank}_ms": (latency, rank)
-    for latency in LATENCY_NAMES
-    for rank in (50, 90, 95, 99)
+    f"{latency}_p{rank}_ms": (latency, rank) for latency in LATENCY_NAMES for rank in PERCENTILES
 }
 
 
@@ -95,7 +94,7 @@ class ReportSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
     @property
     def for_metrics(self) -> object:
-        """The settings that a point's own metrics and verdict depend on."""
+        """Holds the settings that a point's own metrics and verdict depend on."""
         return self.slos, self.max_failed_fraction
 
     def __post_init__(self) -> None:

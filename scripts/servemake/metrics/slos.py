@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from servemake.metrics.columns import figure
-from servemake.metrics.settings import LATENCY_NAMES, Slo
-from servemake.metrics.summary import PERCENTILES, Successes
+from servemake.metrics.settings import LATENCY_NAMES, PERCENTILES, Slo
+from servemake.metrics.summary import Successes
+from servemake.metrics.wording import figure
 
 
 def meets(slo: Slo, values: Mapping[str, float]) -> bool | None:

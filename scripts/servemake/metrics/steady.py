@@ -13,7 +13,7 @@ TOO_SHORT = "steady rate: the run was too short, so the rate of the whole run st
 
 class SteadyRate(NamedTuple):
     output_tok_s: float
-    doubt: float  # the share by which the window and its edges may have put it off
+    doubt: float  # the relative error that the window and its edges may have caused
 
 
 def is_paced(point: Load) -> bool:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from servemake.formats.points import Load
 from servemake.formats.records import LoadRecords
+from servemake.metrics.settings import PERCENTILES
 
 Floats = NDArray[np.float64]
-PERCENTILES = (50, 90, 95, 99)
 
 
 class LoadMetrics(Struct, frozen=True, kw_only=True):

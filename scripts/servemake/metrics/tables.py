@@ -14,6 +14,7 @@ from servemake.formats.imports import Setup
 from servemake.formats.points import Point
 from servemake.formats.results import Diagnosis, JobRecord, Provenance, Reproduction
 from servemake.formats.tuning import Tuning
+from servemake.metrics.wording import counted
 
 THROUGHPUT = "total_tok_s_per_gpu"
 # A column with this prefix leaves out the ramp-up and the drain. Only own loads have these.
@@ -44,6 +45,9 @@ class Workload(_Data, frozen=True, kw_only=True):
         if self.range_ratio not in (None, 1.0):
             parts.append(f"range ratio {self.range_ratio:g}")
         return ", ".join(parts) or "lengths not stated"
+
+
+Place = tuple[Workload, tuple[int, float]]  # a workload, with a concurrency and a rate
 
 
 class Course(Struct, frozen=True, array_like=True):
@@ -84,7 +88,7 @@ class Row(_Data, frozen=True, kw_only=True):
         return self.status in ("valid", "unverified")
 
     @property
-    def place(self) -> tuple[Workload, tuple[int, float]]:
+    def place(self) -> Place:
         """Rows with the same place are repeats, or counterparts in a comparison."""
         return self.workload, self.load
 
@@ -111,6 +115,8 @@ class Cell(_Data, frozen=True, kw_only=True):
 
 
 class Grade(_Data, frozen=True, kw_only=True):
+    """A grade is one accuracy score, with the threshold that it must reach."""
+
     task: str
     metric: str = ""
     setting: str = ""  # runs that differ in it are no repeats of each other
@@ -118,7 +124,6 @@ class Grade(_Data, frozen=True, kw_only=True):
     stderr: float | None = None
     samples: int = 0
     repeats: int = 1
-    client: str = ""  # the tool that sent the load
     margin: float | None = None  # half the 95% confidence interval across repeats
     threshold: float | None = None
     remark: str = ""
@@ -137,11 +142,11 @@ class LongestInput(_Data, frozen=True, kw_only=True):
     tolerance: float
 
 
-class Finding(_Data, frozen=True, kw_only=True):
-    """A finding is the result of one search."""
-
+class SearchResult(_Data, frozen=True, kw_only=True):
     workload: Workload
     text: str = ""
+    goal: str = ""
+    answers: list[Place] = []  # of the points that it found
     probed: list[int] = []  # the concurrencies that it tried and kept no point of
     longest_input: LongestInput | None = None  # if it varied the input length
 
@@ -162,7 +167,7 @@ class Outcome(_Data, frozen=True, kw_only=True):
     remarks: list[str] = []
     cells: list[Cell] = []
     grades: list[Grade] = []
-    findings: list[Finding] = []
+    searches: list[SearchResult] = []
 
 
 class Series(_Data, frozen=True, kw_only=True):
@@ -177,7 +182,7 @@ class Series(_Data, frozen=True, kw_only=True):
     remarks: list[str] = []
     cells: list[Cell] = []
     grades: list[Grade] = []
-    findings: list[Finding] = []
+    searches: list[SearchResult] = []
     disqualified: str = ""  # why none of its points may be ranked
     faked: bool = False  # its recipe skips or simulates some of the work
     imported_from: str = ""  # the tool
@@ -196,13 +201,13 @@ class Series(_Data, frozen=True, kw_only=True):
 
     @property
     def recipe(self) -> str:
-        """Its name without the version and the cluster."""
+        """Returns its name without the version and the cluster."""
         name = self.name if self.imported_from else re.sub(r"~\d+$", "", self.name)
         return name.removesuffix(f"@{self.cluster}") if self.cluster else name
 
     @property
     def identity(self) -> tuple[str, str]:
-        """Recipes that differ only in their workload are one deployment, and share this."""
+        """Recipes that differ only in their workload are one deployment, with one identity."""
         return self.key or self.name, self.cluster
 
     @property
@@ -284,5 +289,5 @@ def by_cause(rows: Iterable[Row], with_workload: bool = False) -> Iterator[str]:
     for row in rows:
         loads[row.reason][row.load_label + f" ({row.workload.label})" * with_workload] = None
     for reason, (first, *others) in loads.items():
-        more = f" and {len(others)} more load{'s' * (len(others) > 1)}" if others else ""
+        more = f" and {counted(len(others), 'more load')}" if others else ""
         yield f"{first}{more}: {reason.rstrip('.')}."

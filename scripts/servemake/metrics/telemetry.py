@@ -7,7 +7,7 @@ import numpy as np
 
 from servemake.client.telemetry.power import PowerLog
 from servemake.formats.records import LoadRecords, Telemetry
-from servemake.metrics.importers.fields import known, share
+from servemake.metrics.optional import known, share
 
 Readings = Sequence[Mapping[str, float] | None]  # one for each worker
 

@@ -61,6 +61,7 @@ def as_frame(
 def record(series: Series, row: Row, margins: dict[str, float], settings: ReportSettings) -> Record:
     """A new column goes last, since users' scripts may read the others by position."""
     setup, values = series.setup, row.values
+    answered = (one.goal for one in series.searches if row.is_usable and row.place in one.answers)
     return {
         "recipe": series.recipe,
         "topology": setup.topology,
@@ -89,11 +90,12 @@ def record(series: Series, row: Row, margins: dict[str, float], settings: Report
         "cluster": series.cluster or None,
         **{key: _number(key, values.get(key)) for key in _STEADY},
         **{f"{key}_ci95": _number(key, margins.get(key)) for key in _STEADY_INTERVALS},
-        "searched": any(finding.covers(row) for finding in series.findings),
+        "searched": any(search.covers(row) for search in series.searches),
         "unchecked": "; ".join(row.unchecked) or None,
         "failure": series.failure_text or None,
         _POSSIBLE_HITS: _number(_POSSIBLE_HITS, values.get(_POSSIBLE_HITS)),
         "client": row.client or None,
+        "search_answer": "; ".join(answered) or None,
     }
 
 

@@ -17,7 +17,7 @@ _PROMPT_SLACK = {"tokenizer": 0.01, "server": 0.02}
 # Lag makes a point invalid when it is past both an absolute and a relative limit.
 _MEAN_LAG_S, _MEAN_LAG_SHARE = 0.02, 0.05
 _TAIL_LAG_S, _TAIL_LAG_SHARE = 0.05, 0.1
-# One event cannot time a reply of some length. A point bears a few such replies.
+# A longer reply that came in one event has no TTFT or TPOT. A point may have a few of those.
 _UNTIMED_TOKENS, _UNTIMED_SHARE = 8, 0.1
 
 
@@ -82,7 +82,7 @@ def _timing(good: Successes) -> Iterator[str]:
             "osl_mean": np.sort(good.output_tokens[timed]),
         }
         medians = {name: percentiles_of_sorted(column, [50])[0] for name, column in columns.items()}
-        # Events that are read together share one time, so only a wait proves buffering here.
+        # Events that are read together share one time, so here a TPOT of 0 alone proves nothing.
         yield from impossible_timing(medians | {"tpot_p50_ms": medians["tpot_p50_ms"] or 1e-9})
 
 

@@ -9,7 +9,7 @@ from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Series
 
 _POINT_BYTES, _ROLE_BYTES = 4300, 650  # of the page
-# Past the first limit, the second leaves room for the CSV.
+# A study of over MOST_POINTS shows only LEADING_POINTS, which leaves room for the CSV of all.
 MOST_POINTS, LEADING_POINTS = 2000, 1000
 
 
@@ -30,7 +30,7 @@ def shown_in_full(study: list[Series], settings: ReportSettings) -> list[Series]
 
 
 def _size(series: Series) -> float:
-    """Counts in points. The page holds a recipe once to read, and once more to download."""
+    """Returns its size in points. The page holds each recipe twice: to read and to download."""
     texts = (t for one in series.reproductions for t in (one.recipe * 2, *one.commands.values()))
     roles = sum(len(row.courses.keys() - {CLIENT}) for row in series.rows)
     return len(series.rows) + (sum(map(len, texts)) + roles * _ROLE_BYTES) / _POINT_BYTES

@@ -19,18 +19,18 @@ MOST_FINDINGS, MOST_CHANGES, MOST_DIFFERENCES = 60, 25, 15
 
 def write_review(survey: Survey, specs: list[str], base: Base, site: Path | None) -> str:
     study = open_study({"rehearse": False} | ({"site": str(site)} if site else {}))
-    comparison, findings = Review(study, survey.site, specs, base), survey.checker.findings()
+    review, findings = Review(study, survey.site, specs, base), survey.checker.findings()
     lines = [
-        *_headline(comparison, findings, base),
+        *_headline(review, findings, base),
         *_findings(findings),
-        *_changes(comparison),
+        *_changes(review),
         *_verdicts(survey, findings),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _headline(comparison: Review, findings: list[Finding], base: Base) -> Iterator[str]:
-    changes, errors = comparison.changes, sum(f.severity == "error" for f in findings)
+def _headline(review: Review, findings: list[Finding], base: Base) -> Iterator[str]:
+    changes, errors = review.changes, sum(f.severity == "error" for f in findings)
     inaccurate = sum(change.accuracy.startswith("FAILED") for change in changes)
     costs = [change.cost for change in changes if change.cost]
     bound = "about" if all(cost.from_earlier_runs for cost in costs) else "at most"
@@ -41,8 +41,8 @@ def _headline(comparison: Review, findings: list[Finding], base: Base) -> Iterat
     if inaccurate:
         yield f"- {inaccurate} deployment(s) failed their accuracy check."
     yield (
-        f"- Deployments: {len(changes) - new} changed, {new} new, {len(comparison.removed)} "
-        f"removed or broken, {comparison.unchanged} unchanged."
+        f"- Deployments: {len(changes) - new} changed, {new} new, {len(review.removed)} "
+        f"removed or broken, {review.unchanged} unchanged."
     )
     yield (
         f"- {sum(len(change.stale) for change in changes)} stale point(s) to measure"
@@ -59,17 +59,17 @@ def _findings(findings: list[Finding]) -> Iterator[str]:
         yield from table(("Severity", "Where", "Rule", "Cause and fix"), rows, MOST_FINDINGS)
 
 
-def _changes(comparison: Review) -> Iterator[str]:
+def _changes(review: Review) -> Iterator[str]:
     yield "\n## What changed in effect"
-    if not comparison.changes and not comparison.removed:
+    if not review.changes and not review.removed:
         yield "\nNothing that is measured. No point becomes stale."
-    ordered = sorted(comparison.changes, key=lambda change: change.is_new)
+    ordered = sorted(review.changes, key=lambda change: change.is_new)
     for change in ordered[:MOST_CHANGES]:
         yield from _change(change)
     if rest := ordered[MOST_CHANGES:]:
         yield f"\nAnd {len(rest)} more deployment(s), which the totals include."
-    if comparison.removed:
-        yield f"\nRemoved, or no longer plannable: {escaped(', '.join(comparison.removed), 2000)}"
+    if review.removed:
+        yield f"\nRemoved, or no longer plannable: {escaped(', '.join(review.removed), 2000)}"
 
 
 def _change(change: DeploymentChange) -> Iterator[str]:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from servemake.formats.points import Load, Search
 from servemake.formats.records import GIVEN_UP, LoadRecords
-from servemake.metrics.columns import figure
 from servemake.metrics.summary import Floats, successes, summarize
+from servemake.metrics.wording import figure
 
 
 class Observation(NamedTuple):

@@ -1,1 +1,1 @@
-"""The layout and formats of results/."""
+"""Reads and writes the files of results/."""

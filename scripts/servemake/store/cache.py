@@ -26,7 +26,7 @@ def code_stamp() -> str:
 
 
 class Cache(Generic[T]):
-    """Its values hold until the code or the premises change."""
+    """Its values hold until the code changes, or `premises`: the other things they depend on."""
 
     def __init__(self, folder: Path, name: str, kind: type[T], premises: object) -> None:
         self._folder, self._name = folder, name

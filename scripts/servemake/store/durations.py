@@ -14,7 +14,7 @@ def durations_of(jobs: Iterable[JobRecord]) -> list[tuple[Point, float]]:
 
 
 def overhead_of(jobs: Iterable[JobRecord]) -> float:
-    """The seconds around the points, in the last job that got as far as a point."""
+    """Returns the seconds of start-up and teardown in the last job that measured a point."""
     timelines = [job.timeline for job in jobs if durations_of([job])] or [[]]
     last = {p.kind: p for p in timelines[-1] if p.kind in ("start-up", "load", "teardown")}
     return sum((phase.end - phase.start).total_seconds() for phase in last.values())
@@ -36,5 +36,5 @@ def expected_seconds(point: Point, known: Durations) -> float | None:
 
 
 def _steps(point: Load) -> float:
-    """The decode steps that pass one after another."""
+    """Counts the decode steps that one slot takes, one after another."""
     return max((point.requests + point.warmup) / point.concurrency, 1) * max(point.osl, 1)

@@ -31,7 +31,7 @@ class History:
 
     @property
     def last_damaged_job(self) -> int:
-        """The highest number among the jobs whose record cannot be read."""
+        """Returns the highest number among the jobs whose record cannot be read."""
         names = (Path(str(error.path)).stem for error in self.damaged)
         return max((job_number(name) for name in names if name.startswith("job-")), default=0)
 

@@ -26,7 +26,7 @@ class Crash(Struct, frozen=True, kw_only=True):
 
 
 class Version(Struct, frozen=True, kw_only=True):
-    """One run of a recipe: a deployment under one set of conditions, with its points."""
+    """A version is one run of a recipe: a deployment and its points, under equal conditions."""
 
     deployment: Deployment
     asked: tuple[Point, ...]
@@ -38,7 +38,7 @@ class Version(Struct, frozen=True, kw_only=True):
 
 
 class Entry(Struct, frozen=True, kw_only=True):
-    """One recipe on one cluster."""
+    """An entry is one recipe on one cluster."""
 
     name: str  # recipes share it only if they are one deployment, or one recipe on two clusters
     selector: str
@@ -52,7 +52,7 @@ class Entry(Struct, frozen=True, kw_only=True):
 
 
 class PastAttempt(Struct, frozen=True, kw_only=True):
-    """One try at one point. It has either a file or a failure."""
+    """A past attempt is one try at one point. It has either a file or a failure."""
 
     recipe: str
     deployment_key: str

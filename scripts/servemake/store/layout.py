@@ -22,7 +22,7 @@ def job_name(job_id: str) -> str:
 
 @dataclass(frozen=True)
 class JobFolder:
-    """The scripts and logs of one launch. They name hosts and paths, so they are not committed."""
+    """Holds one launch's scripts and logs. They name hosts and paths, so git ignores them."""
 
     root: Path
 
@@ -132,7 +132,7 @@ class Layout:
 
     @property
     def work(self) -> Path:
-        """What can be rebuilt from the rest, and may be deleted."""
+        """Holds files that can be rebuilt from the rest, so it may be deleted."""
         return self.root / ".work"
 
     @property

@@ -1,4 +1,4 @@
-"""Locks that the kernel releases when their holder ends, however it ends."""
+"""Takes file locks, which the kernel releases when their holder ends, however it ends."""
 
 import fcntl
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A recipe's path outside the study may name an account, and records are committed."""
+"""Keeps a recipe's absolute path, which may name an account, out of the committed records."""
 
 from pathlib import Path
 

@@ -14,9 +14,9 @@ from servemake.job.diagnosis.signatures import recognise
 from servemake.job.diagnosis.watch import CULPRIT_WAIT_S
 from servemake.job.journal import Journal
 from servemake.job.live_deployment import LiveDeployment
-from servemake.metrics.columns import figure
 from servemake.metrics.kinds import reasons_against
 from servemake.metrics.summary import summarize
+from servemake.metrics.wording import figure
 from servemake.search.observations import as_sent
 
 PROGRESS_EVERY_S = 60

@@ -3,18 +3,9 @@
 from pathlib import PurePath
 
 from servemake.formats.imports import ImportedPoint
-from servemake.metrics.importers.fields import (
-    STATISTICS,
-    Document,
-    count,
-    find,
-    known,
-    number,
-    scaled,
-    share,
-    text,
-)
+from servemake.metrics.importers.fields import STATISTICS, Document, count, find, number, text
 from servemake.metrics.importers.inferencex import setup_of
+from servemake.metrics.optional import known, scaled, share
 
 LATENCIES = {"ttft": "ttft", "tpot": "tpot", "e2el": "e2e"}
 

@@ -3,20 +3,18 @@
 from pathlib import PurePath
 
 from servemake.formats.imports import ImportedPoint, Setup
+from servemake.masking.published import model_name
 from servemake.metrics.importers.fields import (
     Document,
     UnknownFormat,
-    added,
     count,
     find,
     flag,
-    known,
-    model_name,
     moment,
     number,
-    scaled,
     text,
 )
+from servemake.metrics.optional import added, known, scaled
 
 # Its inter-token latency is a mean over each request, which is what TPOT means here.
 LATENCIES = {"time_to_first_token": "ttft", "inter_token_latency": "tpot", "request_latency": "e2e"}

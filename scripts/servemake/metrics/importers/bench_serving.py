@@ -7,20 +7,12 @@ from pathlib import PurePath
 import numpy as np
 
 from servemake.formats.imports import ImportedPoint, Setup
-from servemake.metrics.importers.fields import (
-    STATISTICS,
-    Document,
-    added,
-    count,
-    known,
-    model_name,
-    moment,
-    number,
-    share,
-    text,
-)
+from servemake.masking.published import model_name
+from servemake.metrics.importers.fields import STATISTICS, Document, count, moment, number, text
 from servemake.metrics.importers.run_labels import run_labels
-from servemake.metrics.summary import PERCENTILES, percentiles_of_sorted
+from servemake.metrics.optional import added, known, share
+from servemake.metrics.settings import PERCENTILES
+from servemake.metrics.summary import percentiles_of_sorted
 
 LATENCIES = {"ttft": "ttft", "tpot": "tpot", "itl": "itl", "e2el": "e2e", "e2e_latency": "e2e"}
 # InferenceX and srt-slurm state GPUs and lengths only in the names of their files.

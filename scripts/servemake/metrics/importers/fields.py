@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -58,22 +57,6 @@ def text(document: object, *path: str | int) -> str | None:
     return (" ".join(printable(value).split()) or None) if isinstance(value, str) else None
 
 
-def known(values: Mapping[str, float | None]) -> dict[str, float]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def scaled(value: float | None, factor: float | None) -> float | None:
-    return None if value is None or factor is None else value * factor
-
-
-def share(total: float | None, among: float | None) -> float | None:
-    return total / among if total is not None and among else None
-
-
-def added(first: float | None, second: float | None) -> float | None:
-    return None if first is None or second is None else first + second
-
-
 def moment(value: object) -> datetime | None:
     """A time without a zone stays without one, since the file does not tell it."""
     try:
@@ -84,14 +67,3 @@ def moment(value: object) -> datetime | None:
         return datetime.fromisoformat(str(value)).replace(microsecond=0)
     except (ValueError, OverflowError, OSError):
         return None
-
-
-def model_name(reference: str | None) -> str | None:
-    """Folders above a model are private, and differ between sites."""
-    if reference is None:
-        return None
-    if cached := re.search(r"models--([^/]+?)--([^/]+)", reference):
-        return f"{cached[1]}/{cached[2]}"
-    if reference.startswith(("/", "~", ".")) or reference.count("/") > 1:
-        return reference.rstrip("/").rpartition("/")[2] or None
-    return reference

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-import msgspec
 from msgspec.structs import asdict, replace
 
 from servemake.formats.imports import ImportedFile, ImportedPoint, Score, Setup
+from servemake.formats.keys import content_key
 from servemake.masking.published import mask_image, printable
 from servemake.metrics.accuracy import as_runs, gated
-from servemake.metrics.rows import completed, imported_row
+from servemake.metrics.rows import imported_row, with_derived_values
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Row, Series, Workload
 
@@ -28,12 +28,14 @@ def with_imports(
     workloads = Workloads(measured)
     sweeps: dict[tuple[str, str, Setup, Labels], list[tuple[str, Row]]] = defaultdict(list)
     scores: dict[str, list[Score]] = defaultdict(list)
-    seen: set[bytes] = set()
+    seen: set[str] = set()
     for file in sorted(files, key=_oldest_first):
         for point in file.points:
             if _is_copy(file, point, seen):
                 continue
-            row = completed(imported_row(point, file.tool, settings), point.setup, settings)
+            row = with_derived_values(
+                imported_row(point, file.tool, settings), point.setup, settings
+            )
             row = workloads.place(Series(name="", setup=point.setup).model_key, row)
             labels = tuple(sorted(point.labels.items()))
             sweeps[file.name or "", file.tool, point.setup, labels].append((file.folder, row))
@@ -56,13 +58,13 @@ def with_imports(
     return [_with_scores(one, scores[one.name], settings) for one in series]
 
 
-def _is_copy(file: ImportedFile, point: ImportedPoint, seen: set[bytes]) -> bool:
-    """Some tools write a run twice, in its own file and in a summary. No two runs agree so well."""
+def _is_copy(file: ImportedFile, point: ImportedPoint, seen: set[str]) -> bool:
+    """Some tools write a run twice, in its own file and in a summary. The copies are equal."""
     if not point.measured_at:
         return False
-    known = len(seen)
-    seen.add(msgspec.json.encode((file.name, point), order="sorted"))
-    return len(seen) == known
+    is_seen = (key := content_key((file.name, point))) in seen
+    seen.add(key)
+    return is_seen
 
 
 def _title(name: str, setup: Setup, tool: str, labels: Labels, siblings: list[Labels]) -> str:

@@ -4,19 +4,9 @@ import math
 from pathlib import PurePath
 
 from servemake.formats.imports import ImportedPoint, Setup
-from servemake.metrics.importers.fields import (
-    Document,
-    added,
-    count,
-    find,
-    known,
-    model_name,
-    moment,
-    number,
-    scaled,
-    share,
-    text,
-)
+from servemake.masking.published import model_name
+from servemake.metrics.importers.fields import Document, count, find, moment, number, text
+from servemake.metrics.optional import added, known, scaled, share
 
 # Its time_per_output_token includes the first token; its inter-token latency is TPOT.
 LATENCIES = {

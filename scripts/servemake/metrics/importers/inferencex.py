@@ -4,20 +4,18 @@ import math
 from pathlib import PurePath
 
 from servemake.formats.imports import ImportedPoint, Setup
+from servemake.masking.published import model_name
 from servemake.metrics.importers.bench_serving import LATENCIES, parallel_label
 from servemake.metrics.importers.fields import (
     STATISTICS,
     Document,
-    added,
     count,
     flag,
-    known,
-    model_name,
     moment,
     number,
-    scaled,
     text,
 )
+from servemake.metrics.optional import added, known, scaled
 
 
 def tool_of(document: Document, path: PurePath) -> str | None:

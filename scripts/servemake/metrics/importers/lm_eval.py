@@ -3,8 +3,8 @@
 import math
 
 from servemake.formats.imports import Score
-from servemake.masking.published import printable
-from servemake.metrics.importers.fields import Document, count, model_name, text
+from servemake.masking.published import model_name, printable
+from servemake.metrics.importers.fields import Document, count, text
 
 
 def recognises(document: Document) -> bool:

@@ -3,18 +3,10 @@
 from pathlib import PurePath
 
 from servemake.formats.imports import ImportedPoint, Setup
-from servemake.masking.published import mask
+from servemake.masking.published import mask, model_name
 from servemake.metrics.columns import COLUMNS
-from servemake.metrics.importers.fields import (
-    Document,
-    count,
-    flag,
-    known,
-    model_name,
-    moment,
-    number,
-    text,
-)
+from servemake.metrics.importers.fields import Document, count, flag, moment, number, text
+from servemake.metrics.optional import known
 
 
 def tool_of(document: Document, path: PurePath) -> str | None:

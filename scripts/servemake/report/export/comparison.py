@@ -6,7 +6,8 @@ from itertools import islice
 
 from servemake.analysis.compare import INTERPOLATED, Comparison, Match, what_changed
 from servemake.analysis.noise import Change
-from servemake.metrics.columns import COLUMNS, counted, figure
+from servemake.metrics.columns import COLUMNS
+from servemake.metrics.wording import counted, figure, listed
 from servemake.report.markdown import escaped, table
 
 LATENCIES = ("tpot_p50_ms", "ttft_p50_ms")
@@ -80,16 +81,12 @@ def _remarks(comparisons: Sequence[Comparison]) -> list[str]:
     for comparison in comparisons:
         for text in comparison.remarks:
             about[text].append(comparison.after.name)
-    items = [
-        f"- {escaped(text if len(names) == len(comparisons) else f'{_listed(names)}: {text}')}"
-        for text, names in islice(about.items(), _MOST_DIFFERENCES)
-    ]
+    items = []
+    for text, names in islice(about.items(), _MOST_DIFFERENCES):
+        whom = "" if len(names) == len(comparisons) else f"{listed(names, 3, ', ')}: "
+        items.append(f"- {escaped(whom + text)}")
     summary = "\n<details><summary>Remarks on the recipes that did not move</summary>\n"
     return [summary, *items, "\n</details>"] if items else []
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
 
 
 def _verdict(comparison: Comparison) -> str:

@@ -13,9 +13,10 @@ from servemake.errors import InputError
 from servemake.formats.imports import Setup
 from servemake.metrics.collect import Collector
 from servemake.metrics.columns import COLUMNS
-from servemake.metrics.importers.fields import known, number
+from servemake.metrics.importers.fields import number
+from servemake.metrics.optional import known
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import Finding, Row, Series
+from servemake.metrics.tables import Row, SearchResult, Series
 from servemake.metrics.tidy import ATTEMPT_COLUMNS, as_frame, attempt_records, records
 
 if TYPE_CHECKING:
@@ -29,9 +30,8 @@ def as_csv(study: Iterable[Series], settings: ReportSettings) -> bytes:
 def history_csv(collector: Collector, settings: ReportSettings) -> bytes:
     frame = as_frame(attempt_records(collector.attempts(), settings), settings, ATTEMPT_COLUMNS)
     # These describe a recipe as it is today, and not one attempt.
-    return _encoded(
-        frame.drop(columns=["stale", "attempts", "imported_from", "searched", "failure"])
-    )
+    of_today = ["stale", "attempts", "imported_from", "searched", "failure", "search_answer"]
+    return _encoded(frame.drop(columns=of_today))
 
 
 def _encoded(frame: "pd.DataFrame") -> bytes:
@@ -66,7 +66,7 @@ def read_csv(path: Path) -> list[Series]:
                 series = found.setdefault((series.name, series.cluster), series)
                 series.rows.append(row)
                 if record.get("searched", "").lower() == "true":
-                    series.findings.append(Finding(workload=row.workload))
+                    series.searches.append(SearchResult(workload=row.workload))
     except (KeyError, ValueError, csv.Error, msgspec.ValidationError) as error:
         cause = f"its first line lacks the column {error}" if isinstance(error, KeyError) else error
         raise InputError(

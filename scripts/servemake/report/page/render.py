@@ -12,9 +12,10 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from servemake.analysis.ranking import groups_of
-from servemake.metrics import columns
+from servemake.metrics.columns import COLUMNS
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Series, Tables
+from servemake.metrics.wording import counted, figure, margin
 from servemake.report.export.comparison import headline
 from servemake.report.leaders import shown_in_full
 from servemake.report.markdown import escaped
@@ -53,7 +54,7 @@ SECTIONS = (
     ),
     PageSection("trends", "Trends", lambda study: list(trends(study.series))),
     PageSection(
-        "searches", "Searches", lambda study: [one for one in study.series if one.findings]
+        "searches", "Searches", lambda study: [one for one in study.series if one.searches]
     ),
     PageSection("accuracy", "Accuracy", accuracy.build),
     PageSection("comparisons", "Comparisons", comparisons.build),
@@ -61,14 +62,14 @@ SECTIONS = (
     PageSection("inside", "Inside a point", inside.build),
     PageSection("deployments", "Deployments", deployments.build),
     PageSection("timelines", "Timelines", lambda study: list(timelines(study.series))),
-    PageSection("definitions", "Definitions", lambda study: study.series and columns.COLUMNS),
+    PageSection("definitions", "Definitions", lambda study: study.series and COLUMNS),
 )
 
 
 def render(
     tables: Tables, settings: ReportSettings, drawings: dict[str, Drawing], csv: bytes
 ) -> str:
-    study = _study(tables, shown_in_full(tables.series, settings), settings)
+    study = _context(tables, shown_in_full(tables.series, settings), settings)
     built = [(section, data) for section in SECTIONS if (data := section.build(study))]
     if left_out := len(study.everything) - len(study.series):
         csv = gzip.compress(csv, compresslevel=4, mtime=0)
@@ -84,7 +85,7 @@ def render(
 
 def render_summary(tables: Tables, settings: ReportSettings) -> str:
     """Renders the first screen and the comparisons, as Markdown."""
-    study = _study(tables, tables.series, settings)
+    study = _context(tables, tables.series, settings)
     return (
         _environment(study, autoescape=False)
         .get_template("summary.md")
@@ -97,7 +98,7 @@ def render_summary(tables: Tables, settings: ReportSettings) -> str:
     )
 
 
-def _study(tables: Tables, shown: list[Series], settings: ReportSettings) -> PageContext:
+def _context(tables: Tables, shown: list[Series], settings: ReportSettings) -> PageContext:
     styles = styles_of(tables.series)
     return PageContext(
         tables.series, shown, groups_of(shown), styles, settings, tables.rehearsal, tables.tunings
@@ -115,10 +116,10 @@ def _overview(tables: Tables) -> str:
     distinct = {series.identity for series in tables.series}
     dates = sorted({row.measured_at[:10] for row in rows if row.measured_at})
     parts = [
-        columns.counted(len(distinct), "deployment"),
-        *(columns.counted(statuses[kind], f"{kind} point") for kind in sorted(statuses)[::-1]),
+        counted(len(distinct), "deployment"),
+        *(counted(statuses[kind], f"{kind} point") for kind in sorted(statuses)[::-1]),
         dates and f"measured {' to '.join(dict.fromkeys([dates[0], dates[-1]]))}",
-        tables.hidden and f"{columns.counted(tables.hidden, 'deployment')} hidden by the config",
+        tables.hidden and f"{counted(tables.hidden, 'deployment')} hidden by the config",
     ]
     return " · ".join(str(part) for part in parts if part)
 
@@ -135,10 +136,10 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
     # Raw HTML stays text, and an image would need the network.
     markdown = MarkdownIt("js-default").disable("image")
     environment.filters.update(
-        figure=columns.figure,
-        margin=columns.margin,
+        figure=figure,
+        margin=margin,
         base64=lambda text: base64.b64encode(text.encode()).decode(),
-        counted=columns.counted,
+        counted=counted,
         markdown=lambda text: Markup(markdown.render(text)),
         spots=_spots,
         figure_cells=points.figure_cells,
@@ -149,7 +150,7 @@ def _environment(study: PageContext, autoescape: bool) -> jinja2.Environment:
     environment.globals.update(
         study=study,
         settings=study.settings,
-        columns=columns.COLUMNS,
+        columns=COLUMNS,
         headline=headline,
         question=best.question,
         series_id=series_id,

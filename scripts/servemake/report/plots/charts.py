@@ -6,9 +6,10 @@ from functools import partial
 from typing import Any
 
 from servemake.analysis.ranking import Group, ranking
-from servemake.metrics.columns import COLUMNS, figure
+from servemake.metrics.columns import COLUMNS
 from servemake.metrics.settings import LATENCY_NAMES, ReportSettings
 from servemake.metrics.tables import INTERACTIVITY, QUANTILES, Row, Series
+from servemake.metrics.wording import figure
 from servemake.report.plots.specs import (
     CROWDED,
     Axis,

@@ -10,8 +10,8 @@ from servemake.report.plots.shapes import (
     HEADER,
     INK,
     WIDTH,
+    XY,
     Markers,
-    Place,
     Shape,
     Sheet,
     Stroke,
@@ -91,10 +91,10 @@ def _line_chart(chart: LineChart) -> Sheet:
     x, y = scale_of(chart.x, xs, _LEFT, _RIGHT), scale_of(chart.y, ys, bottom, _TOP)
     x_ticks, y_ticks = ticks_of(chart.x, xs, x), ticks_of(chart.y, ys, y)
 
-    def across(at: float) -> list[Place]:
+    def across(at: float) -> list[XY]:
         return [(_LEFT, at), (_RIGHT, at)]
 
-    def down(at: float) -> list[Place]:
+    def down(at: float) -> list[XY]:
         return [(at, _TOP), (at, bottom)]
 
     sheet.add(Stroke([*map(down, x_ticks), *map(across, y_ticks)], _GRID, 0.8))

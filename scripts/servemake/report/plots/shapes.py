@@ -18,7 +18,7 @@ from servemake.report.plots.specs import Mark
 WIDTH, HEADER = 400, 36
 INK, GREY = "#1f2933", "#5f6b7a"
 
-Place = tuple[float, float]
+XY = tuple[float, float]
 
 
 class Text(Struct, frozen=True):
@@ -33,7 +33,7 @@ class Text(Struct, frozen=True):
 
 
 class Stroke(Struct, frozen=True):
-    runs: list[list[Place]]  # the pen lifts between them
+    runs: list[list[XY]]  # the pen lifts between them
     colour: str
     width: float
     opacity: float = 1
@@ -42,7 +42,7 @@ class Stroke(Struct, frozen=True):
 
 
 class Markers(Struct, frozen=True):
-    places: list[Place]
+    places: list[XY]
     marker: str
     size: float
     colour: str

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from servemake.metrics.columns import duration
 from servemake.metrics.tables import Series
+from servemake.metrics.wording import duration
 from servemake.report.plots.specs import Bar, Timeline, file_name, series_id
 
 JOBS_PER_TIMELINE = 20

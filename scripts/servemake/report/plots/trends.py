@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from servemake.analysis.compare import version_differences, what_changed
 from servemake.analysis.ranking import by_workload, rate_prefix
-from servemake.metrics.columns import COLUMNS, figure
+from servemake.metrics.columns import COLUMNS
 from servemake.metrics.tables import THROUGHPUT, Row, Series, Workload
+from servemake.metrics.wording import figure
 from servemake.report.plots.specs import CROWDED, Axis, Line, LineChart, Mark, file_name, nth_style
 
 MOST_RUNS = 30  # history.csv has them all

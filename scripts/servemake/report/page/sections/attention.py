@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from servemake.metrics.columns import counted
 from servemake.metrics.tables import Series
+from servemake.metrics.wording import counted, listed
 from servemake.report.page.sections.context import PageContext
 
 ORDER = ("failed", "disqualified", "invalid", "stale", "incomplete", "unverified", "no GPU count")
@@ -58,5 +58,4 @@ def _problems(series: Series) -> Iterator[tuple[str, str]]:
 
 
 def _some(reasons: list[str]) -> str:
-    rest = len(reasons) - _MOST_REASONS
-    return "; ".join(reasons[:_MOST_REASONS]) + (f"; and {rest} more" if rest > 0 else "")
+    return listed(reasons, _MOST_REASONS)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from servemake.analysis.noise import change
 from servemake.analysis.ranking import Group, ranking
-from servemake.metrics.columns import figure
 from servemake.metrics.settings import LATENCY_NAMES, Slo
 from servemake.metrics.slos import missed_limits
 from servemake.metrics.tables import Row, Series
+from servemake.metrics.wording import figure
 from servemake.report.page.sections.context import PageContext
 
 _RANKS_SHOWN = 4
@@ -74,9 +74,9 @@ def _higher_loads(series: Series, winner: Row) -> Iterator[str]:
     higher = [r for r in series.rows if r.workload == winner.workload and r.load > winner.load]
     probed = [
         concurrency
-        for finding in series.findings
-        for concurrency in finding.probed
-        if finding.workload == winner.workload and concurrency > winner.load[0]
+        for search in series.searches
+        for concurrency in search.probed
+        if search.workload == winner.workload and concurrency > winner.load[0]
     ]
     if higher and (next_up := min(higher, key=lambda row: row.load)).status == "failed":
         yield f"It crashed at {next_up.load_label}."

@@ -1,3 +1,5 @@
+"""Defines the data that every section of the page is built from."""
+
 from typing import NamedTuple
 
 from servemake.analysis.ranking import Group
@@ -8,7 +10,7 @@ from servemake.report.plots.specs import Style
 
 
 class PageContext(NamedTuple):
-    everything: list[Series]
+    everything: list[Series]  # all that are not hidden
     series: list[Series]  # those that the page shows in full
     groups: list[Group]
     styles: dict[str, Style]

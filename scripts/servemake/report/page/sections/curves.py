@@ -16,7 +16,7 @@ class Panel(NamedTuple):
     leaders: list[Series]
     others: list[Series]  # drawn faintly, when there are many
     charts: list[LineChart]
-    limits: list[bottleneck.Limit]
+    bottlenecks: list[bottleneck.Bottleneck]
     ratios: list[str]
 
 
@@ -25,17 +25,17 @@ def build(study: PageContext) -> list[Panel]:
     for group in (one for one in study.groups if not one.is_step_of_search):
         canvas = Canvas(group, study.styles, study.settings)
         series = sorted(group.series, key=lambda one: one.name)
-        limits = bottleneck.limits(group)
+        found = bottleneck.bottlenecks(group)
         panel = Panel(
             group,
             points=len(canvas.rows),
             leaders=[one for one in series if one.name not in canvas.faint],
             others=[one for one in series if one.name in canvas.faint],
             charts=canvas.charts(),
-            limits=sorted(
-                limits, key=lambda one: (one.series.name in canvas.faint, one.series.name)
+            bottlenecks=sorted(
+                found, key=lambda one: (one.series.name in canvas.faint, one.series.name)
             ),
-            ratios=list(bottleneck.matched_ratios(limits)),
+            ratios=list(bottleneck.matched_ratios(found)),
         )
         panels.append(panel)
     return sorted(panels, key=lambda panel: (panel.points == 1, not panel.group.contenders()))

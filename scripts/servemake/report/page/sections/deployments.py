@@ -10,8 +10,8 @@ from servemake.formats.deployment import Deployment, RoleName
 from servemake.formats.keys import without_defaults
 from servemake.formats.results import Reproduction
 from servemake.masking.published import mask
-from servemake.metrics.columns import counted, duration
 from servemake.metrics.tables import Series
+from servemake.metrics.wording import counted, duration
 from servemake.report.page.sections.context import PageContext
 
 _ROLES = get_args(RoleName)

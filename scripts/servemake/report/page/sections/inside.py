@@ -3,31 +3,31 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from servemake.metrics.columns import duration
 from servemake.metrics.course import CLIENT, QUANTITIES
 from servemake.metrics.tables import Course, Row, Series
+from servemake.metrics.wording import duration
 from servemake.report.page.sections.context import PageContext
 
 _BARS = str.maketrans("01234567", "▁▂▃▄▅▆▇█")
 
 
-class Sheet(NamedTuple):
+class InsideCard(NamedTuple):
     series: Series
     headings: list[str]
     # Each point has its label, a remark, and for each role the bars and the peak of each quantity.
     points: list[tuple[str, str, list[tuple[str, list[tuple[str, str]]]]]]
 
 
-def build(study: PageContext) -> list[Sheet]:
+def build(study: PageContext) -> list[InsideCard]:
     ordered = sorted(study.series, key=lambda one: (one.setup.simulated, one.model_key, one.name))
-    return [_sheet(series) for series in ordered if any(row.courses for row in series.rows)]
+    return [_card(series) for series in ordered if any(row.courses for row in series.rows)]
 
 
 def bars(course: Course | None) -> str:
     return course.levels.translate(_BARS) if course else ""
 
 
-def _sheet(series: Series) -> Sheet:
+def _card(series: Series) -> InsideCard:
     rows = [row for row in series.rows if row.courses]
     told = {name for row in rows for courses in row.courses.values() for name in courses}
     names = [name for name in QUANTITIES if name in told]
@@ -36,7 +36,7 @@ def _sheet(series: Series) -> Sheet:
         (row.load_label, ", ".join(_remarks(row, several)), list(_lines(row, names)))
         for row in rows
     ]
-    return Sheet(series, [QUANTITIES[name] for name in names], points)
+    return InsideCard(series, [QUANTITIES[name] for name in names], points)
 
 
 def _remarks(row: Row, with_workload: bool) -> Iterator[str]:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from markupsafe import Markup
 
 from servemake.analysis.ranking import rate_prefix
-from servemake.metrics.columns import COLUMNS, COUNTS, Column, figure, margin
+from servemake.metrics.columns import COLUMNS, COUNTS, Column
 from servemake.metrics.course import CLIENT
 from servemake.metrics.repeats import usable_points
 from servemake.metrics.settings import Slo
 from servemake.metrics.slos import missed_limits
 from servemake.metrics.tables import THROUGHPUT, Row, Series
+from servemake.metrics.wording import figure, margin
 from servemake.report.page.sections.context import PageContext
 from servemake.report.page.sections.inside import bars
 
