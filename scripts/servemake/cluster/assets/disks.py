@@ -3,6 +3,8 @@
 import os
 import shutil
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from servemake.cluster.assets.site_folders import expand
@@ -16,7 +18,10 @@ class Disk:
         return expand(path)
 
     def exists(self, path: Path) -> bool:
-        return os.access(path, os.R_OK)
+        return bool(self.first_existing([path]))
+
+    def first_existing(self, paths: Sequence[Path]) -> Path | None:
+        return next((path for path in paths if os.access(path, os.R_OK)), None)
 
     def names(self, folder: Path) -> list[str]:
         return sorted(entry.name for entry in folder.glob("*"))
@@ -37,13 +42,14 @@ class RemoteDisk(Disk):
 
     def __init__(self, hosts: Sequence[str], on_host: OnHost) -> None:
         self._hosts, self._on_host = hosts, on_host
-        self._home = self._run('printf %s "$HOME"')
+        self._home = _home(*on_host(hosts[0], ["sh", "-c", 'printf %s "$HOME"']))
 
     def locate(self, path: str) -> Path:
         return Path(self._home, os.path.expandvars(path.replace("$HOME", "~").removeprefix("~/")))
 
-    def exists(self, path: Path) -> bool:
-        return bool(self._run('[ ! -r "$1" ] || echo yes', path))
+    def first_existing(self, paths: Sequence[Path]) -> Path | None:
+        found = self._run('for path; do [ ! -r "$path" ] || exec printf %s "$path"; done', *paths)
+        return Path(found) if found else None
 
     def names(self, folder: Path) -> list[str]:
         return self._run('ls "$1" 2>/dev/null; true', folder).splitlines()
@@ -56,9 +62,15 @@ class RemoteDisk(Disk):
         return Path(found) if "/" in found else None
 
     def make_folders(self, folders: list[Path]) -> None:
-        for host in self._hosts if folders else ():
-            run_program(self._on_host(host, ["mkdir", "-p", *map(str, folders)]))
+        mkdir = ["mkdir", "-p", *map(str, folders)]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(run_program, (self._on_host(host, mkdir) for host in self._hosts)))
 
-    def _run(self, script: str, path: Path | str = "") -> str:
-        command = ["sh", "-c", script, "sh", str(path)]
+    def _run(self, script: str, *arguments: Path | str) -> str:
+        command = ["sh", "-c", script, "sh", *map(str, arguments)]
         return run_program(self._on_host(self._hosts[0], command))
+
+
+@cache
+def _home(*command: str) -> str:
+    return run_program(command)

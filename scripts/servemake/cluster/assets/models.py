@@ -19,7 +19,7 @@ def find_model(reference: str, revision: str | None, site: Site, disk: Disk) -> 
             places.append(folder / name)
             if name == reference:
                 places += [folder / n for n in disk.names(folder) if n.endswith(f"--{name}")]
-    found = next(filter(disk.exists, places), None)
+    found = disk.first_existing(places)
     if found and (snapshots := disk.names(found / "snapshots")):
         return found / "snapshots" / _snapshot(found, snapshots, revision, disk)
     return found

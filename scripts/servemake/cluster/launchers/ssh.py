@@ -32,13 +32,10 @@ class Ssh(Launcher, frozen=True, kw_only=True, tag="ssh"):
     options: tuple[str, ...] = ()
 
     def disk(self) -> Disk:
-        return RemoteDisk(self.hosts, self.on_host)
+        return RemoteDisk(self.hosts, self._with_shared_login().on_host)
 
     def files(self, hosts: Sequence[str], known: Cache[str] | None = None) -> list[Files]:
-        """A look takes many short commands, so they share one login."""
-        sharing = ("ControlMaster=auto", "ControlPersist=2", f"ControlPath={_sockets().name}/%C")
-        options = (*self.options, *(word for option in sharing for word in ("-o", option)))
-        return [RemoteFiles(host, replace(self, options=options).on_host) for host in hosts]
+        return [RemoteFiles(host, self._with_shared_login().on_host) for host in hosts]
 
     def check_size(self, deployment: Deployment, *, uses_gpus: bool) -> None:
         if deployment.nodes > (count := len(set(self.hosts))):
@@ -57,9 +54,17 @@ class Ssh(Launcher, frozen=True, kw_only=True, tag="ssh"):
     def process_words(self, process: Process, runtime: Runtime) -> list[str]:
         return self._words(symbols.hostname((process.mpi_nodes or (process.node_index,))[0]))
 
+    def _with_shared_login(self) -> "Ssh":
+        """Looking at files takes many short commands, so they share one connection."""
+        sharing = ("ControlMaster=auto", "ControlPersist=2", f"ControlPath={_sockets().name}/%C")
+        return replace(self, options=(*self.options, *_option_words(sharing)))
+
     def _words(self, host: str) -> list[str]:
-        defaults = [word for option in DEFAULT_OPTIONS for word in ("-o", option)]
-        return ["ssh", "-T", *self.options, *defaults, "--", host]
+        return ["ssh", "-T", *self.options, *_option_words(DEFAULT_OPTIONS), "--", host]
+
+
+def _option_words(options: Sequence[str]) -> list[str]:
+    return [word for option in options for word in ("-o", option)]
 
 
 @cache
