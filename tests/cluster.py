@@ -186,7 +186,8 @@ class Cluster:
         (folder / "sshd_config").write_text(
             f"HostKey {folder}/host_key\nAuthorizedKeysFile {folder}/user_key.pub\n"
             "StrictModes no\nPidFile none\nPasswordAuthentication no\nUsePAM yes\nMaxStartups 100\n"
-            f"AcceptEnv APPTAINER_*\nSetEnv PATH={os.defpath}:/usr/sbin:{folder}/bin\n"
+            "AcceptEnv APPTAINER_*\nKexAlgorithms curve25519-sha256\n"
+            f"SetEnv PATH={os.defpath}:/usr/sbin:{folder}/bin RES_OPTIONS=attempts:0\n"
         )
         Path("/run/sshd").mkdir(exist_ok=True)
         for node in nodes:

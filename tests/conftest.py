@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 
 # No test may reach a Docker daemon that this machine has for other purposes.
 os.environ["DOCKER_HOST"] = f"unix://{ROOT}/tests/no-such.sock"
+# The tests start thousands of Pythons, and each would otherwise compile servemake anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def missing(reason):

@@ -2,7 +2,10 @@
 
 import os
 
+import yaml
+
 from tests.conftest import ROOT, missing
+from tests.studies import merged
 
 ENVS = ROOT / ".envs"
 MODEL = ENVS / "models/SmolLM2-135M-Instruct"
@@ -28,3 +31,10 @@ def put_on_path(study, need, environment, *programs):
         (folder / program).symlink_to(need(program))
     first = [installed(ENVS / environment / "bin"), folder]
     study.env["PATH"] = os.pathsep.join([*map(str, first), study.env["PATH"]])
+
+
+def short_llama_recipe():
+    """The shipped recipe for a real model on a CPU, with a load of a few seconds."""
+    recipe = yaml.safe_load((ROOT / "recipes/cpu/smollm2-llama-server.yaml").read_text())
+    load = {"isl": 64, "osl": 8, "concurrencies": [2], "num_prompts_mult": 2, "num_warmup_mult": 0}
+    return merged(recipe, {"benchmark": load, "roles": {"agg": {"args": {"threads": 1}}}})

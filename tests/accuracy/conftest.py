@@ -1,13 +1,11 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.programs import MODEL
 from tests.simulator.conftest import net  # noqa: F401
-
-MODEL = Path(__file__).resolve().parents[2] / ".envs/models/SmolLM2-135M-Instruct"
 
 
 @pytest.fixture
@@ -24,25 +22,10 @@ def serve(net):  # noqa: F811
 @pytest.fixture
 def real_url(net, need):  # noqa: F811
     port = net.port()
-    flags = (
-        "--port",
-        port,
-        "--ctx-size",
-        4096,
-        "--parallel",
-        2,
-        "--threads",
-        1,
-        "--no-cache-prompt",
-    )
+    flags = f"--port {port} --ctx-size 4096 --parallel 2 --threads 1 --no-cache-prompt".split()
     net.run([need("llama-server"), "--model", MODEL / "model.gguf", "--alias", MODEL.name, *flags])
     net.wait(f"http://127.0.0.1:{port}/health")
     return f"http://127.0.0.1:{port}"
-
-
-@pytest.fixture
-def model_folder():
-    return MODEL
 
 
 @pytest.fixture

@@ -3,14 +3,14 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
 
 from servemake.client.accuracy.evals import gsm8k_task
+from tests.conftest import ROOT
+from tests.programs import MODEL
 
-ROOT = Path(__file__).resolve().parents[2]
 FAST = {"SERVEMAKE_SIM_SPEED": "20"}
 ALONE = {"frontend": {"type": "vllm"}, "roles": {"prefill": None, "decode": None}}
 ALONE["roles"]["agg"] = {"nodes": 1, "workers": 1}
@@ -42,7 +42,7 @@ def test_corrupt_kv_fails_exactly_its_cells_and_leaves_the_frontier(study):
 
     before = study.stored()
     study.configure(thresholds={"needle": 0.5})
-    study.run()
+    study.measure()
     assert study.stored() == before and "disqualified" not in series(study)["bad"]
 
 
@@ -52,7 +52,7 @@ def test_garbage_stops_a_job_before_any_load_unless_work_is_faked(study):
     faking = fault | {"VLLM_MOE_ROUTING_SIMULATION_STRATEGY": "uniform_random"}
     study.recipe("faked.yaml", **ALONE, name="faked", environment=faking)
     study.configure(accuracy={"needle": True})
-    assert "answers with garbage" in study.run(status=1)
+    assert "answers with garbage" in study.measure(status=1)
     assert {(p["recipe"], "faked work" in p["labels"]) for p in study.points()} == {("faked", True)}
     assert not stored(study, "needle")
 
@@ -61,7 +61,7 @@ def test_a_search_reuses_points_and_publishes_no_probe(study):
     roles = {**ALONE["roles"], "agg": {"nodes": 1, "workers": 1, "args": {"max-num-seqs": 6}}}
     load = {"concurrencies": [2], "num_prompts_mult": 5, "osl": 48, "random_range_ratio": 1}
     study.recipe(frontend=ALONE["frontend"], roles=roles, benchmark=load)
-    study.run()
+    study.measure()
     study.configure(search={"max_concurrency": 12}, slos=[{"ttft_p95_ms": 150}])
     study.run()
     (search,) = (one["records"] for one in stored(study, "search"))
@@ -104,10 +104,10 @@ def test_input_lengths_share_a_launch_and_a_search_finds_the_longest(study):
 
 def test_a_search_that_runs_again_replaces_its_earlier_points(study):
     study.recipe(**ALONE, benchmark={"osl": 4})
-    study.configure(search={"max_concurrency": 2}, slos=[{"tpot_p95_ms": 200}])
-    study.run()
+    study.configure(search={"max_concurrency": 2}, slos=[{"tpot_p95_ms": 100}])
+    study.measure()
     assert [point["concurrency"] for point in study.points()] == ["2"]
-    study.run("--config", "rerun=small", SERVEMAKE_SIM_SPEED="0.02")
+    study.run("--config", "rerun=small", SERVEMAKE_SIM_SPEED="0.04")
     assert "found nothing" in study.report()
     assert not study.points()
     assert len(stored(study, "load")) == 1
@@ -162,14 +162,14 @@ def test_a_rehearsal_needs_no_lm_eval_and_gives_no_score(study):
     study.run("--config", "rehearse=true", SERVEMAKE_LM_EVAL="absent")
     report = (study.results / "rehearsal/PERF_REPORT.html").read_text()
     assert report.count("rehearsed without lm-eval") == 2
-    assert "test.jsonl: does not exist" in study.run(status=1)
+    assert "test.jsonl: does not exist" in study.measure(status=1)
 
 
 def test_a_task_that_lm_eval_cannot_run_is_not_submitted(study, need):
     need("lm_eval")
     study.write("task.yaml", {"dataset_path": "json", "output_type": "none such"})
     study.recipe(**ALONE, benchmark={"accuracy": {"tasks": {"task.yaml": True}}})
-    assert "not submitted: lm-eval cannot load task.yaml" in study.run(status=1)
+    assert "not submitted: lm-eval cannot load task.yaml" in study.measure(status=1)
 
 
 @pytest.mark.slow
@@ -181,9 +181,7 @@ def test_the_deepseek_v4_flash_study_rehearses_into_one_report(study):
 
 
 @pytest.mark.slow
-def test_a_real_model_scores_as_with_lm_eval_itself(
-    study, need, shared, real_url, model_folder, tmp_path
-):
+def test_a_real_model_scores_as_with_lm_eval_itself(study, need, shared, real_url, tmp_path):
     recipe = yaml.safe_load((ROOT / "recipes/cpu/smollm2-llama-server.yaml").read_text())
     # Caching and batching change a greedy answer now and then.
     recipe["roles"]["agg"]["args"] |= {"threads": 1, "no-cache-prompt": True}
@@ -191,7 +189,7 @@ def test_a_real_model_scores_as_with_lm_eval_itself(
     recipe["benchmark"] |= {"num_threads": 1, "accuracy": {"needle": {"lengths": [500, 1000]}}}
     study.write("recipes/mine/real.yaml", recipe)
     study.configure(recipes=["recipes/mine"], gsm8k_data=str(shared / "data/gsm8k"))
-    study.site(model_paths={"smollm2": str(model_folder)})
+    study.site(model_paths={"smollm2": str(MODEL)})
     study.env["PATH"] += f"{os.pathsep}{need('llama-server').parent}"
     study.run()
     (ours,) = (one["records"] for one in stored(study, "eval"))

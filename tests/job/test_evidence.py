@@ -10,6 +10,7 @@ from tests.job.lab import PATIENT, ROUTED, Case, run_case
 OOM = "[2027-01-02 10:00:00 TP0] CUDA out of memory. Tried to allocate 2.00 GiB"
 NCCL = "[2027-01-02 10:00:00 TP0] Setup Custom allreduce failed with NCCL error: invalid usage"
 FAULT = "RuntimeError: CUDA error: an illegal memory access was encountered"
+AT_ONCE = 8
 FOREVER = 1000
 OURS = ["write", ["FOLDER/apps", "GPU-a, PID, engine\n"]]
 BOTH = ["write", ["FOLDER/apps", "GPU-a, PID, engine\nGPU-a, 1, other\n"]]
@@ -189,23 +190,29 @@ ILL = {
 
 
 @pytest.fixture(scope="module")
-def outcomes(request, tmp_path_factory):
-    """The cases mostly wait, so those that were selected run side by side."""
+def outcome_of(request, tmp_path_factory):
+    """The cases mostly wait, so the next few run beside the one that a test asks for.
+
+    The later ones are not started, since another process of pytest may take their tests.
+    """
     cases = HEALTHY | {name: case for name, (case, _) in ILL.items()}
     calls = (getattr(item, "callspec", None) for item in request.session.items)
-    selected = {call.id for call in calls if call}
-    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(8) as pool:
+    names, started = [call.id for call in calls if call and call.id in cases], {}
+
+    def outcome(name):
+        for each in names[names.index(name) :][:AT_ONCE]:
+            if each not in started:
+                started[each] = pool.submit(run_case, cases[each], tmp_path_factory.mktemp("case"))
+        return started[name].result()
+
+    with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(AT_ONCE) as pool:
         patch.setattr(live_deployment, "STEADY_S", 0)  # the scripts count requests
-        yield {
-            name: pool.submit(run_case, case, tmp_path_factory.mktemp("case"))
-            for name, case in cases.items()
-            if name in selected
-        }
+        yield outcome
 
 
 @pytest.mark.parametrize("name", HEALTHY)
-def test_an_engine_that_only_looks_ill_loses_no_point(outcomes, name):
-    outcome = outcomes[name].result()
+def test_an_engine_that_only_looks_ill_loses_no_point(outcome_of, name):
+    outcome = outcome_of(name)
     assert outcome.diagnosis is None
     assert outcome.reasons
     assert not any(outcome.reasons)
@@ -213,7 +220,7 @@ def test_an_engine_that_only_looks_ill_loses_no_point(outcomes, name):
 
 
 @pytest.mark.parametrize("name", ILL)
-def test_an_ill_engine_ends_its_job_with_the_cause(outcomes, name):
-    outcome, (words, outlook, kept) = outcomes[name].result(), ILL[name][1]
+def test_an_ill_engine_ends_its_job_with_the_cause(outcome_of, name):
+    outcome, (words, outlook, kept) = outcome_of(name), ILL[name][1]
     assert words in f"{outcome.diagnosis.cause} {outcome.diagnosis.advice}"
     assert (outcome.diagnosis.outlook, outcome.reasons.count([])) == (outlook, kept)

@@ -29,7 +29,7 @@ def study(slurm_study, need):
 
 def test_prefill_and_decode_workers_are_measured_through_the_frontend(study):
     study.recipe(**MOCKERS, dynamo={"request_plane": "nats"})
-    study.run()
+    study.measure()
     assert [(p["valid"], p["failed"]) for p in study.points()] == [("true", "0")] * 2
     assert "servemake.simulator" not in "".join(
         path.read_text() for path in study.results.glob("jobs/*/scripts/commands/*")
@@ -41,7 +41,7 @@ def test_nginx_spreads_requests_over_two_frontends(study):
     roles = {"prefill": None, "decode": None, "agg": {"nodes": 3, "workers": 3}}
     frontend = {"enable_multiple_frontends": True, "env": {"DYN_LOG": "info"}}
     study.recipe(**MOCKERS | {"roles": roles}, frontend=frontend, benchmark={"concurrencies": [12]})
-    study.run()
+    study.measure()
     assert [point["valid"] for point in study.points()] == ["true"]
     served = [study.logs(f"frontend-{n}-*").count("request completed") for n in range(2)]
     assert min(served) >= 12
@@ -52,7 +52,7 @@ def test_the_workers_own_metrics_show_which_of_them_sat_idle(study):
     """A single request can reach only one of two."""
     roles = {"prefill": None, "decode": None, "agg": {"nodes": 2, "workers": 2}}
     study.recipe(**MOCKERS | {"roles": roles}, benchmark={"type": "manual"})
-    controller = study.start()
+    controller = study.start("results/points.csv")
     until(lambda: "To stop it" in controller.output() or controller.poll())
     printed = study.cluster.run(sys.executable, "-c", ASK_ONCE, MODEL.name)
     assert sorted(float(gain) > 0 for gain in printed.split()) == [False, True]

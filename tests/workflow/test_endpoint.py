@@ -13,6 +13,7 @@ from servemake.planning.planner import plan
 from servemake.recipes.loading import load_recipes
 from servemake.recipes.schema.site import Site
 from tests.conftest import ROOT
+from tests.programs import MODEL, short_llama_recipe
 from tests.studies import MOCK_RECIPE, until
 
 HOST, KEY = "127.0.0.77", "sk-do-not-store-me"
@@ -64,7 +65,7 @@ def test_an_endpoint_is_measured_and_follows_its_version(study):
     assert "Cannot reach" in study.measure(status=1)
 
     with started_by_hand(port, engine):
-        study.run()
+        study.measure()
         assert study.status()["staging"]["state"] == "fresh"
     assert {(p["valid"], p["gpus"], p["gpu_type"]) for p in study.points()} == {
         ("true", "8", "h200")
@@ -83,12 +84,11 @@ def test_an_endpoint_is_measured_and_follows_its_version(study):
 
 
 def test_a_real_server_stands_beside_a_launched_one(study, need):
-    program, model = need("llama-server"), ROOT / ".envs/models/SmolLM2-135M-Instruct"
+    program, model = need("llama-server"), MODEL
     study.env["PATH"] += f":{program.parent}"
     study.site(model_paths={"smollm2": str(model)})
     study.configure(recipes=["recipes/mine"])
-    launched = yaml.safe_load((ROOT / "recipes/cpu/smollm2-llama-server.yaml").read_text())
-    launched["benchmark"] |= {"concurrencies": [1], "num_prompts_mult": 3, "num_warmup_mult": 0}
+    launched = short_llama_recipe()
     study.write("recipes/mine/launched.yaml", launched)
     with started_by_hand(free_port(), program, "--model", model / "model.gguf", "-t", 1) as url:
         for version in ("one", "two"):
@@ -97,7 +97,7 @@ def test_a_real_server_stands_beside_a_launched_one(study, need):
                 study, endpoint=endpoint, model={"path": "smollm2"}, benchmark=launched["benchmark"]
             )
             assert study.status()["staging"]["state"] != "fresh"
-            study.run()
+            study.measure()
     assert {(p["recipe"], p["model"], p["valid"]) for p in study.points()} == {
         ("staging", "smollm2", "true"),
         ("smollm2-llama-server", "smollm2", "true"),

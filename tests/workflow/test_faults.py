@@ -20,7 +20,7 @@ exec {real} "$@"
 
 @pytest.fixture
 def study(slurm_study):
-    slurm_study.recipe(benchmark={"concurrencies": POINTS, "osl": 200})
+    slurm_study.recipe(benchmark={"concurrencies": POINTS})
     return slurm_study
 
 
@@ -45,12 +45,13 @@ def assert_recovers(study, told, *, finished):
     assert told in study.report()
     assert sum(point["valid"] == "true" for point in study.points()) == finished
     kept = study.stored()
-    study.run()
+    study.measure()
     assert_complete(study, kept, invalid=len(kept) - finished)
 
 
 def interrupted(study):
-    controller = study.start()
+    """Returns during the second point. Each takes about 3 s."""
+    controller = study.start(SERVEMAKE_SIM_SPEED="0.08")
     study.wait_for_point(2)
     return controller
 
@@ -141,12 +142,15 @@ def test_a_cancelled_job_lasts_until_its_supervisor_has_said_why(study):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, pytest.param(signal.SIGHUP, marks=slow)])
 def test_a_job_is_adopted_after_its_controller_has_died(study, number):
-    study.recipe(benchmark={"concurrencies": POINTS, "osl": 600})
     controller = interrupted(study)
+    (supervisor := supervisor_of(study)).suspend()  # so that the job outlasts the next call's start
     os.killpg(controller.pid, number)
     controller.wait()
     kept = study.stored()
-    assert "small is running as Slurm job" in study.run()
+    second = study.start("results/points.csv")
+    until(lambda: "small is running as Slurm job" in second.output())
+    supervisor.resume()
+    assert second.wait() == 0, second.output()
     assert len(study.jobs()) == 1
     assert_complete(study, kept)
 
@@ -245,7 +249,8 @@ def test_what_is_no_reason_to_fail(study, fault):
 
 @slow
 def test_running_out_of_memory_is_remembered(study):
-    assert "ran out of GPU memory" in study.run(status=1, SERVEMAKE_SIM_FAULT="oom-above:3")
+    fault = {"SERVEMAKE_SIM_FAULT": "oom-above:3", "SERVEMAKE_SIM_SPEED": "0.2"}
+    assert "ran out of GPU memory" in study.run(status=1, **fault)
     kept = study.stored()
     assert len(kept) == 2
     assert "rerun=small" in study.run(status=1)

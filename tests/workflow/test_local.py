@@ -19,17 +19,17 @@ def test_the_quickstart_measures_only_what_changed(study):
 
     recipe = study.root / "recipes/quickstart/1p1d.yaml"
     recipe.write_text("# A comment\n" + recipe.read_text())
-    study.run()
+    study.measure()
     assert study.stored() == first
 
     original = recipe.read_text()
     recipe.write_text("max-num-seqs: 32".join(original.rsplit("max-num-seqs: 64", 1)))
     assert "decode max-num-seqs 64 -> 32" in study.run("-n")
-    study.run()
+    study.measure()
     assert [job["id"][:15] for job in study.jobs()[3:]] == ["quickstart-1p1d"]
 
     recipe.write_text(original)
-    study.run()
+    study.measure()
     assert study.points() == points
 
     (study.results / "PERF_REPORT.html").unlink()
@@ -71,18 +71,17 @@ def test_bad_settings_stop_the_call(study, arguments, told):
     assert not study.jobs()
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "told"),
-    [
-        ("gpus_per_node:", "gpus_per_nod:", r"2p1d.yaml:13: .*gpus_per_node"),
-        ("isl: 512", "isl: long", r"2p1d.yaml:\d+: .*isl"),
-        ("nodes: 2", "nodes: 1", r"2p1d.yaml:\d+: .*node"),
-    ],
-)
-def test_a_dry_run_names_a_bad_recipe(study, old, new, told):
-    recipe = study.root / "recipes/quickstart/2p1d.yaml"
-    recipe.write_text(recipe.read_text().replace(old, new))
-    assert re.search(told, study.run("-n", status=2))
+def test_a_dry_run_names_each_bad_recipe(study):
+    text = (study.root / "recipes/quickstart/2p1d.yaml").read_text()
+    mistakes = {
+        r"0.yaml:13: .*gpus_per_node": ("gpus_per_node:", "gpus_per_nod:"),
+        r"1.yaml:\d+: .*isl": ("isl: 512", "isl: long"),
+        r"2.yaml:\d+: .*node": ("nodes: 2", "nodes: 1"),
+    }
+    for number, (old, new) in enumerate(mistakes.values()):
+        study.write(f"recipes/quickstart/{number}.yaml", text.replace(old, new))
+    output = study.run("-n", status=2)
+    assert [told for told in mistakes if not re.search(told, output)] == []
     assert not study.jobs()
 
 
@@ -101,7 +100,7 @@ def test_a_finding_blocks_only_its_recipe_and_only_if_it_spoils_the_run(study):
     study.recipe("a.yaml", name="claims-4p4d")
     study.recipe("b.yaml", name="b", roles={"decode": {"args": {"max-model-len": 70}}})
     study.recipe("c.yaml", name="c", environment={"C": "1"}, benchmark={"prefix_tokens": 900})
-    output = study.run(status=1)
+    output = study.measure(status=1)
     assert "c was not submitted: The shared prefix" in output
     assert re.search(r"b was not submitted: recipes/mine/b.yaml:\d+", output)
     assert "note: recipes/mine/a.yaml" in output
@@ -111,24 +110,24 @@ def test_a_finding_blocks_only_its_recipe_and_only_if_it_spoils_the_run(study):
 def test_recipes_that_differ_only_in_workload_share_a_launch(study):
     study.recipe()
     study.recipe("other/small.yaml", benchmark={"isl": 32})
-    study.run()
+    study.measure()
     assert len(study.jobs()) == 1
     assert {point["recipe"] for point in study.points()} == {"small"}
     assert len(study.stored()) == 4
 
 
 def test_an_interrupted_rerun_resumes_and_keeps_earlier_measurements(study):
-    study.recipe(benchmark={"osl": 150})
-    study.run()
+    study.recipe()
+    study.measure()
     kept = study.stored()
-    controller = study.start("--config", "rerun=small")
+    controller = study.start("--config", "rerun=small", SERVEMAKE_SIM_FAULT="stall-after:9")
     until(lambda: len(study.stored()) == 3)
     os.kill(controller.pid, signal.SIGKILL)
     until(lambda: not study.processes())
-    study.run("--config", "rerun=small")
+    study.measure("rerun=small")
     assert len(study.stored()) == 4
     assert kept.items() <= study.stored().items()
-    study.run("--config", "rerun=small")
+    study.measure("rerun=small")
     assert len(study.stored()) == 6
 
 
@@ -150,7 +149,7 @@ def test_secrets_reach_the_process_and_no_file(study):
 
 def test_a_recipe_outside_the_study_leaves_no_path_in_what_is_committed(study):
     outside = study.recipe().rename(study.root.parent / "outside.yaml")
-    study.run("--config", f"recipes={outside}")
+    study.measure(f"recipes={outside}")
     study.run("report")
     assert {point["valid"] for point in study.points()} == {"true"}
     assert "recipe is gone" not in study.report()
@@ -184,8 +183,8 @@ def test_ctrl_c_stops_a_job_on_this_machine(study):
 def test_a_master_config_is_rehearsed_through_its_filters(study, shared):
     (config,) = shared.glob("cases/master/**/amd-master.yaml")
     filters = ["precision=fp8", "model_prefix=qwen3.5", "seq_lens=8k1k", "smoke=true"]
-    study.run("--config", f"recipes={config}", "rehearse=true", *filters)
     study.results /= "rehearsal"
+    study.measure(f"recipes={config}", "rehearse=true", *filters)
     points = study.points()
     assert len(points) == len(study.jobs()) > 0
     assert {point["valid"] for point in points} == {"true"}
@@ -193,7 +192,7 @@ def test_a_master_config_is_rehearsed_through_its_filters(study, shared):
 
 def test_a_manual_deployment_stays_up_until_it_is_stopped(study):
     study.recipe(benchmark={"type": "manual"})
-    controller = study.start()
+    controller = study.start("results/points.csv")
     told = until(lambda: re.search(r"at (http://\S+) .*touch (\S+)", controller.output()))
     assert "some-model" in requests.get(f"{told[1]}/v1/models").text
     (study.root / told[2]).touch()

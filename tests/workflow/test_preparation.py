@@ -29,7 +29,7 @@ def test_a_missing_service_stops_its_recipe_before_any_host_is_used(ssh_study):
     ssh_study.recipe(
         **MOCKERS, services=[{"name": "etcd", "type": "etcd", "command": "no-such-etcd"}]
     )
-    assert "no-such-etcd is neither on PATH" in ssh_study.run(status=1)
+    assert "no-such-etcd is neither on PATH" in ssh_study.measure(status=1)
     assert not ssh_study.logs("*")
 
 
@@ -49,5 +49,5 @@ def test_compute_nodes_use_their_own_python(slurm_study, tmp_path):
     study.env["PATH"] = f"{launcher.parent}:{study.env['PATH']}"
     study.recipe(benchmark={"placement": {"node": "last_decode"}})
     study.site(compute_python=str(tmp_path / "compute/bin/python"))
-    study.run()
+    study.measure()
     assert [point["valid"] for point in study.points()] == ["true"] * 2

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.conftest import ROOT
+from tests.programs import MODEL, short_llama_recipe
 from tests.studies import until
 
 
@@ -20,7 +21,7 @@ def test_the_quickstart_runs_as_multi_node_jobs_once(slurm_study):
         *(2, 2, 3)
     ]
     assert [point["valid"] for point in slurm_study.points()] == ["true"] * 12
-    assert "submitted" not in slurm_study.run()
+    assert "submitted" not in slurm_study.measure()
     assert len(slurm_study.jobs()) == 3
 
 
@@ -28,7 +29,7 @@ def test_the_18_node_recipe_is_rehearsed_as_planned(slurm_study, shared):
     study = slurm_study
     (recipe,) = shared.glob("cases/pr1164/reviewed/**/disagg-gb200-7p1d-dep8-dep16.yaml")
     study.results /= "rehearsal"
-    output = study.run("--config", f"recipes={recipe}", "rehearse=true")
+    output = study.measure(f"recipes={recipe}", "rehearse=true")
     hosts = re.search(r"job \d+ on (.*)", output)[1].split(", ")
     plan = study.json("plan", recipe)[0]
     assert len(hosts) == len(plan["processes"]) == 18
@@ -50,7 +51,7 @@ def test_slurm_gets_what_the_recipe_and_the_site_ask(slurm_study):
         slurm={"time_limit": "8:00:00"},
         benchmark={"type": "custom", "command": "env | grep -E 'FROM_SRUN|^SLURM_(CPUS|MEM)'"},
     )
-    study.run()
+    study.measure()
     facts = facts_of_last_job(study)
     for told in (
         *("Account=team a", "Partition=urgent", "TimeLimit=08:00:00", "CPUs/Task=16"),
@@ -64,7 +65,7 @@ def test_slurm_gets_what_the_recipe_and_the_site_ask(slurm_study):
 
 def test_a_job_that_slurm_would_refuse_is_not_submitted(slurm_study):
     slurm_study.recipe(slurm={"partition": "nowhere"})
-    output = slurm_study.run(status=1)
+    output = slurm_study.measure(status=1)
     assert "invalid partition" in output.lower()
     assert "has been submitted" not in output
 
@@ -89,8 +90,9 @@ def test_a_rehearsal_runs_on_smaller_nodes_and_says_so(slurm_study):
 def test_a_real_engine_with_a_real_model(slurm_study, need):
     study = slurm_study
     study.env["PATH"] += f"{os.pathsep}{need('llama-server').parent}"
-    study.site(model_paths={"smollm2": str(ROOT / ".envs/models/SmolLM2-135M-Instruct")})
-    study.run("--config", f"recipes={ROOT}/recipes/cpu/smollm2-llama-server.yaml")
+    study.site(model_paths={"smollm2": str(MODEL)})
+    study.write("real.yaml", short_llama_recipe())
+    study.measure("recipes=real.yaml")
     assert {(p["valid"], p["simulated"], p["failed"]) for p in study.points()} == {
         ("true", "false", "0")
     }
@@ -113,7 +115,7 @@ def test_a_real_router_routes_to_simulated_workers(slurm_study, need, engine, ro
         roles={"prefill": {"nodes": 2, "workers": 2, "args": args}, "decode": {"args": args}},
         benchmark={"concurrencies": [2, 16]},
     )
-    study.run()
+    study.measure()
     assert [point["valid"] for point in study.points()] == ["true", "true"]
     (script,) = study.results.glob("jobs/*/scripts/commands/frontend*.sh")
     assert "simulator" not in script.read_text()
@@ -146,7 +148,7 @@ def test_recipes_rehearse(slurm_study, shared, source):
 def test_a_deployment_that_is_kept_alive_takes_new_points(kind, request):
     study = request.getfixturevalue(kind)
     study.recipe(benchmark={"keep_alive": True, "concurrencies": [1]})
-    first = study.start()
+    first = study.start("results/points.csv")
     until(lambda: "serving" in first.output())
     started = {process.pid for process in study.processes("worker")}
     study.recipe(benchmark={"keep_alive": True, "concurrencies": [1, 2]})

@@ -23,7 +23,7 @@ def test_deployments_take_turns_on_the_hosts_and_files_come_back(ssh_study):
         environment={"HF_TOKEN": "a secret 'value'"},
         benchmark={"type": "custom", "command": "echo ${#HF_TOKEN} > $LOG_DIR/result.txt"},
     )
-    study.run()
+    study.measure()
     assert [point["valid"] for point in study.points() if point["isl"]] == ["true"] * 4
     (result,) = study.results.glob("jobs/*/logs/result.txt")
     assert result.read_text() == "16\n"
@@ -42,13 +42,13 @@ def test_deployments_take_turns_on_the_hosts_and_files_come_back(ssh_study):
 
 def test_nothing_stays_behind_when_the_controller_is_killed(ssh_study):
     study = ssh_study
-    study.recipe(benchmark={"osl": 400}, environment={"SERVEMAKE_SIM_FAULT": "ignore-sigterm"})
+    study.recipe(benchmark={"osl": 200}, environment={"SERVEMAKE_SIM_FAULT": "ignore-sigterm"})
     controller = study.start()
     study.wait_for_point(2)
     assert study.processes()
     os.killpg(controller.pid, signal.SIGKILL)
     until(lambda: not study.processes() and not folders_on_hosts(study), 20)
-    study.run()
+    study.measure()
     assert len(study.stored()) == 2
 
 
@@ -58,5 +58,5 @@ def test_an_unknown_host_key_is_refused(ssh_study):
     study.site(
         ssh_options=["-o", "UserKnownHostsFile=/dev/null", "-F", str(study.cluster.ssh_config)]
     )
-    assert "Host key verification failed" in study.run(status=1)
+    assert "Host key verification failed" in study.measure(status=1)
     assert not study.stored()
