@@ -4,7 +4,8 @@ import pytest
 
 from servemake.cluster.launchers.local import Local
 from servemake.dispatch.budget import Budget
-from servemake.dispatch.rounds import Rounds, once
+from servemake.dispatch.preflight import once
+from servemake.dispatch.rounds import Rounds
 from servemake.study.selection import select
 from servemake.study.study import open_study
 

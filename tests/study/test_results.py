@@ -40,7 +40,7 @@ def test_a_rerun_that_cannot_start_leaves_no_current_point(world):
 @pytest.mark.parametrize("part", PARTS)
 def test_a_changed_file_is_seen_from_the_login_node_and_can_be_undone(world, part):
     world.set(part, 5)
-    assert world.states()["m"].word == "stale"
+    assert world.states()["m"].status == "stale"
     world.recipe(loads=(2, 4, 8))
     world.run()
     assert world.shown() == {2: 8, 4: 8, 8: 8}
@@ -67,7 +67,7 @@ def test_a_new_file_of_the_model(world, name, is_stale):
 
 def test_a_file_that_the_setup_script_does_not_use_makes_nothing_stale(world):
     world.write("configs/other.patch", "for another recipe")
-    assert world.states()["m"].word == "fresh"
+    assert world.states()["m"].status == "fresh"
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_prompts_that_are_edited_while_the_job_is_queued(world):
     world.recipe(benchmark=dataset)
     world.before_start = lambda: world.write("p.jsonl", line.replace("16", "40") * 8)
     world.run()
-    assert world.states()["m"].word == "fresh"
+    assert world.states()["m"].status == "fresh"
     world.write("p.jsonl", line * 8)
     assert not world.states()["m"].counted
 
@@ -131,7 +131,7 @@ def test_a_damaged_job_record_makes_its_points_stale(world):
     record.write_text("<<<<<<< HEAD")
     assert "damaged" in world.states()["m"].reasons[0]
     world.run()
-    assert world.states()["m"].word == "fresh"
+    assert world.states()["m"].status == "fresh"
 
 
 def test_a_rerun_has_a_predecessor(world):
@@ -218,5 +218,5 @@ def test_points_with_older_prompts_stay_current_until_the_next_launch(world):
     world.recipe(loads=(2, 4, 8))
     world.run()
     assert world.launches == [[2, 4], [8, 2, 4]]
-    assert world.states()["m"].word == "fresh"
+    assert world.states()["m"].status == "fresh"
     assert [world.speeds(old) for old in world.inventory().entries[0].history] == [{2: 4, 4: 4}]

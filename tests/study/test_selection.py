@@ -41,3 +41,27 @@ def test_bad_recipes_do_not_stop_the_others(mixed):
     assert [point["recipe"] for point in mixed.points()] == ["small"]
     (mixed.root / "recipes/mine/small.yaml").unlink()
     assert "crowded.yaml" in mixed.run(status=2)
+
+
+def data_digest():
+    study = open_study()
+    (variant,) = select(study.settings, study.catalog).variants
+    study.save_caches()
+    return variant.points[0].data_digest
+
+
+def test_prompts_that_arrive_later_are_found(study, monkeypatch):
+    monkeypatch.chdir(study.root)
+    study.recipe(benchmark={"dataset_name": "custom", "dataset_path": "prompts.jsonl"})
+    assert not data_digest()
+    study.write("prompts.jsonl", '{"prompt": "one"}\n')
+    assert data_digest()
+
+
+def test_an_edit_in_a_folder_of_traces_changes_the_point(study, monkeypatch):
+    monkeypatch.chdir(study.root)
+    study.recipe(benchmark={"type": "aiperf", "trace_file": "traces"})
+    study.write("traces/a.jsonl", "{}\n")
+    before = data_digest()
+    study.write("traces/b.jsonl", "{}\n")
+    assert data_digest() != before

@@ -16,7 +16,8 @@ from servemake.cluster.launchers.base import HeldNodes
 from servemake.cluster.launchers.local import Local
 from servemake.dispatch import submission as submission_module
 from servemake.dispatch.budget import Budget
-from servemake.dispatch.rounds import Rounds, once
+from servemake.dispatch.preflight import once
+from servemake.dispatch.rounds import Rounds
 from servemake.dispatch.submission import Submitter
 from servemake.formats.records import LoadRecords
 from servemake.formats.results import Diagnosis, Measurement

@@ -59,6 +59,7 @@ def check(
             survey = Survey(known_site, settings, earlier.find).run(paths)
             if review or not (as_json or github):
                 markdown = write_review(survey, paths, earlier, site)
+    gc.freeze()
     gc.enable()
     findings = survey.checker.findings()
     if review and markdown:

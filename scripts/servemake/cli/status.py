@@ -1,10 +1,8 @@
-"""The command that tells where each recipe and job stands: servemake status."""
+"""Implements `servemake status`."""
 
-import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,14 +34,14 @@ def status(
 
     Example: servemake status recipes/quickstart --only '1p1d*'
     """
-    from servemake.study.status import survey
+    from servemake.study.status import status_rows
     from servemake.study.study import open_study
 
     given = {"recipes": recipes, "only": only, "site": site, "rehearse": rehearse}
     study = open_study({name: value for name, value in given.items() if value})
     if watch:
         _watch(study.layout)
-    rows, errors = survey(study, with_measured=not recipes and not only)
+    rows, errors = status_rows(study, with_measured=not recipes and not only)
     if json:
         for row in rows:
             print_json(row)
@@ -61,27 +59,19 @@ def status(
 
 def _watch(layout: "Layout") -> None:
     """Asks Slurm every few seconds, once for all jobs. The jobs' own files tell the rest."""
-    from rich.live import Live
-
     from servemake.store.claims import read_claims
-    from servemake.study.live import live_rows, live_table
+    from servemake.study.live import live_rows, row_display
     from servemake.study.open_jobs import open_job, read_queue
 
-    queue, asked_at, said = None, float("-inf"), set()
-    with Live(auto_refresh=False, transient=True) if sys.stdout.isatty() else nullcontext() as live:
+    queue, asked_at = None, float("-inf")
+    with row_display(sys.stdout) as show:
         while True:
             claims = read_claims(layout)
             if any(c.has_scheduler for c in claims) and time.monotonic() > asked_at + QUEUE_EVERY_S:
                 queue, asked_at = read_queue(timeout_s=5), time.monotonic()
             if not (rows := live_rows(layout, (open_job(layout, c, queue) for c in claims))):
                 return
-            if live:
-                live.update(live_table(rows), refresh=True)
-            for row in () if live else rows:
-                # Without a terminal, the share of a point and the clock would fill the output.
-                if (gist := (*row[:3], re.sub(r"^\d+% of ", "", row.detail))) not in said:
-                    print_message(str(row))
-                    said.add(gist)
+            show(rows)
             time.sleep(0.5)
 
 

@@ -11,7 +11,7 @@ from servemake.study.cost import Cost
 
 SAFETY_FACTOR, SAFETY_MINUTES = 1.5, 2  # a limit leaves this much room above the expected time
 LEAST_SHARE_OF_LIMIT = 0.25  # a job of unknown length is not worth starting with less
-PREPARATION_SHARE = 0.1
+PREPARATION_SHARE = 0.1  # of the budget that is left, for importing an image before the job
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Budget:
         admitted: list[NewJob] = []
         deferred, left = [], self.left
         for job in jobs:
-            gpus, limit = job.spec.launch.plan.deployment.held_gpus, _minutes(job)
+            gpus, limit = job.spec.launch.plan.deployment.held_gpus, job.time_limit_minutes
             if not gpus:  # an endpoint holds none
                 admitted.append(job)
                 continue
@@ -50,23 +50,16 @@ class Budget:
         return admitted, deferred
 
     def charge(self, job: NewJob, record: JobRecord | None) -> None:
-        """A job that ended without a word may have held its GPUs up to its time limit."""
+        """A job whose record breaks off may have held its GPUs up to its time limit."""
         launch = job.spec.launch
         if "gpus-per-node" in launch.preparation:
             self.spent += int(launch.preparation["time"]) / 60
         if record and record.timeline:
             held = (p.end - p.start for p in record.timeline if p.kind != "queue")
             seconds = sum(span.total_seconds() for span in held)
-            is_whole = record.timeline[-1].kind == "teardown"
-            self.spent += (
-                launch.plan.deployment.held_gpus
-                * (seconds if is_whole else _minutes(job) * 60)
-                / 3600
-            )
-
-
-def _minutes(job: NewJob) -> int:
-    return job.spec.launch.plan.allocation.time_limit_minutes
+            if record.timeline[-1].kind != "teardown":
+                seconds = job.time_limit_minutes * 60
+            self.spent += launch.plan.deployment.held_gpus * seconds / 3600
 
 
 def _preparation_minutes(job: NewJob, left: float) -> int:
@@ -78,7 +71,7 @@ def _preparation_minutes(job: NewJob, left: float) -> int:
 
 
 def _limit(job: NewJob, minutes: int, preparation_minutes: int) -> None:
-    """A job that Slurm requeued would get its time limit a second time."""
+    """Sets the job's time limit, and forbids a requeue, which would grant that time again."""
     launch = job.spec.launch
     own = launch.plan.allocation.directives | {"no-requeue": ""}
     allocation = replace(launch.plan.allocation, time_limit_minutes=minutes, directives=own)

@@ -31,7 +31,7 @@ from servemake.study.staleness import RecipeState
 from servemake.study.study import Study
 
 REHEARSED_KEEP_ALIVE_S = 60
-SPOIL_ONLY_NUMBERS = ("idle-gpus",)  # a rehearsal has no numbers that count
+EXCUSED_IN_REHEARSAL = ("idle-gpus",)  # these rules protect only the numbers
 
 
 @dataclass
@@ -52,6 +52,14 @@ class NewJob:
     def name(self) -> str:
         return job_name(self.spec.id)
 
+    @property
+    def partition(self) -> str:
+        return self.states[0].variant.partition
+
+    @property
+    def time_limit_minutes(self) -> int:
+        return self.spec.launch.plan.allocation.time_limit_minutes
+
 
 def plan_jobs(
     study: Study,
@@ -70,7 +78,7 @@ def plan_jobs(
 
     as_launched = [catalog.additions.with_image(recipe) for _, recipe in due]
     findings = check_before_submission(as_launched, study.site, settings.checks, are_planned=True)
-    excused = SPOIL_ONLY_NUMBERS if settings.rehearse else ()
+    excused = EXCUSED_IN_REHEARSAL if settings.rehearse else ()
 
     def blocks(finding: Finding) -> bool:
         return finding.blocks and finding.rule not in excused
@@ -124,7 +132,8 @@ def plan_jobs(
 
 
 def _host(state: RecipeState, spec: JobSpec, history: History, now: Provenance) -> Claim | None:
-    """A harness and a profile need scripts that only their own launch has."""
+    """Finds a job that keeps this deployment alive, and can measure the new points on it."""
+    # A harness and a profile need scripts that only their own launch has.
     if any(isinstance(task.point, Command | Profile) for task in spec.measuring.tasks):
         return None
     outdated = {j.id for j in history.jobs if changes(j.provenance.conditions, now.conditions)}
@@ -211,7 +220,10 @@ def _measuring(
 def _with_fresh_tasks(
     measuring: Measuring, snapshot: Snapshot, states: list[RecipeState]
 ) -> Measuring:
-    """Harnesses and lm-eval need preparing before the queue, so they wait for the next round."""
+    """Adds the measured points, which the job repeats if it finds that a condition has changed.
+
+    Harnesses and lm-eval need preparing before the queue, so they wait for the next round.
+    """
     asked = {task.point for task in measuring.tasks}
     fresh = (point for state in states for point in state.counted if point not in asked)
     tasks = [_task(snapshot, states[0].key, p) for p in fresh if not isinstance(p, Command | Eval)]

@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Iterable
 from functools import partial
+from threading import Event
 
 from msgspec.structs import replace
 
@@ -15,12 +16,24 @@ from servemake.cluster.conditions.endpoints import url_of
 from servemake.cluster.containers.runtimes import enter_container
 from servemake.cluster.launch import Launch
 from servemake.cluster.slurm import cluster, directives
-from servemake.cluster.slurm.commands import SlurmBusy
+from servemake.cluster.slurm.commands import SlurmBusy, retry_while_busy
 from servemake.dispatch.new_jobs import NewJob
 from servemake.errors import InputError, LaunchError, ServemakeError
 from servemake.formats.points import Aiperf, Eval, Point
 
 Retry = Callable[[Callable[[], Launch]], Launch]
+
+
+def once(step: Callable[[], Launch]) -> Launch:
+    return step()
+
+
+def until_slurm_answers(say: Callable[[str], None], interrupted: Event) -> Retry:
+    def pause(seconds: float) -> None:
+        if interrupted.wait(seconds):
+            raise SlurmBusy("the call was interrupted")
+
+    return partial(retry_while_busy, say=say, pause=pause)
 
 
 def check_before_queue(job: NewJob, when_slurm_is_busy: Retry) -> None:
@@ -47,10 +60,8 @@ def check_before_queue(job: NewJob, when_slurm_is_busy: Retry) -> None:
 
 
 def _ask_slurm(launch: Launch, notes: list[str]) -> Launch:
-    if reserved := sorted(
-        directives.RESERVED_DIRECTIVES & launch.plan.allocation.directives.keys()
-    ):
-        notes.append(f"sbatch's --{reserved[0]} has no effect: the job's folder holds its output")
+    for name in sorted(directives.RESERVED_DIRECTIVES & launch.plan.allocation.directives.keys()):
+        notes.append(f"sbatch's --{name} has no effect: the job's folder holds its output")
     launch = replace(launch, preparation=directives.preparation_options(launch))
     try:
         directives.check_submission(directives.directives(launch))
@@ -67,11 +78,9 @@ def _ask_slurm(launch: Launch, notes: list[str]) -> Launch:
 
 
 def _check_architecture(launch: Launch) -> None:
-    theirs = cluster.partition(launch.plan.allocation.partition).architectures
-    if (
-        cluster.foreign_architecture(launch.plan.allocation.partition)
-        and not launch.site.compute_python
-    ):
+    partition = launch.plan.allocation.partition
+    theirs = cluster.partition(partition).architectures
+    if cluster.foreign_architecture(partition) and not launch.site.compute_python:
         raise InputError(
             f"The compute nodes are {', '.join(sorted(theirs))} and this one is "
             f"{platform.machine()}, so its Python does not run there. Install servemake on a "

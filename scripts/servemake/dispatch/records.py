@@ -51,7 +51,7 @@ def record_recipe(study: Study, variant: Variant) -> None:
 
 
 def record_submission(study: Study, job: NewJob) -> None:
-    """The recipes are recorded after the job, which tells that it was launched for them."""
+    """Saves the job before its recipes: a recipe owns the jobs that are older than its record."""
     provenance = replace(
         job.expected, git_commit=_git_commit(), servemake_version=version("servemake")
     )
@@ -123,7 +123,7 @@ def _save_job(layout: Layout, job: NewJob, **fields: Any) -> None:
         deployment_key=spec.key,
         submitted_at=datetime.now(UTC),
         asked=tuple(task.point for task in spec.measuring.tasks),
-        partition=job.states[0].variant.partition,
+        partition=job.partition,
         rerun_at=next((state.rerun_at for state in job.states if state.rerun_at), None),
         **fields,
     )

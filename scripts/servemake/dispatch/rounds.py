@@ -2,19 +2,15 @@
 
 import secrets
 import sys
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import partial
 from statistics import median_low
-from threading import Event
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from servemake.cluster.endings import CALL_ENDED
-from servemake.cluster.launch import Launch
 from servemake.cluster.launchers.choice import AnyLauncher
-from servemake.cluster.slurm.commands import SlurmBusy, retry_while_busy
 from servemake.dispatch.budget import Budget
 from servemake.dispatch.new_jobs import NewJob, plan_jobs
 from servemake.dispatch.preflight import Retry, check_before_queue
@@ -63,7 +59,8 @@ class Rounds:
     so_far: list[Round] = field(default_factory=list)
     _chooser: "Chooser | None" = None
     _id: str = field(default_factory=lambda: secrets.token_hex(4))
-    _tried: set[str] = field(default_factory=set)  # a call launches a point only once
+    # The keys of the points that have had a job, by partition. A call launches a point only once.
+    _tried: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     _given_up: set[str] = field(default_factory=set)  # deployments whose job did not finish
 
     def plan_next(self, snapshot: Snapshot, jobs: list[OpenJob]) -> Round:
@@ -73,24 +70,16 @@ class Rounds:
         rerun = {selector: began.get(selector) for selector in selection.rerun}
         agenda = make_agenda(selection.variants, snapshot, jobs, rerun)
         choice = self._choose_candidates(agenda, snapshot)
-        for state in agenda if self.so_far else ():
-            untried = (
-                p for p in state.wanted if snapshot.point_key(state.key, p) not in self._tried
-            )
-            # A candidate that crashed under a heavy load may yet win with a lighter one.
-            may_win = (
-                state.variant.tuning and state.curve.lasting_failures and state.has_valid_point
-            )
-            state.wanted = list(untried) if may_win or state.key not in self._given_up else []
-            is_deferred = any(job.spec.key == state.key for job in self.so_far[-1].deferred)
-            state.launches = bool(state.wanted) or (state.launches and is_deferred)
+        if self.so_far:
+            self._drop_what_was_tried(agenda, snapshot)
         claims = [job.claim for job in jobs if job.is_live or job.claim.is_submitted]
         # Snakemake runs a name once, even if another call overtook that job and then died.
         used = [name for one in self.so_far for name in one.jobs]
         planned = plan_jobs(self.study, snapshot, agenda, self.launcher, claims, used)
-        for job in planned if self.retry else ():
-            _add_directives(job, self.directives)
-            check_before_queue(job, self.retry or once)
+        if self.retry:
+            for job in planned:
+                _add_directives(job, self.directives)
+                check_before_queue(job, self.retry)
         runnable = [job for job in planned if not job.refusal]
         runnable, deferred = self.budget.admit(runnable) if self.budget else (runnable, [])
         self.so_far.append(
@@ -119,6 +108,21 @@ class Rounds:
         return bool(
             ended.jobs or ended.adopted or (ended.tuning and ended.refused and not is_stuck)
         )
+
+    def _drop_what_was_tried(self, agenda: list[RecipeState], snapshot: Snapshot) -> None:
+        deferred = {s.variant.selector for job in self.so_far[-1].deferred for s in job.states}
+        for state in agenda:
+            variant, tried = state.variant, self._tried[state.variant.partition]
+            has_waited = variant.selector in deferred
+            # A candidate that crashed under a heavy load may yet win with a lighter one.
+            may_win = variant.tuning and state.curve.lasting_failures and state.has_valid_point
+            if state.key in self._given_up and not (has_waited or may_win):
+                state.wanted = []
+            state.wanted = [
+                point for point in state.wanted if snapshot.point_key(state.key, point) not in tried
+            ]
+            is_manual = state.launches and not variant.points
+            state.launches = bool(state.wanted) or (is_manual and has_waited)
 
     def _choose_candidates(self, agenda: list[RecipeState], snapshot: Snapshot) -> "Choice | None":
         candidates = [state.variant.deployment for state in agenda if state.variant.tuning]
@@ -151,7 +155,7 @@ class Rounds:
         for variant in ended.unrecorded:
             record_recipe(study, variant)
         for new in (job for job in ended.jobs.values() if not job.is_overtaken):
-            self._tried |= {task.key for task in new.spec.measuring.tasks}
+            self._tried[new.partition] |= {task.key for task in new.spec.measuring.tasks}
             path = layout.job_record(new.spec.key, new.spec.id)
             record = load(path, JobRecord) if path.exists() else None
             if not record or record.state != "finished":
@@ -164,31 +168,20 @@ class Rounds:
             was_ending = job.queued and job.queued.state == "COMPLETING"
             is_lost = not found or (found.diagnosis and found.diagnosis.cause == CALL_ENDED.cause)
             if not (was_ending or is_lost or not job.is_certain):
-                self._tried |= set(job.claim.point_keys)
-
-
-def patient_retry(say: Callable[[str], None], interrupted: Event) -> Retry:
-    def pause(seconds: float) -> None:
-        if interrupted.wait(seconds):
-            raise SlurmBusy("the call was interrupted")
-
-    return partial(retry_while_busy, say=say, pause=pause)
-
-
-def once(step: Callable[[], Launch]) -> Launch:
-    return step()
+                self._tried[job.claim.partition or ""] |= set(job.claim.point_keys)
 
 
 def _add_directives(job: NewJob, directives: dict[str, str]) -> None:
+    """An option of this call wins over the recipe's and the site's."""
     if directives:
         plan = job.spec.launch.plan
-        allocation = replace(plan.allocation, directives=directives | plan.allocation.directives)
+        allocation = replace(plan.allocation, directives=plan.allocation.directives | directives)
         launch = replace(job.spec.launch, plan=replace(plan, allocation=allocation))
         job.spec = replace(job.spec, launch=launch)
 
 
 def _is_unrecorded(state: RecipeState, snapshot: Snapshot) -> bool:
-    """A recipe may have points without a launch: it was renamed or undone, or has a twin."""
+    """A recipe has points without a launch after a rename or an undo, or if it copies another."""
     if not state.shown or state.launches:
         return False
     variant = state.variant

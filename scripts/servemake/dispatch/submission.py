@@ -38,6 +38,7 @@ from servemake.store.locks import is_locked, wait_for_lock
 from servemake.study.open_jobs import open_job, record_of
 from servemake.study.study import Study
 
+# A submit limit that is met this often, while the user has no job at all, will never make room.
 MOST_LONE_REFUSALS = 3
 
 
@@ -143,7 +144,7 @@ class Submitter:
                 has_scheduler=(job.host or spec.launch.launcher).has_scheduler,
                 keeps_alive=bool(spec.measuring.keep_alive_s) and not job.host,
                 host=job.host.job if job.host else None,
-                partition=job.states[0].variant.partition,
+                partition=job.partition,
                 call_id=self.call_id,
             )
             save_claim(layout, claim)
@@ -202,9 +203,7 @@ class Submitter:
         asked_at = time.monotonic()
         if isinstance(errors[-1], SubmitLimit):
             is_own_limit = "Grp" not in str(errors[-1]) and len(errors) >= MOST_LONE_REFUSALS
-            if is_own_limit and self.waiter.queue(asked_at - 5) == [] == self.waiter.queue(
-                asked_at
-            ):
+            if is_own_limit and all(self.waiter.queue(asked_at - ago) == [] for ago in (5, 0)):
                 self._lone_refusals[claim.job] += 1
             if self._lone_refusals[claim.job] > MOST_LONE_REFUSALS:
                 raise LaunchError(f"Slurm allows no job, though you have none: {errors[-1]}")
@@ -212,10 +211,10 @@ class Submitter:
         job = self.waiter.look(claim, asked_at)
         if not job.is_certain:
             raise errors[-1]
+        if job.queued:
+            return job.queued.slurm_id
         record = record_of(self._layout, claim)
-        return (
-            job.queued.slurm_id if job.queued else "unknown" if record and record.timeline else None
-        )
+        return "unknown" if record and record.timeline else None  # it has already run and ended
 
     def _pause(self, job: NewJob, seconds: float) -> None:
         if self.interrupted.wait(seconds) or self._layout.job(job.name).cancel_request.exists():

@@ -21,6 +21,7 @@ from servemake.recipes.schema.goals import Accuracy, SearchGoal
 from servemake.recipes.schema.site import Site, doc
 
 
+# These are the config's keys that change plans. `Settings` has the others.
 class AddingSettings(ReportSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     accuracy: Annotated[
         Accuracy, doc("Accuracy checks for every recipe that does not set its own.")
@@ -70,9 +71,9 @@ class Additions(Struct, frozen=True, kw_only=True):
         points = [new for point in planned.points for new in self._for_each_slo(point, recipe)]
         is_profiled = recipe.spec.profiling.type != "none"
         if points and not (is_profiled or planned.deployment.faked_work or planned.client_serves):
-            own = set(map(_check, points))
+            own = set(map(kind_of_addition, points))
             added = accuracy.accuracy_points(self.accuracy, accuracy.context_length(recipe))
-            points += [point for point in added if _check(point) not in own]
+            points += [point for point in added if kind_of_addition(point) not in own]
         return replace(planned, points=tuple(points))
 
     def with_image(self, recipe: Recipe) -> Recipe:
@@ -119,7 +120,8 @@ def _on_image(spec: Spec, image: str) -> Spec:
     )
 
 
-def _check(point: Point) -> str | None:
-    return (
-        "needle" if isinstance(point, Needle) else point.task if isinstance(point, Eval) else None
-    )
+def kind_of_addition(point: Point) -> str | None:
+    """Names the accuracy check or search that a point is. It returns None for any other point."""
+    if isinstance(point, Eval):
+        return point.task
+    return type(point).__name__ if isinstance(point, Needle | Search) else None

@@ -38,6 +38,8 @@ NO_ADDITIONS = Additions()
 
 
 class Variant(Struct, frozen=True, kw_only=True):
+    """Keeps those parts of one recipe's plan that decide what is stale."""
+
     selector: str
     name: str
     deployment: Deployment
@@ -75,6 +77,8 @@ class Unplannable(InputError):
 
 
 class _File(Struct):
+    """The cache holds this for each recipe file, for as long as the digests are unchanged."""
+
     digests: dict[str, str | None]
     variants: list[Variant]
     seen_in_folder: bool  # else it may be a master config, which counts only when it is named
@@ -116,7 +120,7 @@ class Catalog:
             yield from map(self._pinned, known.variants)
             yield from (Skipped(*told) for told in known.skipped)
             return
-        file, is_sound = _File({str(path): self._digest(path)}, [], in_folder), True
+        file, may_cache = _File({str(path): self._digest(path)}, [], in_folder), True
         spec, checks = _spec(path, selector), self.additions.checks
         for recipe in possible_recipes(spec, self._site, filters, checks, in_folder=in_folder):
             variant = self._variant(recipe, filters) if isinstance(recipe, Recipe) else recipe
@@ -124,12 +128,14 @@ class Catalog:
                 file.variants.append(variant)
                 file.digests |= {str(name): self._digest(name) for name in recipe.source_files}
                 variant = self._pinned(variant)
+                # Which file holds the prompts depends on what exists, and on shell variables.
+                may_cache &= not recipe.dataset
             elif isinstance(variant, Skipped):
                 file.skipped.append((variant.cause, variant.path, variant.line))
             else:
-                is_sound = False
+                may_cache = False
             yield variant
-        if is_sound and file.variants:
+        if may_cache and file.variants:
             self._cache.put(key, file)
 
     def recipe(self, variant: Variant, filters: MasterFilters) -> Recipe:
@@ -194,7 +200,7 @@ class Catalog:
         return rehearsal.shorten(planned) if self._rehearse else planned
 
     def _pinned(self, variant: Variant) -> Variant:
-        """A recipe only names its setup script, but the content is part of what it measures."""
+        """Adds the digests of the setup script and of GSM8K's data, which a recipe only names."""
         deployment = variant.deployment
         name = variant.references.setup_script
         if script := name and find_setup_script(self._site, name):

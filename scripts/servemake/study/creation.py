@@ -10,6 +10,7 @@ import yaml
 from servemake.bundle import WORKFLOW
 from servemake.cluster.programs import run_program
 from servemake.errors import LaunchError
+from servemake.recipes.paths import with_home
 from servemake.recipes.site_file import load_site
 
 COPIED = (
@@ -57,25 +58,26 @@ SITE_HINTS = """
 
 def create_study(folder: Path, site_file: Path | None) -> list[Path]:
     """Returns the files that it wrote. It touches none that exists."""
-    files = {"Snakefile": SNAKEFILE, ".gitignore": GITIGNORE}
+    files = {"Snakefile": SNAKEFILE.encode(), ".gitignore": GITIGNORE.encode()}
     for path in (path for pattern in COPIED for path in sorted(WORKFLOW.glob(pattern))):
-        files[str(path.relative_to(WORKFLOW))] = path.read_text()
+        files[str(path.relative_to(WORKFLOW))] = path.read_bytes()
     if site_file:
         load_site(site_file)
-        files["config/site.yaml"] = site_file.read_text(encoding="utf-8-sig")
+        files["config/site.yaml"] = site_file.read_bytes()
     elif facts := _slurm_facts():
         heading = "# Drafted from sinfo. `servemake schema site --markdown` describes every key.\n"
-        files["config/site.yaml"] = heading + yaml.safe_dump(facts, sort_keys=False) + SITE_HINTS
-    new = {folder / name: text for name, text in files.items() if not (folder / name).exists()}
-    for path, text in new.items():
+        draft = heading + yaml.safe_dump(facts, sort_keys=False) + SITE_HINTS
+        files["config/site.yaml"] = draft.encode()
+    new = {folder / name: data for name, data in files.items() if not (folder / name).exists()}
+    for path, data in new.items():
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_bytes(data)
     return list(new)
 
 
 def nearby_site_file(folder: Path) -> Path | None:
     """Finds a site file where srt-slurm would look for it."""
-    named = [Path(os.environ.get("SRTSLURM_CONFIG", "")).expanduser()]
+    named = [with_home(os.environ.get("SRTSLURM_CONFIG", ""))]
     around = [place / "srtslurm.yaml" for place in (folder, Path(), Path(".."), Path("../.."))]
     return next(filter(Path.is_file, named + around), None)
 

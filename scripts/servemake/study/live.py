@@ -1,10 +1,14 @@
 """Describes each open job in one short row, for `status --watch` and the workflow's terminal."""
 
+import re
 import shutil
+import sys
 import time
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
+from servemake.messages import print_message
 from servemake.store.job_state import JobState, read_job_state
 from servemake.store.layout import Layout
 from servemake.study.open_jobs import OpenJob
@@ -36,23 +40,41 @@ def live_rows(layout: Layout, jobs: Iterable[OpenJob]) -> list[LiveRow]:
     return sorted(rows, key=lambda row: (row.phase == "waiting", row.phase == "queued", row.recipe))
 
 
+@contextmanager
+def row_display(
+    stream: TextIO, only_phase: str | None = None
+) -> Iterator[Callable[[list[LiveRow]], None]]:
+    """Redraws a table on a terminal. Elsewhere it prints new rows, or only those of one phase."""
+    said = set()
+
+    def print_new(rows: list[LiveRow]) -> None:
+        for row in (row for row in rows if only_phase in (None, row.phase)):
+            # The share of a point and the clock change all the time, and would fill the output.
+            if (gist := (*row[:3], re.sub(r"^\d+% of ", "", row.detail))) not in said:
+                said.add(gist)
+                print_message(str(row))
+
+    if not stream.isatty():
+        yield print_new
+        return
+    from rich.console import Console
+    from rich.live import Live
+
+    console = Console(stderr=stream is sys.stderr, highlight=False, markup=False)
+    with Live(
+        console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as live:
+        yield lambda rows: live.update(live_table(rows) if rows else "", refresh=True)
+
+
 def live_table(rows: list[LiveRow]) -> "Table":
-    from rich.table import Column, Table
+    from rich.table import Table
     from rich.text import Text
 
-    def column(heading: str, ratio: int | None = None, justify: str = "left") -> Column:
-        return Column(heading, ratio=ratio, no_wrap=True, justify=justify)  # type: ignore[arg-type]
-
-    columns = [
-        column("recipe", 1),
-        column("job"),
-        column("phase"),
-        column("now", 1),
-        column("done"),
-    ]
-    table = Table(
-        *columns, column("left", justify="right"), box=None, padding=(0, 1, 0, 0), expand=True
-    )
+    table = Table(box=None, padding=(0, 1, 0, 0), expand=True)
+    for heading in ("recipe", "job", "phase", "now", "done"):
+        table.add_column(heading, ratio=1 if heading in ("recipe", "now") else None, no_wrap=True)
+    table.add_column("left", justify="right", no_wrap=True)
     longest = (shutil.get_terminal_size().columns - OTHER_COLUMNS) // 2
     for row in rows:
         table.add_row(*map(Text, row._replace(recipe=_shortened(row.recipe, longest))))

@@ -1,12 +1,11 @@
 """Finds the jobs that a name on the command line stands for."""
 
-from fnmatch import fnmatchcase
-
 from servemake.errors import InputError, suggestion
 from servemake.formats.results import JobRecord
 from servemake.store.layout import job_name
 from servemake.study.catalog import suffixed
 from servemake.study.open_jobs import OpenJob
+from servemake.study.selection import matches_glob
 from servemake.study.snapshot import Snapshot
 
 
@@ -16,7 +15,7 @@ def open_jobs_named(name: str, snapshot: Snapshot, jobs: list[OpenJob]) -> list[
 
     def is_meant(job: OpenJob) -> bool:
         words = (job.claim.recipe, job.claim.job, job.slurm_id or "")
-        return job.claim.deployment_key in keys or any(_matches(word, name) for word in words)
+        return job.claim.deployment_key in keys or any(matches_glob(word, name) for word in words)
 
     live = [job for job in jobs if job.is_live]
     if not (meant := list(filter(is_meant, live))):
@@ -44,9 +43,5 @@ def _deployments_named(name: str, snapshot: Snapshot) -> set[str]:
         for selector, records in snapshot.records.items()
         for record in records
         for word in (record.name, record.deployment.topology, suffixed(record.name, selector))
-        if _matches(word, name)
+        if matches_glob(word, name)
     }
-
-
-def _matches(word: str, glob: str) -> bool:
-    return bool(word) and (word == glob or fnmatchcase(word.lower(), glob.lower()))

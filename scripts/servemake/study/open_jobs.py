@@ -44,16 +44,16 @@ def read_queue(timeout_s: float) -> list[QueuedJob] | None:
 
 
 def open_job(layout: Layout, claim: Claim, queue: list[QueuedJob] | None) -> OpenJob:
-    is_tended = bool(claim.call_id) and is_locked(layout.call_lock(claim.call_id))
+    call_is_alive = bool(claim.call_id) and is_locked(layout.call_lock(claim.call_id))
     if not claim.is_submitted:
-        return OpenJob(claim, is_tended, "waiting")
+        return OpenJob(claim, call_is_alive, "waiting")
     if claim.host:
         host, record = read_claim(layout, claim.host), record_of(layout, claim)
         is_up = bool(host and open_job(layout, host, queue).is_live)
         return OpenJob(claim, is_up and bool(record and record.is_open))
     if not claim.has_scheduler:
         is_running = is_locked(layout.job(claim.job).lock)
-        return OpenJob(claim, is_running or is_tended)
+        return OpenJob(claim, is_running or call_is_alive)
     if queue is None:
         record = record_of(layout, claim)
         state = "running" if record and record.timeline else "queued"
@@ -68,7 +68,7 @@ def open_job(layout: Layout, claim: Claim, queue: list[QueuedJob] | None) -> Ope
     if own and own[0].state != "PENDING":
         return OpenJob(claim, True, "running", own[0])
     # While its call lives, a job that Slurm does not list yet is still being submitted.
-    return OpenJob(claim, is_tended and not own, "waiting", stranded=own[0] if own else None)
+    return OpenJob(claim, call_is_alive and not own, "waiting", stranded=own[0] if own else None)
 
 
 def is_kept_alive(layout: Layout, claim: Claim) -> bool:

@@ -43,6 +43,8 @@ def past_attempts(
     crashing = {(crash.point, crash.at) for entry in entries for crash in entry.shown.crashes}
     attempts = []
     for key, history in list(snapshot.histories.items()):
+        if not history.attempts and not history.jobs:
+            continue
         names.setdefault(key, UNKNOWN_RECIPE)
         deployments.setdefault(key, UNKNOWN_DEPLOYMENT)
         conditions = {

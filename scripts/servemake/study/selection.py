@@ -1,6 +1,6 @@
 """Selects the recipes that recipes=, only= and rerun= name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from servemake.errors import InputError, Skipped, nearest
 from servemake.recipes.schema.tune import TuneGoal
 from servemake.study.catalog import Catalog, Unplannable, Variant
-from servemake.study.settings import Settings
+from servemake.study.settings import Settings, comma_separated
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Selection:
 
 def select(settings: Settings, catalog: Catalog) -> Selection:
     """A recipe that cannot be read or planned does not keep the others from being chosen."""
-    specs = [
-        s for spec in settings.recipes for s in ([spec] if Path(spec).exists() else _split([spec]))
-    ]
+    specs = []
+    for spec in settings.recipes:
+        specs += [spec] if Path(spec).exists() else comma_separated([spec])
     found = [item for spec in specs for item in catalog.variants(spec, settings.filters)]
     variants = list({v.selector: v for v in found if isinstance(v, Variant)}.values())
     faults = [item for item in found if isinstance(item, InputError)]
@@ -34,7 +34,7 @@ def select(settings: Settings, catalog: Catalog) -> Selection:
     if not variants:
         nothing = InputError(f"The filters leave no recipe of {', '.join(specs)}.")
         return Selection([], set(), errors or skipped or [nothing], skipped if errors else [])
-    if only := _split(settings.only):
+    if only := comma_separated(settings.only):
         if unmatched := _unmatched("only", only, variants, errors):
             return Selection([], set(), [*errors, *unmatched], skipped)
         variants = [variant for variant in variants if _matches(variant, only)]
@@ -43,7 +43,7 @@ def select(settings: Settings, catalog: Catalog) -> Selection:
     if settings.tune:
         goal = TuneGoal() if settings.tune is True else settings.tune
         variants = [replace(v, tuning=v.tuning or goal) if v.is_tunable else v for v in variants]
-    rerun = _split(settings.rerun)
+    rerun = comma_separated(settings.rerun)
     if unmatched := _unmatched("rerun", rerun, variants, errors):
         return Selection([], set(), [*errors, *unmatched], skipped)
     return Selection(
@@ -51,8 +51,9 @@ def select(settings: Settings, catalog: Catalog) -> Selection:
     )
 
 
-def _split(values: Iterable[str]) -> list[str]:
-    return [part.strip() for value in values for part in value.split(",") if part.strip()]
+def matches_glob(name: str, glob: str) -> bool:
+    """Letter case does not matter, and a name with brackets in it matches itself."""
+    return bool(name) and (name == glob or fnmatchcase(name.lower(), glob.lower()))
 
 
 def _words(item: Variant | InputError) -> list[str]:
@@ -62,7 +63,7 @@ def _words(item: Variant | InputError) -> list[str]:
 
 
 def _matches(item: Variant | InputError, globs: Sequence[str]) -> bool:
-    return any(w == g or fnmatchcase(w.lower(), g.lower()) for g in globs for w in _words(item))
+    return any(matches_glob(word, glob) for glob in globs for word in _words(item))
 
 
 def _unmatched(

@@ -1,6 +1,6 @@
 """Reads config/config.yaml, with --config laid over it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +31,9 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
         str | None, doc("The site file. Default: config/site.yaml, else srtslurm.yaml.")
     ] = None
     rehearse: Annotated[bool, doc("Runs the launch scripts with the simulator.")] = False
-    budget: Annotated[float, doc("The most GPU-hours that one call may use.", gt=0)] | None = None
+    budget: (
+        Annotated[float, doc("The most GPU-hours that one call may use.", gt=0, le=10**9)] | None
+    ) = None
     image: Annotated[
         str | None,
         doc("Runs the selected recipes on this image. A tag that has moved is followed."),
@@ -52,10 +54,14 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
 
 def read_settings(overrides: Mapping[str, Any], file: Path = CONFIG_FILE) -> Settings:
     settings = read_struct(file, Settings) if file.exists() else Settings()
-    merged = msgspec.to_builtins(settings)
-    for name, value in overrides.items():
-        if name in MasterFilters.__struct_fields__:
-            merged["filters"][name] = value.split(",") if "," in str(value) else value
-        else:
-            merged[name] = value
+    merged = msgspec.to_builtins(settings) | dict(overrides)
+    for name in overrides.keys() & MasterFilters.__struct_fields__:
+        value = merged.pop(name)
+        if isinstance(merged["filters"], dict):  # else the conversion says what is wrong
+            is_several = isinstance(value, str) and "," in value
+            merged["filters"] |= {name: comma_separated([value]) if is_several else value}
     return convert_struct(merged, Settings, "--config")
+
+
+def comma_separated(values: Iterable[str]) -> list[str]:
+    return [part.strip() for value in values for part in value.split(",") if part.strip()]

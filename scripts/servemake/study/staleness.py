@@ -22,6 +22,8 @@ MOST_REASONS = 8
 
 @dataclass
 class RecipeState:
+    """Tells which of a variant's points are measured, and what a call will do about the rest."""
+
     variant: Variant
     curve: Curve
     counted: dict[Point, list[Attempt]] = field(default_factory=dict)  # measured points only
@@ -56,7 +58,7 @@ class RecipeState:
         return dict([*self.searched.items(), *self.counted.items()])
 
     @property
-    def word(self) -> str:
+    def status(self) -> str:
         if self.live:
             return self.live[0].state
         if self.failure:

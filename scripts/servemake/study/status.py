@@ -38,7 +38,7 @@ class StatusRow(Struct, frozen=True, kw_only=True):
     logs: str | None
 
 
-def survey(study: Study, *, with_measured: bool) -> tuple[list[StatusRow], list[InputError]]:
+def status_rows(study: Study, *, with_measured: bool) -> tuple[list[StatusRow], list[InputError]]:
     selection, snapshot = select(study.settings, study.catalog), study.snapshot()
     variants = {variant.selector: variant for variant in selection.variants}
     if with_measured:
@@ -60,23 +60,23 @@ def _without_untried_candidates(
 ) -> tuple[list[RecipeState], list[tuple[RecipeState, int]]]:
     """Hundreds of candidates get one row for their file."""
     untried = defaultdict(list)
-    for state in (state for state in agenda if state.word == "candidate"):
+    for state in (state for state in agenda if state.status == "candidate"):
         untried[split_selector(state.variant.selector)[0]].append(state)
-    others = [state for state in agenda if state.word != "candidate"]
+    others = [state for state in agenda if state.status != "candidate"]
     return others, [(states[0], len(states)) for states in untried.values()]
 
 
 def _row(state: RecipeState, snapshot: Snapshot, shares_name: bool) -> StatusRow:
     variant = state.variant
     cost = cost_of(variant, state.wanted, snapshot) if state.launches else None
-    failure = state.failure if state.word == "failed" else None
+    failure = state.failure if state.status == "failed" else None
     logs = snapshot.layout.job(failure.id).logs if failure else None
     is_unsure = any(not job.is_certain for job in state.live)
     return StatusRow(
         recipe=variant.suffixed_name if shares_name else variant.name,
         path=variant.selector,
         topology=variant.deployment.topology,
-        state=state.word,
+        state=state.status,
         reasons=state.reasons,
         notes=state.notes + ["Slurm does not answer, so this is the last known state"] * is_unsure,
         points=len(state.shown if variant.tuning else variant.points),

@@ -8,6 +8,7 @@ from typing import Any
 
 from servemake.cluster.containers.registry import followed
 from servemake.formats.results import Measurement
+from servemake.recipes.paths import with_home
 from servemake.recipes.schema.site import Site
 from servemake.recipes.site_file import default_site_file, read_site
 from servemake.store.attempts import AttemptIndex
@@ -45,7 +46,7 @@ def open_study(overrides: Mapping[str, Any] | None = None, *, profile: bool = Fa
     settings = read_settings(overrides or {})
     root = Path("results/rehearsal" if settings.rehearse else "results")
     layout = Layout(root / "profiles" if profile else root)
-    site_file = Path(settings.site).expanduser() if settings.site else default_site_file()
+    site_file = with_home(settings.site) if settings.site else default_site_file()
     site, unused_keys = read_site(site_file) if site_file else (Site(), [])
     additions, allowed = Additions.of(settings, profile=profile), settings.max_failed_fraction
     image = settings.image

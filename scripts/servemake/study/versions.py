@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from servemake.formats.deployment import Deployment
 from servemake.formats.differences import changes
-from servemake.formats.points import Eval, Load, Needle, Point, Search
+from servemake.formats.points import Load, Point, Search
 from servemake.formats.results import JobRecord, RecipeRecord
 from servemake.store.attempts import Attempt
 from servemake.store.durations import durations_of
 from servemake.store.inventory import StoredPoint, Version
+from servemake.study.additions import kind_of_addition
 from servemake.study.curve import Curve, ended_at
 from servemake.study.snapshot import Snapshot
 
@@ -99,17 +100,11 @@ def _starts_a_version(snapshot: Snapshot, job: JobRecord, run: list[JobRecord]) 
 
 def _added_earlier(asked: tuple[Point, ...], records: list[RecipeRecord]) -> Iterator[Point]:
     """Yields the checks and searches of the latest record that had any of their kind."""
-    kinds = {_kind(point) for point in asked}
+    kinds = {None, *map(kind_of_addition, asked)}
     for record in reversed(records):
-        new = [point for point in record.points if _kind(point) and _kind(point) not in kinds]
-        kinds |= set(map(_kind, new))
+        new = [point for point in record.points if kind_of_addition(point) not in kinds]
+        kinds |= set(map(kind_of_addition, new))
         yield from (p for p in new if not isinstance(p, Search) or _has_workload(asked, p))
-
-
-def _kind(point: Point) -> str | None:
-    if isinstance(point, Eval):
-        return point.task
-    return type(point).__name__ if isinstance(point, Needle | Search) else None
 
 
 def _has_workload(points: tuple[Point, ...], search: Search) -> bool:

@@ -6,9 +6,11 @@ from typing import Any
 from servemake.errors import InputError
 from servemake.workflow.snakemake_internals import Snakemake
 
-# Snakemake reads values as YAML, which makes a list of the glob [12] and a number of 1e3.
-TEXT_SETTINGS = ("recipes", "only", "rerun", "site", "image")
-SSH_RESOURCE = "over_ssh"  # a profile can pass nothing else that --config does not replace
+# Snakemake reads values as YAML, which makes a list of the glob [12] and a number of 1024_128.
+TEXT_SETTINGS = ("only", "rerun", "site", "image")
+TEXT_OR_LIST_SETTINGS = ("recipes", "model_prefix", "precision", "framework", "runner", "seq_lens")
+# The ssh profile marks itself with a resource, because --config would replace a profile's config.
+SSH_RESOURCE = "over_ssh"
 
 
 def overrides(argv: Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
@@ -18,10 +20,15 @@ def overrides(argv: Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
             "Write all settings after one: --config A=1 B=2."
         )
     typed = dict(word.removeprefix("--config=").partition("=")[::2] for word in argv if "=" in word)
-    texts = {name: typed[name] for name in TEXT_SETTINGS if name in typed and name in config}
-    if texts.get("recipes", "").startswith("[") and texts["recipes"].endswith("]"):
-        del texts["recipes"]
-    return {**config, **texts}
+    settings = dict(config)
+    for name in (name for name in config if name in typed):
+        text = typed[name]
+        if not text.strip():  # a shell variable that is not set must not lift a limit
+            raise InputError(f"--config {name}= has no value. Give one, or leave the setting out.")
+        is_list = text.startswith("[") and text.endswith("]")
+        if name in TEXT_SETTINGS or (name in TEXT_OR_LIST_SETTINGS and not is_list):
+            settings[name] = text
+    return settings
 
 
 def wants_profiles(targets: Sequence[str]) -> bool:

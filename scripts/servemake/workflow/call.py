@@ -16,7 +16,8 @@ from typing import Any
 from servemake.analysis.tunings import tuning_lines
 from servemake.cluster.launchers.choice import launcher_named
 from servemake.dispatch.budget import Budget
-from servemake.dispatch.rounds import Rounds, once, patient_retry
+from servemake.dispatch.preflight import once, until_slurm_answers
+from servemake.dispatch.rounds import Rounds
 from servemake.dispatch.submission import Submitter
 from servemake.errors import InputError, ServemakeError
 from servemake.messages import print_message, tolerate_any_locale
@@ -93,6 +94,7 @@ class Call:
 
     @property
     def acts(self) -> bool:
+        """Whether the rules really run, unlike in a dry run or in a listing of the graph."""
         return bool(self.execution and not self.execution.is_dry_run)
 
     @property
@@ -113,9 +115,8 @@ class Call:
         if study.settings.budget:
             rounds.budget = Budget(study.settings.budget)
         if execution:
-            rounds.retry = (
-                patient_retry(print_message, submitter.interrupted) if self.acts else once
-            )
+            waiting = until_slurm_answers(print_message, submitter.interrupted)
+            rounds.retry = waiting if self.acts else once
             rounds.directives = execution.sbatch_options
         # A job that ends between these two reads counts as open, and so is not launched again.
         jobs = open_jobs(study.layout) if self.measures else []
@@ -203,7 +204,9 @@ class Call:
                     raise
         for error in dict.fromkeys(self._rule_errors):
             print_message(f"error: {error}")
-        if status := 2 if self._rule_errors else self._finish() if self.acts else 0:
+        if self._rule_errors:
+            sys.exit(2)
+        if self.acts and (status := self._finish()):
             sys.exit(status)
 
     def _begin(self, most_jobs: int) -> None:

@@ -45,13 +45,13 @@ def _agenda_lines(planned: Round, *, is_first: bool) -> Iterator[str]:
         for live in state.live:
             slurm_id = live.slurm_id
             yield f"{name} is {live.state}" + (f" as Slurm job {slurm_id}" if slurm_id else "")
-        if state.word == "failed" and not state.launches and is_first:
+        if state.status == "failed" and not state.launches and is_first:
             yield f"{name} is not tried again: {'; '.join(state.reasons)}"
     yield from grouped("note", [(s.variant.name, note) for s in planned.agenda for note in s.notes])
     if not is_first:
         return
-    words = [state.word for state in planned.agenda if not state.variant.tuning]
-    fresh = f"{words.count('fresh')} of {len(words)} recipes are fresh. " * bool(words)
+    statuses = [state.status for state in planned.agenda if not state.variant.tuning]
+    fresh = f"{statuses.count('fresh')} of {len(statuses)} recipes are fresh. " * bool(statuses)
     total = hours_text(sum(job.cost.gpu_hours for job in jobs))
     yield (
         f"{fresh}New jobs: {len(jobs)}, {total}"

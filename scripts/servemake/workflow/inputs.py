@@ -61,7 +61,7 @@ class Inputs:
         jobs = call.snapshot.histories[records[-1].deployment.key].jobs if records else []
         ended = [job_name(job.id) for job in jobs if not job.is_open]
         is_here = (name for name in ended if self._layout.job(name).progress.exists())
-        return [call.launching.marker(name) for name in is_here if self._has_spec(name)]
+        return [call.launching.marker(name) for name in is_here if call.launching.has_spec(name)]
 
     @_input
     def jobs_of_round(self, wildcards: Any) -> list[Path]:
@@ -121,7 +121,3 @@ class Inputs:
         if results and results != str(self._layout.root):
             wanted = "true" if "rehearsal" in results else "false"
             raise InputError(f"The files of {results}/ are made with --config rehearse={wanted}.")
-
-    def _has_spec(self, job: str) -> bool:
-        folder = self._layout.job(job)
-        return folder.spec.exists() or folder.format_1_spec.exists()

@@ -74,14 +74,15 @@ class Launching:
         if job in self.jobs:
             files = {file for recipe in self.jobs[job].recipes for file in recipe.source_files}
             return sorted(filter(Path.exists, files))
-        folder = self._layout.job(job)
-        if not (folder.spec.exists() or folder.format_1_spec.exists()):
-            refused = {one.name: one for one in self.rounds.so_far[0].refused}
-            why = (
-                refused[job].refusal if job in refused else "`snakemake --summary` lists the jobs."
-            )
+        if not self.has_spec(job):
+            refusals = {one.name: one.refusal for one in self.rounds.so_far[0].refused}
+            why = refusals.get(job, "`snakemake --summary` lists the jobs.")
             raise InputError(f"There is no job {job} to write scripts for. {why}")
         return []
+
+    def has_spec(self, job: str) -> bool:
+        folder = self._layout.job(job)
+        return folder.spec.exists() or folder.format_1_spec.exists()
 
     def held_nodes(self, job: str) -> int:
         if job not in self.jobs or self.jobs[job].host:

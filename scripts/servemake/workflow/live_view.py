@@ -7,13 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from servemake.messages import print_message
-from servemake.study.live import LiveRow, live_table
+from servemake.study.live import LiveRow, row_display
 
 
 @contextmanager
 def live_view(rows: Callable[[], list[LiveRow]], relay: "Relay") -> Iterator[None]:
     stopped = threading.Event()
-    with _display() as show:
+    # A running job's own progress lines tell what it does, so only its wait needs a line.
+    with row_display(sys.stderr, only_phase="queued") as show:
 
         def run() -> None:
             while not stopped.wait(0.5 + len(relay) / 100):
@@ -29,36 +30,11 @@ def live_view(rows: Callable[[], list[LiveRow]], relay: "Relay") -> Iterator[Non
             thread.join()
 
 
-@contextmanager
-def _display() -> Iterator[Callable[[list[LiveRow]], None]]:
-    if not sys.stderr.isatty():
-        said: set[LiveRow] = set()
-
-        # A running job's own progress lines tell the rest.
-        def say_why_they_wait(rows: list[LiveRow]) -> None:
-            for row in (row for row in rows if row.phase == "queued" and row not in said):
-                said.add(row)
-                print_message(str(row))
-
-        yield say_why_they_wait
-        return
-    from rich.console import Console
-    from rich.live import Live
-
-    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=False)
-    with Live(
-        console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty()
-    ) as live:
-        yield lambda rows: live.update(live_table(rows) if rows else "", refresh=True)
-
-
 class Relay:
     """Repeats the jobs' progress files here: a Slurm job's own output reaches no terminal."""
 
     def __init__(self) -> None:
-        self._files: dict[
-            Path, tuple[str, int]
-        ] = {}  # each has a name, and is read up to an offset
+        self._files: dict[Path, tuple[str, int]] = {}  # a job's name, and the bytes already read
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
