@@ -20,6 +20,7 @@ from benchmarks.load_peers import beside_pacers_count
 from servemake.client.endpoint import Endpoint
 from servemake.client.load.run import run_load
 from servemake.client.prompts.tokenizer import resolve_tokenizer
+from servemake.client.run_options import RunOptions
 from servemake.formats.points import Load
 from servemake.metrics.summary import summarize
 from servemake.metrics.verdict import judge
@@ -50,7 +51,7 @@ def many_streams(pacer, pacers, streams, itl_ms, tokenizer, processes):
     point = Load(isl=1024, osl=round(20_000 / itl_ms), concurrency=streams, requests=2 * streams)
     with sharing_a_port(pacer, pacers, itl_ms) as url:
         endpoint = Endpoint(url=url, model="pacer", tokenizer=tokenizer)
-        records = run_load(endpoint, point, salt="", processes=processes)
+        records = run_load(endpoint, point, RunOptions(), processes=processes)
         # The kernel gives each question to one of the pacers.
         answers = (read_truth(url) for _ in range(40 * pacers))
         truths = {str(one): one for one in answers}.values()
@@ -83,7 +84,9 @@ def holds(pacer, pacers, processes, events_per_s):
         requests=2 * STREAMS,
     )
     with sharing_a_port(pacer, pacers, itl_ms) as url:
-        records = run_load(Endpoint(url=url, model="pacer"), point, salt="", processes=processes)
+        records = run_load(
+            Endpoint(url=url, model="pacer"), point, RunOptions(), processes=processes
+        )
     metrics, client = summarize(point, records), records.client
     error = max(abs(tpot / itl_ms - 1) for tpot in (metrics.tpot_p50_ms, metrics.tpot_p99_ms))
     reasons = judge(point, records)

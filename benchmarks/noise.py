@@ -23,6 +23,7 @@ from benchmarks.load_engine import MODEL, llama_server
 from servemake.analysis.compare import compare
 from servemake.client.endpoint import Endpoint
 from servemake.client.load.run import run_load
+from servemake.client.run_options import RunOptions
 from servemake.formats.imports import Setup
 from servemake.formats.points import Load
 from servemake.formats.results import Measurement
@@ -47,7 +48,7 @@ def measure(folder):
                 deployment_key="llama-server",
                 point=point,
                 job="",
-                records=run_load(endpoint, point, salt=secrets.token_hex()),
+                records=run_load(endpoint, point, RunOptions(salt=secrets.token_hex())),
                 measured_at=datetime.now(UTC),
             )
             files.save(folder / f"{number}.json.gz", stored)

@@ -16,6 +16,7 @@ import numpy as np
 from benchmarks.serving_model import deployment, length_deployment
 from servemake.cli.endpoint_session import discover
 from servemake.client.load.run import run_load
+from servemake.client.run_options import RunOptions
 from servemake.formats.points import Limits, Load, Search
 from servemake.formats.records import LoadRecords
 from servemake.search.concurrency import run_search
@@ -88,11 +89,11 @@ def simulated(seed: int, stray_share: float = 0, *, length: bool = False) -> Res
 def real(url: str, isl: int, osl: int, tpot_ms: float) -> Result:
     endpoint, _ = discover(url, None, None)
     load = Load(isl=isl, osl=osl, concurrency=1, requests=10)
-    run_load(endpoint, load, salt="warm-up")
+    run_load(endpoint, load, RunOptions(salt="warm-up"))
     search = Search(load=load, limits=(("tpot", 95, tpot_ms),))
 
     def run(point: Load, limits: Limits) -> LoadRecords:
-        return run_load(endpoint, point, salt=secrets.token_hex(), limits=limits)
+        return run_load(endpoint, point, RunOptions(salt=secrets.token_hex(), limits=limits))
 
     return compare(search, run, run)
 

@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 from benchmarks.load_client import build_pacer, serve
 from servemake.client.load import run
+from tests.programs import MODEL
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -151,7 +152,8 @@ def command():
 
 @pytest.fixture(scope="session")
 def real_model(need):
-    return need("llama-server").parents[2] / "models/SmolLM2-135M-Instruct"
+    need("llama-server")
+    return MODEL
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from servemake.client.endpoint import Endpoint
 from servemake.client.load.run import run_load
+from servemake.client.run_options import RunOptions
 from servemake.formats.points import Load
 
 
@@ -17,7 +18,7 @@ def write(tmp_path, *rows, as_array=False):
 def send(server, tokenizer=None, **settings):
     point = Load(**{"isl": 0, "osl": 0, "concurrency": 1, "requests": 1} | settings)
     endpoint = Endpoint(url=server.url, model="fake", tokenizer=tokenizer and str(tokenizer))
-    return point, run_load(endpoint, point, salt="one")
+    return point, run_load(endpoint, point, RunOptions(salt="one"))
 
 
 def shared(one, other):

@@ -16,8 +16,7 @@ from servemake.client.endpoint import Endpoint
 from servemake.client.http.single_request import ask
 from servemake.client.load.run import run_load
 from servemake.client.load.slo_cutoff import SloCutoff
-from servemake.client.observer import Observer
-from servemake.client.run_point import RunOptions
+from servemake.client.run_options import UNOBSERVED, Observer, RunOptions
 from servemake.formats.points import Load
 from servemake.formats.records import GIVEN_UP
 from servemake.job.measuring.client_process import ClientProcess, MeasureRequest, PrepareRequest
@@ -30,8 +29,9 @@ def point(**settings):
     return Load(**{"isl": 50, "osl": 4, "concurrency": 2, "requests": 6} | settings)
 
 
-def measure(server, load, **options):
-    return run_load(Endpoint(url=server.url, model="fake"), load, salt="", **options)
+def measure(server, load, observer=UNOBSERVED, processes=None, **options):
+    endpoint = Endpoint(url=server.url, model="fake")
+    return run_load(endpoint, load, RunOptions(**options), observer, processes)
 
 
 @pytest.mark.parametrize("server", ["http", "https"], indirect=True)
@@ -182,13 +182,15 @@ def test_a_client_that_was_paused_says_so(server, load, ttft_s, gap_s):
             time.sleep(1)
             os.kill(paused[0].pid, signal.SIGCONT)
 
-    assert "the load client lagged" in str(judge(load, measure(server, load, progress=pause_once)))
+    assert "the load client lagged" in str(
+        judge(load, measure(server, load, Observer(progress=pause_once)))
+    )
 
 
 def test_raising_from_progress_cancels_the_point(server):
     before = psutil.Process().children()
     with pytest.raises(ZeroDivisionError):
-        measure(server, point(requests=1000), progress=lambda done, total: done and 1 / 0)
+        measure(server, point(requests=1000), Observer(progress=lambda done, total: done and 1 / 0))
     assert psutil.Process().children() == before
 
 

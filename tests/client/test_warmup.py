@@ -6,8 +6,8 @@ import pytest
 
 from servemake.client.endpoint import Endpoint
 from servemake.client.load import warmup
-from servemake.client.observer import Observer
-from servemake.client.run_point import Client, RunOptions
+from servemake.client.run_options import Observer, RunOptions
+from servemake.client.run_point import Client
 from servemake.formats.points import Load
 
 SETTINGS = {"isl": 32, "osl": 4, "concurrency": 2, "requests": 4, "warmup": 2}

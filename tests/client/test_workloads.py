@@ -10,6 +10,7 @@ from servemake.client.load.run import prepare, run_load
 from servemake.client.prompts.random_text import Scale, common_pool
 from servemake.client.prompts.requests import RandomRequests, RequestStyle
 from servemake.client.prompts.tokenizer import resolve_tokenizer
+from servemake.client.run_options import RunOptions
 from servemake.errors import InputError
 from servemake.formats.points import Load
 from servemake.metrics.verdict import judge
@@ -25,7 +26,7 @@ def point(**settings):
 
 def measure(server, tokenizer=None, salt="one", **settings):
     endpoint = Endpoint(url=server.url, model="fake", tokenizer=tokenizer and str(tokenizer))
-    return run_load(endpoint, point(**settings), salt=salt)
+    return run_load(endpoint, point(**settings), RunOptions(salt=salt))
 
 
 def texts(server):
@@ -79,7 +80,7 @@ def test_the_models_own_encoder_runs_only_where_remote_code_is_trusted(
     trusting = Endpoint(
         url=server.url, model="fake", tokenizer=str(tmp_path), trusts_remote_code=True
     )
-    assert run_load(trusting, point(chat_template=True), salt="").template == "model encoder"
+    assert run_load(trusting, point(chat_template=True), RunOptions()).template == "model encoder"
     assert all(text.startswith("<user>") for text in texts(server))
 
 

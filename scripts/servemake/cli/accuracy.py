@@ -36,8 +36,8 @@ def needle(
     """
     from servemake.cli.endpoint_session import discover, keeper
     from servemake.client.http.target import Target
-    from servemake.client.observer import Observer
-    from servemake.client.run_point import Client, RunOptions
+    from servemake.client.run_options import Observer, RunOptions
+    from servemake.client.run_point import Client
     from servemake.formats.records import NeedleRecords
     from servemake.metrics.verdict import needle_faults
     from servemake.planning.benchmark.accuracy import needle_points
@@ -113,7 +113,8 @@ def gsm8k(
     from servemake.cli.endpoint_session import discover, keeper, measure
     from servemake.client.accuracy.evals import check_files, with_data
     from servemake.client.http.target import Target
-    from servemake.client.run_point import Client, RunOptions
+    from servemake.client.run_options import RunOptions
+    from servemake.client.run_point import Client
     from servemake.client.tools import LM_EVAL
     from servemake.formats.records import EvalRecords
     from servemake.metrics import accuracy

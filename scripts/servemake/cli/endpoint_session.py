@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from servemake.client.endpoint import Endpoint
 from servemake.client.http.refusals import remedy_for
 from servemake.client.http.target import Target
-from servemake.client.observer import Observer
 from servemake.client.prompts.tokenizer import resolve_tokenizer
-from servemake.client.run_point import Client, RunOptions
+from servemake.client.run_options import Observer, RunOptions
+from servemake.client.run_point import Client
 from servemake.errors import EndpointError
 from servemake.formats.points import Load, Point
 from servemake.formats.records import LoadRecords, Records, Telemetry

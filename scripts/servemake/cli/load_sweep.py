@@ -12,7 +12,8 @@ from servemake.cli.endpoint_session import Keep, measure_load
 from servemake.cli.output import print_json, print_table
 from servemake.client.endpoint import Endpoint
 from servemake.client.prompts.tokenizer import prompt_kind
-from servemake.client.run_point import Client, RunOptions
+from servemake.client.run_options import RunOptions
+from servemake.client.run_point import Client
 from servemake.client.telemetry.power import FEWEST_SAMPLES, LONGEST_GAP_S, PowerLog
 from servemake.client.telemetry.sampling import sampled
 from servemake.errors import EndpointError, InputError

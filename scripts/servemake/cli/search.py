@@ -55,7 +55,8 @@ def search(
     from servemake.cli.endpoint_session import discover, keeper, measure_load
     from servemake.cli.load_sweep import rounded
     from servemake.client.http.target import Target
-    from servemake.client.run_point import Client, RunOptions
+    from servemake.client.run_options import RunOptions
+    from servemake.client.run_point import Client
     from servemake.formats import labels
     from servemake.formats.points import Limits, Load, Search
     from servemake.metrics.settings import MAX_FAILED_FRACTION, Slo

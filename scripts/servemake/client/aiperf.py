@@ -8,7 +8,7 @@ from pathlib import Path
 
 from servemake.client.endpoint import Endpoint
 from servemake.client.http.target import Target
-from servemake.client.observer import Observer
+from servemake.client.run_options import Observer
 from servemake.errors import InputError
 from servemake.formats.points import Aiperf
 from servemake.formats.records import CommandRecords

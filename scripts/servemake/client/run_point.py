@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from servemake.client.endpoint import Endpoint
-from servemake.client.observer import Observer
+from servemake.client.run_options import Observer, RunOptions
 from servemake.errors import InputError
-from servemake.formats.points import Aiperf, Eval, Limits, Load, Needle, Point
+from servemake.formats.points import Aiperf, Eval, Load, Needle, Point
 from servemake.formats.records import (
     CommandRecords,
     EvalRecords,
@@ -27,16 +26,6 @@ WRONG_CPU = (
     "lm-eval's Python does not run on the client's node, which may have another CPU, and no other "
     "could be installed there. Run `servemake gsm8k` once on such a node that has a network"
 )
-
-
-class RunOptions(Struct, frozen=True, kw_only=True):
-    salt: str = ""  # makes the prompts differ from those of every other point
-    stall_timeout_s: float = 300
-    warmup_timeout_s: float | None = None  # replaces stall_timeout_s for unmeasured requests
-    steady_s: float = 0  # a point shorter than this first runs unmeasured, if it has a warm-up
-    give_up_above: float | None = None  # the share of failed requests that ends a point
-    limits: Limits = ()  # a point ends once it cannot stay within them
-    folder: str = ""  # where another tool leaves its files
 
 
 class Client:
@@ -91,20 +80,8 @@ class Client:
 
         is_warm = (first_run := replace(point, repeat=0)) in self._measured
         self._measured.add(first_run)
-        return run_load(
-            self.endpoint,
-            point,
-            salt=options.salt,
-            progress=observer.progress,
-            warmed_up=observer.warmed_up,
-            silent=observer.silent,
-            stall_timeout_s=options.stall_timeout_s,
-            warmup_timeout_s=options.warmup_timeout_s,
-            steady_s=0 if is_warm else options.steady_s,
-            give_up_above=options.give_up_above,
-            limits=options.limits,
-            processes=self._processes,
-        )
+        options = replace(options, steady_s=0) if is_warm else options
+        return run_load(self.endpoint, point, options, observer, self._processes)
 
     def _run_aiperf(self, point: Aiperf, options: RunOptions, observer: Observer) -> CommandRecords:
         from servemake.client.aiperf import run_aiperf

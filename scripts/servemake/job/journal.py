@@ -12,10 +12,7 @@ from msgspec.structs import replace
 from servemake.cluster.endings import CALL_ENDED, STOPPED
 from servemake.cluster.job_spec import JobSpec
 from servemake.formats.points import Point
-from servemake.formats.records import (
-    Records,
-    Telemetry,
-)
+from servemake.formats.records import Records, Telemetry
 from servemake.formats.results import Diagnosis, JobRecord, Measurement, Phase, PhaseKind
 from servemake.formats.version import FORMAT
 from servemake.job.conditions import harness_conditions, with_present_data

@@ -13,9 +13,8 @@ from msgspec.structs import replace
 from servemake.client.accuracy.coherence import garbage
 from servemake.client.endpoint import Endpoint
 from servemake.client.http.target import Target
-from servemake.client.observer import Observer
 from servemake.client.prompts.tokenizer import prompt_kind, resolve_tokenizer
-from servemake.client.run_point import RunOptions
+from servemake.client.run_options import Observer, RunOptions
 from servemake.client.telemetry.engine_metrics import read_version
 from servemake.cluster.job_spec import JobSpec, Measuring, Task
 from servemake.errors import EndpointError, LaunchError

@@ -82,7 +82,7 @@ class Evaluator:
         env |= {"HF_HUB_OFFLINE": "1"} if offline or point.dataset else {}
         driver = Path(__file__).with_name("lm_eval_driver.py")
         self._child = subprocess.Popen(
-            [python, "-I", driver, *self._naming(point)],
+            [python, "-I", driver, *self._driver_arguments(point)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -126,18 +126,16 @@ class Evaluator:
                 return msgspec.json.decode(line, type=_Answer)
         return _Answer(error=f"it ended with status {self._child.wait()}")
 
-    def _naming(self, point: Eval) -> list[str]:
+    def _driver_arguments(self, point: Eval) -> list[str]:
         """Returns the task's name, and the folder that defines it unless lm-eval does."""
         if point.task == GSM8K:
             task = gsm8k_task(point.dataset)
-            Path(self._folder.name, "task.yaml").write_text(yaml.safe_dump(task))
-            return [task["task"], self._folder.name]
-        if not _files(point):
+        elif files := _files(point):
+            task = {"include": str(files[0].absolute()), "task": files[0].stem}
+        else:
             return [point.task]
-        file = _files(point)[0].absolute()
-        own = {"include": str(file), "task": file.stem}
-        Path(self._folder.name, "task.yaml").write_text(yaml.safe_dump(own))
-        return [file.stem, self._folder.name]
+        Path(self._folder.name, "task.yaml").write_text(yaml.safe_dump(task))
+        return [task["task"], self._folder.name]
 
 
 def _request(endpoint: Endpoint, point: Eval) -> dict[str, object]:

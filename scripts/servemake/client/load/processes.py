@@ -51,10 +51,7 @@ def raise_file_limit(concurrency: int, processes: int) -> None:
 
 
 def run_phase(
-    phase: LoadPhase,
-    sockets: Sockets,
-    processes: int,
-    progress: Callable[[int, float], None] | None = None,
+    phase: LoadPhase, sockets: Sockets, processes: int, progress: Callable[[int, float], None]
 ) -> PhaseResult:
     processes = min(processes, phase.concurrency)
     outcome = PhaseResult(Scoreboard(phase.requests, phase.limits), processes)
@@ -79,8 +76,7 @@ def run_phase(
                 assert isinstance(pipe, Connection)
                 pipes.remove(pipe)
                 _collect(pipe, outcome, sockets)
-            if progress:
-                progress(outcome.scoreboard.done.value, outcome.scoreboard.silent_s.value)
+            progress(outcome.scoreboard.done.value, outcome.scoreboard.silent_s.value)
     finally:
         for child in children:
             child.kill()

@@ -5,15 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
-
 from servemake.client.endpoint import Endpoint
 from servemake.client.http.sockets import Sockets
 from servemake.client.http.target import Target
 from servemake.client.load.limits import check_point
 from servemake.client.load.processes import PhaseResult, process_count, raise_file_limit, run_phase
-from servemake.client.load.scoreboard import unix_offset
+from servemake.client.load.records import records_of
 from servemake.client.load.sender import LoadPhase
 from servemake.client.load.warmup import is_short, measure_when_steady
 from servemake.client.prompts.chat_template import read_template
@@ -22,11 +19,11 @@ from servemake.client.prompts.random_text import OPENING, Scale, Text, common_po
 from servemake.client.prompts.requests import RandomRequests, RequestStyle
 from servemake.client.prompts.tokenizer import read_vocabulary
 from servemake.client.prompts.workload import make_workload
+from servemake.client.run_options import UNOBSERVED, Observer, RunOptions
 from servemake.errors import InputError
-from servemake.formats.points import Limits, Load
-from servemake.formats.records import GIVEN_UP, STALL, ClientHealth, LoadRecords, Template
+from servemake.formats.points import Load
+from servemake.formats.records import GIVEN_UP, STALL, LoadRecords, Template
 
-STALL_TIMEOUT_S = 300.0
 _LONGEST_NAP_S = 2.0
 _PROBE_WORDS = 1024
 _PROBE_ATTEMPTS = 3
@@ -37,8 +34,7 @@ _server_scales: dict[tuple[str, RequestStyle], Scale] = {}
 def prepare(endpoint: Endpoint, points: Iterable[Load], *, processes: int | None = None) -> None:
     """Does and checks all that needs no server. Its results are kept for `run_load`."""
     for point in points:
-        check_point(point)
-        raise_file_limit(_most_in_flight(point), processes or process_count(_most_in_flight(point)))
+        _check(point, processes)
         style, counted = _local_style(endpoint, point)
         if counted:
             _check_isl(point, style)
@@ -47,39 +43,26 @@ def prepare(endpoint: Endpoint, points: Iterable[Load], *, processes: int | None
 def run_load(
     endpoint: Endpoint,
     point: Load,
-    *,
-    salt: str,
-    progress: Callable[[int, int], None] | None = None,
-    warmed_up: Callable[[], None] | None = None,
-    silent: Callable[[float], None] | None = None,
-    stall_timeout_s: float = STALL_TIMEOUT_S,
-    warmup_timeout_s: float | None = None,
-    steady_s: float = 0,
-    give_up_above: float | None = None,
-    limits: Limits = (),
+    options: RunOptions,
+    observer: Observer = UNOBSERVED,
     processes: int | None = None,
 ) -> LoadRecords:
-    """Blocks until the point has ended, or a callback raises.
-
-    `Observer` describes the three callbacks, and `RunOptions` the other settings.
-    """
-    check_point(point)
-    processes = processes or process_count(_most_in_flight(point))
-    raise_file_limit(_most_in_flight(point), processes)
-    target = Target(endpoint.url)
-    nap_s = min(_LONGEST_NAP_S, stall_timeout_s / 4)
-    sockets = Sockets(
-        target, reuse=point.reuse_connections, longest_nap_s=nap_s, streams=_most_in_flight(point)
-    )
+    """Blocks until the point has ended, or the observer raises."""
+    processes = _check(point, processes)
+    target, streams = Target(endpoint.url), _most_in_flight(point)
+    nap_s = min(_LONGEST_NAP_S, options.stall_timeout_s / 4)
+    sockets = Sockets(target, reuse=point.reuse_connections, longest_nap_s=nap_s, streams=streams)
+    warmup_timeout_s = options.warmup_timeout_s or options.stall_timeout_s
 
     def run(
         workload: RandomRequests,
-        rate: float | None,
-        done: int | None,
-        allowed: float,
-        slo: Limits = (),
-        timeout_s: float = warmup_timeout_s or stall_timeout_s,
+        rate: float | None = None,
+        done_before: int | None = None,  # None shows no progress
+        *,
+        may_give_up: bool = False,
+        timeout_s: float = warmup_timeout_s,
     ) -> PhaseResult:
+        failed_share = options.give_up_above if may_give_up else None
         phase = LoadPhase(
             workload=workload,
             requests=workload.count,
@@ -88,53 +71,58 @@ def run_load(
             due_s=workload.due_s(rate),
             timed_from_due=point.open_loop,
             must_fill=point.ignore_eos,
-            max_failures=allowed * workload.count,
-            limits=slo,
+            max_failures=workload.count * (1 if failed_share is None else failed_share),
+            limits=options.limits if may_give_up else (),
             secret=target.key,
         )
 
-        def report(more: int, silent_s: float) -> None:
-            if silent:
-                silent(silent_s)
-            if progress:
-                total = point.warmup + point.requests
-                progress(0 if done is None else min(done + more, total), total)
+        def report(done: int, silent_s: float) -> None:
+            observer.silent(silent_s)
+            total = point.warmup + point.requests
+            observer.progress(0 if done_before is None else min(done_before + done, total), total)
 
         return run_phase(phase, sockets, processes, report)
 
     style, counted = _local_style(endpoint, point)
-    outcome, probe = None, partial(run, rate=None, done=None, allowed=1)
+    outcome, unmeasured, warmup_failed = None, None, 0
     try:
-        style = style if counted or point.dataset else _calibrate(endpoint, point, style, probe)
+        style = style if counted or point.dataset else _calibrate(endpoint, point, style, run)
     except _ProbeStalled as stall:
         outcome = stall.outcome
-    warmup_failed, unmeasured = 0, None
-    workload = partial(make_workload, point, style, salt)
-    allowed = 1 if give_up_above is None else give_up_above
+    workload = partial(make_workload, point, style, options.salt)
     if point.warmup and not outcome:
-        outcome = run(workload(warmup=True), point.warmup_rate or point.rate, 0, 1)
+        outcome = run(workload(warmup=True), point.warmup_rate or point.rate, 0)
         warmup_failed = outcome.scoreboard.failed.value
-        if is_short(point, outcome, steady_s):
-            outcome = unmeasured = run(workload(), point.rate, None, allowed, limits)
+        if is_short(point, outcome, options.steady_s):
+            outcome = unmeasured = run(workload(), point.rate, may_give_up=True)
 
     def measure(run_number: int) -> PhaseResult:
-        if warmed_up:
-            warmed_up()
-        requests = workload(run_number=run_number)
-        return run(requests, point.rate, point.warmup, allowed, limits, stall_timeout_s)
+        observer.warmed_up()
+        requests, timeout_s = workload(run_number=run_number), options.stall_timeout_s
+        return run(requests, point.rate, point.warmup, may_give_up=True, timeout_s=timeout_s)
 
     measured = not (outcome and outcome.scoreboard.stalled.value)
-    if measured or not outcome:
-        outcome = measure_when_steady(unmeasured, measure, steady_s) if unmeasured else measure(0)
+    if measured and unmeasured:
+        outcome = measure_when_steady(unmeasured, measure, options.steady_s)
+    elif measured or not outcome:
+        outcome = measure(0)
 
-    records = _records(outcome, workload(), measured=measured)
+    records = records_of(outcome, workload(), measured=measured)
     records.template = _template(style)
     records.counted_by = "tokenizer" if counted else "server"
     records.warmup_failed = warmup_failed
     if len(records.sent_s) < max(point.requests, measured * len(outcome.scoreboard.rows)):
-        waited_s = stall_timeout_s if measured else warmup_timeout_s or stall_timeout_s
+        waited_s = options.stall_timeout_s if measured else warmup_timeout_s
         records.stopped = _why_stopped(outcome, waited_s)
     return records
+
+
+def _check(point: Load, processes: int | None) -> int:
+    """Raises an InputError if this machine cannot send the point. Returns the processes to use."""
+    check_point(point)
+    processes = processes or process_count(_most_in_flight(point))
+    raise_file_limit(_most_in_flight(point), processes)
+    return processes
 
 
 def _why_stopped(outcome: PhaseResult, stall_timeout_s: float) -> str:
@@ -217,52 +205,3 @@ def _check_isl(point: Load, style: RequestStyle) -> None:
             f"isl is {point.isl}, but the shortest prompt has {style.scale.base:.0f} tokens "
             "with the template and special tokens. Raise isl."
         )
-
-
-def _records(outcome: PhaseResult, workload: RandomRequests, *, measured: bool) -> LoadRecords:
-    scoreboard = outcome.scoreboard
-    indices = np.flatnonzero(scoreboard.rows["sent"] if measured else [])
-    rows = scoreboard.rows[indices]
-    origin = float(rows["sent"].min()) if len(rows) else scoreboard.started.value
-
-    def seconds(column: str) -> list[float | None]:
-        relative = np.round(rows[column] - origin, 6).tolist()
-        return [t if was else None for t, was in zip(relative, rows[column] > 0, strict=True)]
-
-    errors: list[str | None] = [None] * len(rows)
-    for place in np.flatnonzero(rows["failed"]):
-        errors[place] = bytes(scoreboard.errors[indices[place]]).decode(errors="ignore")
-    lengths = np.stack((rows["prompt"], rows["output"]), axis=1)
-    cached = rows["cached"][rows["cached"] >= 0]  # vLLM tells nothing of a prompt without hits
-    bundles = rows["first_event_tokens"]
-    return LoadRecords(
-        sent_s=np.round(rows["sent"] - origin, 6).tolist(),
-        first_token_s=seconds("first"),
-        last_token_s=seconds("last"),
-        prompt_tokens=[count or None for count in rows["prompt"].tolist()],
-        output_tokens=rows["output"].tolist(),
-        asked_prompt_tokens=rows["asked_prompt"].tolist(),
-        asked_output_tokens=rows["asked_output"].tolist(),
-        errors=errors,
-        client=_health(outcome, rows) if len(rows) else None,
-        started_unix_s=round(origin + unix_offset(), 6),
-        event_gaps_us=dict(sorted(outcome.gaps_us.items())) if measured else {},
-        first_event_tokens=bundles.tolist() if (bundles > 1).any() else [],
-        cached_tokens=int(cached.sum()) if len(cached) else None,
-        reusable_tokens=workload.reusable_tokens(indices, lengths) if len(rows) else None,
-    )
-
-
-def _health(outcome: PhaseResult, rows: NDArray[np.void]) -> ClientHealth:
-    delivered = rows[rows["delivered"] > 0]
-    starts, ends = np.sort(delivered["delivered"]), np.sort(delivered["ended"])
-    in_flight = np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts)
-    return ClientHealth(
-        processes=outcome.processes,
-        cpu_s=round(outcome.cpu_s, 3),
-        events=int(rows["events"].sum()),
-        peak_concurrency=int(in_flight.max(initial=0)),
-        send_lag_mean_s=round(float(rows["send_lag"].mean()), 6),
-        send_lag_p99_s=round(float(np.percentile(rows["send_lag"], 99)), 6),
-        read_lag_p99_s=round(float(np.percentile(rows["read_lag"], 99)), 6),
-    )

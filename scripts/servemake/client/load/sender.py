@@ -26,12 +26,12 @@ class LoadPhase:
     requests: int
     concurrency: int
     stall_timeout_s: float
-    due_s: list[float] | None = None  # when each conversation may start; None is at once
-    timed_from_due: bool = False
-    must_fill: bool = True
-    max_failures: float = float("inf")
-    limits: Limits = ()  # an SLO's; no more is sent once the phase has missed it
-    secret: str | None = None
+    due_s: list[float] | None  # when each conversation may start; None is at once
+    timed_from_due: bool
+    must_fill: bool  # an answer that is shorter than was asked has failed
+    max_failures: float
+    limits: Limits  # an SLO's; no more is sent once the phase has missed it
+    secret: str | None  # is masked in errors
 
 
 class Sender:

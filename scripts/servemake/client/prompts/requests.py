@@ -55,7 +55,7 @@ class RandomRequests:
         self.point = point
         self.style = style
         self.count = point.warmup if warmup else point.requests
-        self.starts: Sequence[int] = range(0, self.count, point.turns)  # of the conversations
+        self.is_warmup = warmup
         self.needs_answers = point.turns > 1
         salt = f"{point.seed}" if point.repeat_prompts else f"{point.seed} {salt}"
         self.salt = (
@@ -68,6 +68,7 @@ class RandomRequests:
         overhead = min(round(style.scale.base), point.isl) - 1
         self._prompt_tokens = self._draw(point.isl - overhead, 0) + overhead
         self._output_tokens = self._draw(point.osl, 1)
+        self._plan_conversations()
 
     def request(self, index: int) -> Request:
         tokens = int(self._prompt_tokens[index])
@@ -141,6 +142,10 @@ class RandomRequests:
             "messages" if chat else "prompt": request.prompt,
         }
         return "/chat/completions" if chat else "/completions", msgspec.json.encode(body)
+
+    def _plan_conversations(self) -> None:
+        """Sets `starts`, the index of the first request of each."""
+        self.starts: Sequence[int] = range(0, self.count, self.point.turns)
 
     def _random(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.point.seed % 2**64, purpose])

@@ -8,32 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from servemake.client.prompts.random_text import OPENING, Text
-from servemake.client.prompts.requests import RandomRequests, Request, RequestStyle
+from servemake.client.prompts.requests import RandomRequests, Request
 from servemake.client.prompts.traces import read_trace
-from servemake.formats.points import Load
 
 
 class TraceRequests(RandomRequests):
     """Sessions are sent whole. A trace that is too short starts again, with other text."""
 
-    def __init__(
-        self,
-        point: Load,
-        style: RequestStyle,
-        salt: str,
-        *,
-        warmup: bool = False,
-        run_number: int = 0,
-    ) -> None:
-        super().__init__(point, style, salt, warmup=warmup, run_number=run_number)
+    def _plan_conversations(self) -> None:
+        point = self.point
         self._trace = trace = read_trace(point)
-        self._is_warmup = warmup
         self._is_timed = point.trace_speed is not None and point.rate is None
         self._speed = point.trace_speed or 1
         sessions = list(trace.sessions(by_time=self._is_timed))
         self._rows = [number for session in sessions for number in session]
         self._places = np.argsort(self._rows).tolist()
-        if warmup:  # it waits for nothing
+        if self.is_warmup:  # each request stands alone, and waits for nothing
+            super()._plan_conversations()
             return
         # Long sessions must not leave slots empty, unless just the file was asked for.
         must_fill = trace.children and not self._is_timed and self.count != len(trace)
@@ -58,14 +49,14 @@ class TraceRequests(RandomRequests):
 
     def followers(self, index: int) -> Sequence[int]:
         lap_start = index - index % len(self._rows)
-        children = () if self._is_warmup else self._trace.children.get(self._row(index), ())
+        children = () if self.is_warmup else self._trace.children.get(self._row(index), ())
         return [lap_start + self._places[child] for child in children]
 
     def follow_up(self, index: int, previous: Request, answer: str) -> Request:
         return self.request(index)
 
     def pause_s(self, index: int) -> float:
-        return 0 if self._is_warmup else self._trace.delays_s[self._row(index)] / self._speed
+        return 0 if self.is_warmup else self._trace.delays_s[self._row(index)] / self._speed
 
     def earliest_s(self, index: int) -> float:
         if not self._is_timed:

@@ -7,11 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from servemake.cluster.assets.models import find_model
-from servemake.cluster.assets.site_folders import (
-    expand,
-    find_setup_script,
-    mounted_folders,
-)
+from servemake.cluster.assets.site_folders import expand, find_setup_script, mounted_folders
 from servemake.cluster.conditions.files import Files
 from servemake.cluster.conditions.references import References
 from servemake.cluster.conditions.scripts import with_files_used

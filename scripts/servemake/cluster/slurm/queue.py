@@ -8,7 +8,7 @@ from servemake.cluster.slurm.commands import ask_slurm
 
 # Paths may hold any other character.
 _SEPARATOR = "|;|"
-_COLUMNS = ("JobID", "State", "Reason", "TimeLeft", "StartTime", "WorkDir", "STDOUT")
+_COLUMNS = ("JobID", "State", "Reason", "StartTime", "WorkDir", "STDOUT")
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,6 @@ class QueuedJob:
     slurm_id: str
     state: str
     reason: str
-    time_left: str
     start_time: str
     study: Path
     output: Path
@@ -36,7 +35,7 @@ def queued_jobs(timeout_s: float = 120) -> list[QueuedJob]:
     )
     rows = (line.strip().split(_SEPARATOR) for line in listing.splitlines())
     return [
-        QueuedJob(row[0], row[1], row[2], row[3], row[4], Path(row[5]), Path(row[6]))
+        QueuedJob(row[0], row[1], row[2], row[3], Path(row[4]), Path(row[5]))
         for row in rows
         if len(row) >= len(_COLUMNS)
     ]

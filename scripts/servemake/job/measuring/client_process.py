@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from servemake.client.endpoint import Endpoint
-from servemake.client.observer import Observer
-from servemake.client.run_point import Client, RunOptions
+from servemake.client.run_options import Observer, RunOptions
+from servemake.client.run_point import Client
 from servemake.errors import LaunchError, ServemakeError
 from servemake.formats.points import Point
 from servemake.formats.records import Records

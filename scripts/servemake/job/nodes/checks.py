@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 from servemake.errors import LaunchError
 from servemake.formats.results import Diagnosis
-from servemake.job.nodes.facts import (
-    Gpu,
-    NodeFacts,
-)
+from servemake.job.nodes.facts import Gpu, NodeFacts
 from servemake.planning.plan import Plan
 from servemake.recipes.schema.site import Site
 
