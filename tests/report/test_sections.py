@@ -147,6 +147,8 @@ def test_comparisons_searches_tunings_and_failures_say_what_was_found(page):
     expect(page.locator("#searches li")).to_contain_text("found concurrency 16")
     expect(page.locator("#tunings .winner")).to_contain_text("fast at concurrency 16")
     expect(page.locator("#tunings")).to_contain_text("2 of 9 candidates were launched")
+    expect(page.locator("#tunings .winner a")).to_have_text("fast")
+    expect(page.locator("#best article", has_text="8,192")).not_to_contain_text("may do more")
     expect(page.locator("#tunings .tag")).to_have_count(0)
     expect(page.locator("#attention li").first).to_contain_text("It ran out of memory")
     expect(page.locator(".diagnosis pre")).to_have_text("CUDA OOM")

@@ -104,7 +104,7 @@ def by_workload(series: Series) -> dict[Workload, list[Row]]:
 def frontier(rows: Iterable[Row], throughput: str, speed: str, sign: int = 1) -> list[Row]:
     """Returns the rows that no other beats in both columns, fastest first."""
     ranked = sorted(
-        (row for row in rows if speed in row.values and row.values.get(throughput)),
+        (row for row in rows if row.values.get(speed) and row.values.get(throughput)),
         key=lambda row: (-sign * row.values[speed], -row.values[throughput]),
     )
     best: list[Row] = []

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from servemake.formats.tuning import Tuning, Winner
-from servemake.metrics.wording import counted
+from servemake.metrics.wording import counted, figure
 
 
 def tuning_lines(tuning: Tuning, results: Path) -> Iterator[str]:
@@ -43,11 +43,11 @@ def findings(tuning: Tuning) -> Iterator[str]:
             )
     yield (
         f"{tuning.launched} of {tuning.candidates} candidates were launched, for "
-        f"{tuning.gpu_hours:,g} GPU-hours. The whole grid is predicted to take "
-        f"{tuning.grid_gpu_hours:,g}."
+        f"{figure(tuning.gpu_hours)} GPU-hours. The whole grid is predicted to take "
+        f"{figure(tuning.grid_gpu_hours)}."
     )
     if (error := tuning.prediction_error) is not None:
-        yield f"Before their launch, the points' TPOT was predicted {error:.0%} off, in the median."
+        yield f"The TPOT that was predicted before each launch had a median error of {error:.0%}."
     yield _outlook(tuning)
 
 
@@ -57,7 +57,7 @@ def _outlook(tuning: Tuning) -> str:
     if tuning.state == "failed":
         return "It was given up, since no candidate gave a point. Make the recipe work first."
     if tuning.state == "running":
-        return f"It has not ended: the same call goes on with it. {chance}"
+        return f"It has not ended: run the same command to go on. {chance}"
     if tuning.state == "budget":
         return (
             f"The budget ended it. {chance} Going on is expected to gain {tuning.gain:.0%}, and "

@@ -41,9 +41,15 @@ COLUMNS = {
             "tok/s",
             True,
             "The same tokens over the whole run, as InferenceX defines it. It falls when a run has"
-            " few requests, and is used on all sides wherever another tool's results take part.",
+            " few requests, and is the one that is ranked where another tool's results take part.",
         ),
-        Column(INTERACTIVITY, "Interactivity", "tok/s/user", True, "1000 over TPOT p50 in ms."),
+        Column(
+            INTERACTIVITY,
+            "Interactivity",
+            "tok/s/user",
+            True,
+            "The output tokens per second that one user sees: 1000 / TPOT p50 in ms.",
+        ),
         Column(STEADY + "output_tok_s", "Steady output", "tok/s", True),
         Column("output_tok_s", "Output", "tok/s", True, "Output tokens per second, in total."),
         Column(STEADY + "cost_per_m_output", "Steady cost", "¤/M output tok", True),
@@ -100,7 +106,13 @@ COLUMNS = {
             True,
             "The share of prompt tokens that one cache without a limit would have held.",
         ),
-        Column("accept_length", "Accepted", "tok/step", True, "Tokens of one speculative step."),
+        Column(
+            "accept_length",
+            "Accepted",
+            "tok/step",
+            True,
+            "The tokens that one speculative step yields.",
+        ),
         Column(
             "decode_computed_share",
             "Prefilled by decode",

@@ -60,8 +60,9 @@ def read_csv(path: Path) -> list[Series]:
     found: dict[tuple[str, str], Series] = {}
     try:
         lines.fieldnames = [name.strip().lower() for name in lines.fieldnames or ()]
-        for record in lines:
-            if any(str(cell).strip() for cell in record.values()):
+        for line in lines:
+            record = {name: str(cell).strip() for name, cell in line.items()}
+            if any(record.values()):
                 series, row = _series(record), _row(record, decimal_comma=delimiter == ";")
                 series = found.setdefault((series.name, series.cluster), series)
                 series.rows.append(row)
@@ -93,12 +94,13 @@ def _series(record: dict[str, str]) -> Series:
 def _row(record: dict[str, str], decimal_comma: bool) -> Row:
     numbers = record
     if decimal_comma:
-        numbers = {name: str(cell).replace(",", ".") for name, cell in record.items()}
+        numbers = {name: cell.replace(",", ".") for name, cell in record.items()}
     fields = {
         "workload": {"detail": record["workload"]},
         "rate": numbers["request_rate"] or None,
         **{name: record[name] or None for name in ("isl", "osl", "concurrency")},
-        **{name: record[name] for name in ("status", "reason")},
+        "status": record["status"].lower(),
+        "reason": record["reason"],
         "values": known({key: number(numbers, key) for key in COLUMNS}),
         "slos": {
             name.removeprefix("meets "): cell.lower() == "true"

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from servemake.analysis.ranking import groups_of
-from servemake.metrics.columns import COLUMNS
+from servemake.metrics.columns import COLUMNS, Column
 from servemake.metrics.settings import ReportSettings
 from servemake.metrics.tables import Series, Tables
 from servemake.metrics.wording import counted, figure, margin
@@ -43,6 +43,11 @@ class PageSection(NamedTuple):
     build: Callable[[PageContext], object]  # the section is left out if this gives nothing
 
 
+def _defined_columns(study: PageContext) -> list[Column]:
+    present = {key for series in study.series for row in series.rows for key in row.values}
+    return [one for one in COLUMNS.values() if one.meaning and one.key in present]
+
+
 SECTIONS = (
     PageSection("best", "What to run", best.build),
     PageSection("tunings", "Tuning", tunings.build),
@@ -62,7 +67,7 @@ SECTIONS = (
     PageSection("inside", "Inside a point", inside.build),
     PageSection("deployments", "Deployments", deployments.build),
     PageSection("timelines", "Timelines", lambda study: list(timelines(study.series))),
-    PageSection("definitions", "Definitions", lambda study: study.series and COLUMNS),
+    PageSection("definitions", "Definitions", _defined_columns),
 )
 
 
@@ -111,7 +116,7 @@ def _overview(tables: Tables) -> str:
     statuses = Counter(
         "simulated" if is_mixed and series.setup.simulated else row.status
         for series in tables.series
-        for row in series.rows
+        for row in {(row.place, row.status): row for row in series.rows}.values()  # not repeats
     )
     distinct = {series.identity for series in tables.series}
     dates = sorted({row.measured_at[:10] for row in rows if row.measured_at})

@@ -131,7 +131,7 @@ def _latency(canvas: Canvas, latency: str) -> LineChart:
     return canvas.chart(
         latency,
         title=f"{name} against {'request rate' if by_rate else 'concurrency'}",
-        caption="Lower is better." + (" Dotted lines are SLOs." if limits else ""),
+        caption="Lower is better.",
         x=Axis("Requests/s offered" if by_rate else "Concurrent requests", "doubling"),
         y=Axis(canvas.axis(y), "log"),
         lines=canvas.lines(lambda series, row: marks_at(series, row, row.load[by_rate], y)),
@@ -158,13 +158,15 @@ def _distribution(canvas: Canvas, latency: str) -> LineChart:
             if ms > 0
         ]
 
+    lines = canvas.lines(marks)
+    is_partial = len(lines) < len(canvas.group.series)
     return canvas.chart(
         f"{latency}-distribution",
         title=f"Distribution of {name} at {chosen and chosen.load_label}",
-        caption="Left and steep is better.",
+        caption="Left and steep is better." + " Some deployments lack this load." * is_partial,
         x=Axis(f"{name} (ms)", "log"),
         y=Axis("Requests at or below (%)"),
-        lines=canvas.lines(marks),
+        lines=lines,
     )
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from servemake.analysis.noise import change
 from servemake.analysis.ranking import Group, ranking
+from servemake.formats.tuning import Tuning
 from servemake.metrics.settings import LATENCY_NAMES, Slo
 from servemake.metrics.slos import missed_limits
 from servemake.metrics.tables import Row, Series
@@ -40,7 +41,7 @@ def _pick(group: Group, slo: Slo | None, study: PageContext) -> Pick:
     sentences = [
         *_rivals(group, slo, ranked, noise),
         *_narrow_pass(slo, row, noise),
-        *_higher_loads(whole, row),
+        *_higher_loads(whole, row, study.tunings),
     ]
     return Pick(slo, " ".join(sentences), ranked[:_RANKS_SHOWN])
 
@@ -70,7 +71,7 @@ def _narrow_pass(slo: Slo | None, row: Row, noise: float) -> Iterator[str]:
             yield f"It passed once, and narrowly: {name} was {figure(value)} of {limit:,g} ms."
 
 
-def _higher_loads(series: Series, winner: Row) -> Iterator[str]:
+def _higher_loads(series: Series, winner: Row, tunings: list[Tuning]) -> Iterator[str]:
     higher = [r for r in series.rows if r.workload == winner.workload and r.load > winner.load]
     probed = [
         concurrency
@@ -78,11 +79,13 @@ def _higher_loads(series: Series, winner: Row) -> Iterator[str]:
         for concurrency in search.probed
         if search.workload == winner.workload and concurrency > winner.load[0]
     ]
+    # A tuning tells for itself how likely a better point is.
+    tuned = {(one.deployment_key, one.last_measured_at) for t in tunings for one in t.winners}
     if higher and (next_up := min(higher, key=lambda row: row.load)).status == "failed":
         yield f"It crashed at {next_up.load_label}."
     elif probed and not higher:
         yield f"Its search tried concurrency {', '.join(map(str, probed))} too, and kept none."
-    elif not higher:
+    elif not higher and (series.key, winner.measured_at) not in tuned:
         yield "No higher load was measured, so it may do more."
 
 
