@@ -7,6 +7,7 @@ from html import escape
 
 from matplotlib.path import Path
 
+from servemake.formats.keys import content_key
 from servemake.report.plots.shapes import (
     HEADER,
     WIDTH,
@@ -24,7 +25,7 @@ _COMMANDS = {Path.MOVETO: "M", Path.LINETO: "L", Path.CURVE4: "C"}
 
 def as_svg(sheet: Sheet, chart: Chart) -> tuple[str, str]:
     """Returns the file, and the body alone for the page."""
-    prefix = f"m{chart.name[-6:]}"  # all the charts of a page share one set of ids
+    prefix = f"m{content_key(chart.name)[:6]}"  # all the charts of a page share one set of ids
     shapes = [*sheet.heading_and_legend, *(one for _, layer in sheet.layers for one in layer)]
     body = _marker_definitions(shapes, prefix) + "".join(
         f'<g data-series="{series}">{_elements(layer, prefix)}</g>'
