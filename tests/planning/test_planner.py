@@ -266,3 +266,15 @@ def test_other_flags_in_extra_args_are_planned_with(plan_with):
     words += ["--speculative_config.num_speculative_tokens", "3"]
     planned = plan_with(roles={"decode": {"extra_args": words}})
     assert (planned.served_model_name, planned.deployment.speculative) == ("mine", "mtp x3")
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"roles": {"decode": {"srun_options": {"api-key": "k3y-k3y-k3y"}}}},
+        {"services": [{"name": "etcd", "srun_options": {"api-key": "k3y-k3y-k3y"}}]},
+    ],
+)
+def test_a_secret_is_refused_in_the_slurm_options_of_any_step(plan_with, keys):
+    with pytest.raises(InputError, match="Slurm shows its options"):
+        plan_with(**keys)

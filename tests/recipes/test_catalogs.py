@@ -61,6 +61,15 @@ def test_an_amd_entry_is_built_from_its_models_file(load):
         ({"min_conc": 8, "max_conc": 20, "seq_lens": ("8k1k",)}, (8, 16)),
         ({"max_conc": 2, "model_prefix": ("tiny-fp8",)}, (2,)),
         ({"smoke": True, "precision": ("fp4", "fp8")}, (4,)),
+        (
+            {
+                "smoke": True,
+                "precision": ("FP8",),
+                "model_prefix": ("Tiny",),
+                "seq_lens": ("8K1K",),
+            },
+            (4,),
+        ),
     ],
 )
 def test_filters_choose_concurrencies(load, filters, concurrencies):

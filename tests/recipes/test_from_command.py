@@ -25,8 +25,16 @@ def planned(tmp_path, words):
         ("/opt/bin/vllm serve a/b --no-enable-prefix-caching", 1, "--no-enable-prefix-caching"),
         ("vllm serve a/b --compilation-config '{\"level\": 3}'", 1, "'{\"level\": 3}'"),
         ("python -m vllm.entrypoints.openai.api_server --model a/b --seed -1", 1, "--seed -1"),
-        ("python3 -m sglang.launch_server --model a/b --tp 4 --dp 2", 8, "--tp-size 4"),
-        ("sglang serve --model-path a/b --tp 8 --dp 8 --enable-dp-attention", 8, "--dp-size 8"),
+        (
+            "python3 -m sglang.launch_server --model a/b --tp 4 --dp 2",
+            8,
+            "--tensor-parallel-size 4",
+        ),
+        (
+            "sglang serve --model-path a/b --tp 8 --dp 8 --enable-dp-attention",
+            8,
+            "--data-parallel-size 8",
+        ),
         ("sglang serve --model-path a/b \\\n --cuda-graph-bs 1 2 4", 1, "--cuda-graph-bs 1 2 4"),
     ],
 )
@@ -68,3 +76,20 @@ def test_variables_are_kept_and_secrets_are_not(tmp_path):
 def test_what_cannot_become_a_recipe_is_named(tmp_path, line, told):
     with pytest.raises(InputError, match=told):
         planned(tmp_path, [line])
+
+
+@pytest.mark.parametrize(
+    ("line", "told"),
+    [
+        ("vllm serve a/b --chat-template 'open", "No closing quotation"),
+        ("sglang serve --model a/b --nnodes $NODES", "several machines"),
+        ("vllm serve a/b --middleware x --middleware y", "--middleware is given twice"),
+    ],
+)
+def test_a_line_that_would_be_misread_is_refused(tmp_path, line, told):
+    with pytest.raises(InputError, match=told):
+        planned(tmp_path, [line])
+
+
+def test_every_size_counts_towards_the_gpus(tmp_path):
+    assert planned(tmp_path, ["vllm serve a/b -tp 2 -pcp 2 -dcp 2"])[1].deployment.gpus == 4

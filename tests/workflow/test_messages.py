@@ -42,3 +42,16 @@ def test_a_terminal_without_unicode_gets_escapes(study):
     path = study.recipe(name="zo\N{LATIN SMALL LETTER E WITH DIAERESIS}")
     assert "zo\\xeb" in study.run("-n", PYTHONIOENCODING="ascii")
     assert "zo\\xeb" in study.run("plan", path, program="servemake", PYTHONIOENCODING="ascii")
+
+
+def test_a_filter_of_master_configs_is_refused_where_it_would_filter_nothing(study):
+    study.recipe()
+    assert "smoke= filters only master configs" in study.run("--config", "smoke=true", status=2)
+    assert not study.jobs()
+
+
+def test_plan_keeps_the_combinations_that_the_workflow_keeps(study):
+    sizes = {"decode": {"args": {"max-model-len": "{n}"}}}
+    study.recipe(roles=sizes, sweep={"n": [8, 4096]})
+    study.configure(checks={"silence": [{"rule": "context-length", "reason": "On purpose."}]})
+    assert len(study.json("plan", "recipes/mine")) == 2

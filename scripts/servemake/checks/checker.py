@@ -1,4 +1,4 @@
-"""Tries the rules on subjects, and turns their problems into findings."""
+"""Applies the rules to recipes and files, and turns their problems into findings."""
 
 import re
 from collections import defaultdict
@@ -15,13 +15,19 @@ from servemake.checks.fitting import Fitter
 from servemake.checks.reading import read_text
 from servemake.checks.rules.text import lost_values
 from servemake.checks.settings import CheckSettings
-from servemake.checks.silencing import SilenceComment, faulty_marks, find_marks, reason_for_silence
+from servemake.checks.silencing import (
+    SilenceComment,
+    faulty_comments,
+    find_comments,
+    reason_for_silence,
+)
 from servemake.checks.subjects import File, Subject
 from servemake.checks.table import RULES, SILENCEABLE, Kind, Rule
 from servemake.errors import InputError, suggestion
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.site import Site
 
+# The planner refuses what these rules find, in other words. The user is told only once.
 _SAID_BY_PLANNER_TOO = {"too-few-gpus", "too-few-nodes", "idle-gpus"}
 _ABOUT_SIZES = re.compile(r"too few|its parallel sizes|GPU")
 
@@ -49,7 +55,7 @@ class Checker:
         self.tried: set[str] = set()
         self.silenced: dict[Finding, str] = {}
         self._variants: dict[Finding, dict[str, None]] = defaultdict(dict)
-        self._marks = cache(_read_marks)
+        self._comments = cache(_read_comments)
 
     def findings(self) -> list[Finding]:
         """A finding that several variants share is reported once."""
@@ -80,8 +86,8 @@ class Checker:
     def check_file(self, file: File) -> None:
         self.tried |= {table.UNREADABLE.name, table.INVALID.name, table.BAD_SILENCE.name}
         self.check("file", file, file.path)
-        marks = find_marks(str(file.path), file.text)
-        self.report(table.BAD_SILENCE, faulty_marks(marks, SILENCEABLE), file.path)
+        comments = find_comments(str(file.path), file.text)
+        self.report(table.BAD_SILENCE, faulty_comments(comments, SILENCEABLE), file.path)
 
     def report(
         self, rule: Rule, problems: Iterable[Problem], path: Path, variant: str | None = None
@@ -97,8 +103,8 @@ class Checker:
                 message=message.removeprefix(f"variant {variant}: "),
                 blocks=weight == "blocks",
             )
-            marks = self._marks(finding.path) if rule.finds else []
-            if reason := reason_for_silence(finding, marks, self.settings.silence):
+            comments = self._comments(finding.path) if rule.finds else []
+            if reason := reason_for_silence(finding, comments, self.settings.silence):
                 self.silenced[finding] = reason
             else:
                 self._variants[finding].update({variant: None} if variant else {})
@@ -107,7 +113,7 @@ class Checker:
 
 
 @cache
-def _rules_for(kind: Kind) -> list[tuple[Rule, table.Test, table.Search]]:
+def _rules_for(kind: Kind) -> list[tuple[Rule, table.Applies, table.Finder]]:
     return [
         (rule, scope.applies, find)
         for rule in RULES.values()
@@ -116,9 +122,9 @@ def _rules_for(kind: Kind) -> list[tuple[Rule, table.Test, table.Search]]:
     ]
 
 
-def _read_marks(path: str) -> list[SilenceComment]:
+def _read_comments(path: str) -> list[SilenceComment]:
     with suppress(InputError):
-        return find_marks(path, read_text(Path(path)))
+        return find_comments(path, read_text(Path(path)))
     return []
 
 

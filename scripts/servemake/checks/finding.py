@@ -28,7 +28,7 @@ class Finding(Struct, frozen=True, order=True):
         return f"{self.path}:{self.line}: {self.severity}: {self.message} [{self.rule}]"
 
     def annotation(self) -> str:
-        """As a workflow command of GitHub Actions."""
+        """Writes the finding as a workflow command of GitHub Actions."""
         file = _escaped(self.path).replace(":", "%3A").replace(",", "%2C")
         where = f"file={file},line={self.line},title={self.rule}"
         return f"::{self.severity} {where}::{_escaped(self.message)}"

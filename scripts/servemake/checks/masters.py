@@ -88,7 +88,7 @@ def _built(run: Run, reader: MasterReader, settings: CheckSettings) -> list[Subj
 
 
 def changed_keys(master: File, base: File, site: Site) -> dict[str, Place]:
-    """New keys, and those whose entry or recipes differ in more than comments and order."""
+    """Returns the new keys, and those whose entry or recipes have changed in effect."""
     data, old = master.document.data, base.document.data or {}
     now, before = _recipes_by_variant(master, site), _recipes_by_variant(base, site)
     differing = [name for name in now.keys() & before.keys() if now[name] != before[name]]

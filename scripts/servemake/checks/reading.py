@@ -40,8 +40,8 @@ def read_recipes(
             m for e in errors for m in each_mistake(e) if not mistakes or "needs" not in m.cause
         ]
         mistakes |= {(mistake.line, mistake.cause): mistake for mistake in told}
-        slips = [slip for error in errors if isinstance(error, Invalid) for slip in error.slips]
-        meant = {(str(slip.key), slip.place and slip.place.line): slip.meant for slip in slips}
+        wrong = [key for e in errors if isinstance(e, Invalid) for key in e.wrong_keys]
+        meant = {(str(key), place and place.line): name for key, place, name in wrong}
         if not meant:
             break
         document = document._replace(data=_repaired(document.data, meant))

@@ -11,7 +11,7 @@ from servemake.checks.settings import Silence
 from servemake.errors import suggestion
 from servemake.recipes.yaml.blocks import Place
 
-_MARK = re.compile(r"#\s*servemake:\s*ignore\b(?:\[([^\]]*)\])?[\s:-]*(.*)")
+_COMMENT = re.compile(r"#\s*servemake:\s*ignore\b(?:\[([^\]]*)\])?[\s:-]*(.*)")
 
 
 class SilenceComment(NamedTuple):
@@ -21,34 +21,34 @@ class SilenceComment(NamedTuple):
     reason: str
 
 
-def find_marks(path: str, text: str) -> list[SilenceComment]:
-    """A mark that has a line to itself is meant for the next."""
-    marks = []
+def find_comments(path: str, text: str) -> list[SilenceComment]:
+    """A comment that has a line to itself is meant for the next."""
+    comments = []
     for number, line in enumerate(text.split("\n") if "servemake:" in text else (), 1):
-        if match := _MARK.search(line):
+        if match := _COMMENT.search(line):
             target = number + (not line[: match.start()].strip())
             rules = re.findall(r"[\w-]+", match[1] or "")
-            marks.append(SilenceComment(Place(path, number), target, rules, match[2].strip()))
-    return marks
+            comments.append(SilenceComment(Place(path, number), target, rules, match[2].strip()))
+    return comments
 
 
-def faulty_marks(marks: list[SilenceComment], rules: Collection[str]) -> Iterator[Problem]:
-    for mark in marks:
-        if not mark.rules or not mark.reason:
+def faulty_comments(comments: list[SilenceComment], rules: Collection[str]) -> Iterator[Problem]:
+    for comment in comments:
+        if not comment.rules or not comment.reason:
             form = "`# servemake: ignore[RULE] REASON`"
-            yield Problem(mark.place, f"this silences nothing. Write {form}, with both.")
-        for name in mark.rules:
+            yield Problem(comment.place, f"this silences nothing. Write {form}, with both.")
+        for name in comment.rules:
             if name not in rules:
                 cause = f"`{name}` is no rule that can be silenced."
-                yield Problem(mark.place, f"{cause} {suggestion(name, rules)}")
+                yield Problem(comment.place, f"{cause} {suggestion(name, rules)}")
 
 
 def reason_for_silence(
-    finding: Finding, marks: list[SilenceComment], silences: tuple[Silence, ...]
+    finding: Finding, comments: list[SilenceComment], silences: tuple[Silence, ...]
 ) -> str | None:
-    for mark in marks:
-        if mark.line == finding.line and finding.rule in mark.rules and mark.reason:
-            return mark.reason
+    for comment in comments:
+        if comment.line == finding.line and finding.rule in comment.rules and comment.reason:
+            return comment.reason
     for silence in silences:
         if silence.rule == finding.rule:
             paths = (finding.path, os.path.relpath(finding.path))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from servemake.checks.settings import CheckSettings
 from servemake.errors import InputError
-from servemake.formats.deployment import RoleShape
+from servemake.formats.deployment import RoleName, RoleShape
 from servemake.planning.context import PlanContext
 from servemake.planning.engines import ENGINES
 from servemake.planning.fit.memory import RoleFit
@@ -22,7 +22,6 @@ from servemake.recipes.catalogs.master_spec import Run
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.benchmark import LOAD_TYPES
 from servemake.recipes.schema.site import Site
-from servemake.recipes.schema.v2 import RoleName
 from servemake.recipes.yaml.blocks import Block, Key, Place, find_value
 from servemake.recipes.yaml.reader import Document
 
@@ -43,6 +42,8 @@ class Setting(NamedTuple):
 
 
 class Subject:
+    """Holds a recipe that is being checked. `context` is None if it cannot be placed on nodes."""
+
     def __init__(
         self, recipe: Recipe, site: Site, settings: CheckSettings, *, is_planned: bool = False
     ) -> None:
@@ -51,7 +52,7 @@ class Subject:
         self.spec, self.engine = recipe.spec, recipe.engine.type
         self.shapes: dict[RoleName, RoleShape] = {}
         self.fits: dict[RoleName, RoleFit] = {}  # the checker fills it, as that reads files
-        self.job: PlanContext | None = None
+        self.context: PlanContext | None = None
         self.error: InputError | None = None
         self.is_planned = False
         self._flag_places = {role: recipe.place("roles", role, "args") for role in recipe.roles}
@@ -60,15 +61,15 @@ class Subject:
                 check_numbers(recipe)
                 self.shapes = {shape.name: shape for shape in role_shapes(recipe)}
         try:
-            self.job = lay_out(recipe, site)
+            self.context = lay_out(recipe, site)
             if not is_planned:
-                plan_in_context(self.job)
+                plan_in_context(self.context)
             self.is_planned = True
         except InputError as error:
             self.error = error
 
     def forget_missing_keys(self) -> None:
-        """For a recipe from which wrong keys were left out."""
+        """Drops the planner's complaint of a missing key, after wrong keys were left out."""
         if self.error and " needs `" in self.error.cause:
             self.error = None
 
@@ -88,7 +89,7 @@ class Subject:
 
     @property
     def is_generated(self) -> bool:
-        """Its name was made from a master config or a catalog, and is nobody's claim."""
+        """Whether servemake made up its name, from a master config or MAD's models.yaml."""
         return self.recipe.name == self.recipe.variant and not (
             (place := self.recipe.place("name")) and place.text == self.recipe.name
         )
@@ -110,7 +111,7 @@ class Subject:
         return self.recipe.place(*keys)
 
     def flag(self, role: RoleName, *names: str) -> Setting:
-        """By any of its dashed names. A dot leads into a mapping: kv-cache-config.dtype."""
+        """Finds a flag by any of its names. A dot leads into a mapping: kv-cache-config.dtype."""
         args = self.recipe.flags_of(role)
         for name in names:
             outer, *inner = name.split(".")
@@ -128,7 +129,7 @@ class Subject:
 
     @cached_property
     def flags(self) -> list[Setting]:
-        """Those of all roles and of the frontend."""
+        """Lists the flags of all roles and of the frontend."""
         owners = [("frontend",), *(("roles", name) for name in self.recipe.roles)]
         return list(self._settings([(*owner, "args") for owner in owners]))
 

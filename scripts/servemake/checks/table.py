@@ -22,28 +22,30 @@ from servemake.checks.rules import (
 from servemake.recipes.loading import layout_of
 
 Kind = Literal["recipe", "file", "folder", "entry", "changelog"]
-Test = Callable[[Any], object]
-Search = Callable[[Any], Iterable[Problem]]
+Applies = Callable[[Any], object]
+Finder = Callable[[Any], Iterable[Problem]]
 
 
 class Scope(NamedTuple):
+    """Says what a rule's function is given, and when it is called at all."""
+
     kind: Kind
-    applies: Test = lambda subject: True
+    applies: Applies = lambda subject: True
 
 
 class Rule(NamedTuple):
     name: str
     weight: Literal["blocks", "error", "warning"]
-    finds: dict[Scope, Search]
+    finds: dict[Scope, Finder]
     summary: str
 
 
 RECIPE, FILE, FOLDER, ENTRY = Scope("recipe"), Scope("file"), Scope("folder"), Scope("entry")
-PLACED = Scope("recipe", lambda subject: subject.job)
+PLACED = Scope("recipe", lambda subject: subject.context)
 PLANNED = Scope("recipe", lambda subject: subject.is_planned)
 PAIR = Scope("recipe", lambda subject: len(subject.recipe.roles) == 2)
 ONE_ROLE = Scope("recipe", lambda subject: len(subject.recipe.roles) == 1)
-PLACED_PAIR = Scope("recipe", lambda subject: subject.job and len(subject.recipe.roles) == 2)
+PLACED_PAIR = Scope("recipe", lambda subject: subject.context and len(subject.recipe.roles) == 2)
 LOAD = Scope("recipe", lambda subject: subject.is_load)
 SPECULATIVE = Scope("recipe", lambda subject: subject.speculative)
 FITTED = Scope("recipe", lambda subject: subject.fits)

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from servemake.cli.output import JsonOption, print_json
-from servemake.cli.site import CONFIG, site_with_folders, study_site_file
+from servemake.cli.site import site_with_folders, study_check_settings, study_site_file
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
     from servemake.checks.finding import Finding
-    from servemake.checks.settings import CheckSettings
     from servemake.checks.survey import Survey
 
 
@@ -45,7 +44,7 @@ def check(
         raise typer.BadParameter("--json and --github both write to stdout; choose one.")
     if review and base is None:
         raise typer.BadParameter("--review needs --base.")
-    settings, site = _check_settings(), site or study_site_file()
+    settings, site = study_check_settings(), site or study_site_file()
     known_site = site_with_folders(site, recipe_folder or [])
     gc.disable()  # all that is read stays in use, so collecting only takes time
     markdown = None
@@ -73,16 +72,6 @@ def check(
         raise typer.Exit(2)
     if any(fail_on in ("warning", finding.severity) for finding in findings):
         raise typer.Exit(1)
-
-
-def _check_settings() -> "CheckSettings":
-    from servemake.checks.settings import CheckSettings
-
-    if not CONFIG.exists():
-        return CheckSettings()
-    from servemake.study.settings import read_settings
-
-    return read_settings({}).checks
 
 
 def _show(findings: list["Finding"], as_json: bool, github: bool) -> None:

@@ -1,4 +1,4 @@
-"""servemake init"""
+"""Implements `servemake init`."""
 
 import shlex
 from pathlib import Path

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from servemake.cli.output import JsonOption, print_json
-from servemake.cli.site import site_with_folders, study_site_file
+from servemake.cli.site import site_with_folders, study_check_settings, study_site_file
 from servemake.errors import InputError, Skipped
 from servemake.messages import print_message
 
@@ -76,53 +76,53 @@ def plan(
 def _plans(
     paths: list[str], site: "Site", filters: "MasterFilters"
 ) -> Iterator["tuple[PlanContext, Plan] | InputError"]:
-    from servemake.checks.settings import CheckSettings
     from servemake.planning.planner import lay_out, plan_in_context
     from servemake.study.loading import possible_recipes
 
+    checks = study_check_settings()
     for path in paths:
-        for recipe in possible_recipes(path, site, filters, CheckSettings()):
+        for recipe in possible_recipes(path, site, filters, checks):
             if isinstance(recipe, InputError):
                 yield recipe
                 continue
             try:
-                job = lay_out(recipe, site)
-                yield job, plan_in_context(job)
+                context = lay_out(recipe, site)
+                yield context, plan_in_context(context)
             except InputError as error:
                 yield error
 
 
 def _show(
-    job: "PlanContext", planned: "Plan", fitter: "Fitter", as_json: bool, noted: set[str]
+    context: "PlanContext", planned: "Plan", fitter: "Fitter", as_json: bool, noted: set[str]
 ) -> None:
     from servemake.checks.fitting import summarize_fit
     from servemake.planning.listing import listing
     from servemake.planning.unused_keys import unused_keys
 
-    unused = unused_keys(job)
-    fits = fitter.fit(job.recipe, planned.deployment.roles)
-    memory = {role: summarize_fit(job.recipe, fit) for role, fit in fits.items()}
+    unused = unused_keys(context)
+    fits = fitter.fit(context.recipe, planned.deployment.roles)
+    memory = {role: summarize_fit(context.recipe, fit) for role, fit in fits.items()}
     if as_json:
         no_effect = {key: why for key, why, _ in unused}
-        print_json(listing(job, planned) | {"no_effect": no_effect, "fit": memory})
+        print_json(listing(context, planned) | {"no_effect": no_effect, "fit": memory})
     else:
-        print("\n".join(_lines(job, planned, memory)), end="\n\n", flush=True)
+        print("\n".join(_lines(context, planned, memory)), end="\n\n", flush=True)
     for key, reason, place in unused:
-        where = f"{place.path}:{place.line}" if place else job.recipe.path
+        where = f"{place.path}:{place.line}" if place else context.recipe.path
         if (note := f"note: {where}: `{key}` has no effect: {reason}.") not in noted:
             noted.add(note)
             print_message(note)
 
 
 def _lines(
-    job: "PlanContext", planned: "Plan", memory: dict["RoleName", "FitSummary"]
+    context: "PlanContext", planned: "Plan", memory: dict["RoleName", "FitSummary"]
 ) -> Iterator[str]:
     from servemake.formats.labels import label
     from servemake.formats.points import Load, Needle
     from servemake.planning.flags import joined
     from servemake.planning.listing import shown
 
-    recipe, deployment = job.recipe, planned.deployment
+    recipe, deployment = context.recipe, planned.deployment
     count = "" if deployment.gpu_type.lower() == "cpu" else f"{deployment.gpus} x "
     yield f"{recipe.name}  ({recipe.selector})"
     yield (

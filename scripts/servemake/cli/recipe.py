@@ -1,4 +1,4 @@
-"""The command that turns a working server command line into a recipe: servemake recipe."""
+"""Implements `servemake recipe`."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from servemake.errors import InputError
+from servemake.cli.site import study_site_file
+from servemake.errors import InputError, LaunchError
 from servemake.messages import print_message
 
 
@@ -43,10 +44,9 @@ def recipe(
 
 def _local_gpu() -> str:
     from servemake.cluster.programs import run_program
-    from servemake.errors import LaunchError
-    from servemake.recipes.site_file import default_site_file, load_site
+    from servemake.recipes.site_file import load_site
 
-    if (file := default_site_file()) and (gpu_type := load_site(file).gpu_type):
+    if (file := study_site_file()) and (gpu_type := load_site(file).gpu_type):
         return gpu_type
     query = "nvidia-smi -L || cat /sys/class/drm/*/device/product_name"
     try:

@@ -1,4 +1,4 @@
-"""servemake schema"""
+"""Implements `servemake schema`."""
 
 from typing import Annotated, Literal
 

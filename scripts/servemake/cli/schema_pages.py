@@ -1,4 +1,4 @@
-"""The schemas that files are validated with: as JSON for editors, and as reference pages."""
+"""Writes the schema of each kind of file, as JSON for editors and as a reference page."""
 
 import json
 from collections.abc import Iterator

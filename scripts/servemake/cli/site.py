@@ -1,4 +1,4 @@
-"""The site that `plan` and `check` use."""
+"""Finds the study's site and check settings, for the commands that also work without a study."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
+    from servemake.checks.settings import CheckSettings
     from servemake.recipes.schema.site import Site
 
 CONFIG = Path("config/config.yaml")
 
 
 def study_site_file() -> Path | None:
-    """The one that the workflow would use here. The other settings take long to load."""
+    """Returns the workflow's site file, without loading all settings, which takes long."""
     from servemake.recipes.paths import with_home
     from servemake.recipes.site_file import default_site_file
     from servemake.recipes.yaml.blocks import find_value
@@ -21,6 +22,16 @@ def study_site_file() -> Path | None:
     if CONFIG.exists() and (named := find_value(read_document(CONFIG).data, "site")):
         return with_home(named)
     return default_site_file()
+
+
+def study_check_settings() -> "CheckSettings":
+    from servemake.checks.settings import CheckSettings
+
+    if not CONFIG.exists():
+        return CheckSettings()
+    from servemake.study.settings import read_settings
+
+    return read_settings({}).checks
 
 
 def site_with_folders(path: Path | None, recipe_folders: list[str]) -> "Site":

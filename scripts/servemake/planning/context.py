@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal
 
+from servemake.formats.deployment import RoleName
 from servemake.planning import symbols
 from servemake.planning.flags import flag
 from servemake.planning.placement.gpus import Placement
@@ -13,7 +14,6 @@ from servemake.planning.placement.ranks import PUBLIC_PORT, Rank
 from servemake.planning.plan import Fallback
 from servemake.recipes.recipe import Recipe, Spec
 from servemake.recipes.schema.site import Site
-from servemake.recipes.schema.v2 import RoleName
 
 SIMULATOR_IMAGE = "simulator"
 NO_IMAGE = "none"

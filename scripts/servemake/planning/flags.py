@@ -1,10 +1,13 @@
-"""Reads a recipe's flags in either spelling, and writes them as arguments."""
+"""Reads a recipe's flags in either spelling, and writes them as arguments or as YAML."""
 
 import functools
 import json
 import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+import msgspec
+import yaml
 
 Flags = Mapping[str, Any]
 
@@ -63,6 +66,11 @@ def engine_arguments(flags: Flags) -> list[str]:
 def frontend_arguments(flags: Flags) -> list[str]:
     """Unlike an engine's flags, a frontend's keep their order and spelling."""
     return [word for key, value in flags.items() for word in _words(key.removeprefix("--"), value)]
+
+
+def dump_yaml(flags: Flags) -> str:
+    plain = msgspec.to_builtins(flags)
+    return yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
 
 
 def command_words(command: list[str] | str) -> list[str]:

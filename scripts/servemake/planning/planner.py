@@ -32,6 +32,7 @@ def plan(recipe: Recipe, site: Site) -> Plan:
 
 
 def lay_out(recipe: Recipe, site: Site) -> PlanContext:
+    """Gives each worker its nodes, GPUs and ports. This is the first half of planning."""
     check_support(recipe)
     engine = ENGINES[recipe.engine.type]
     access = FRONTENDS[recipe.spec.frontend.type].access(recipe)
@@ -52,11 +53,11 @@ def plan_in_context(context: PlanContext) -> Plan:
     services, gates = service_processes(context, discovery_env(context), endpoint)
     processes, workers = plan_workers(context, gates)
     trusts_remote_code = supervision.trusts_remote_code(context, processes)
-    processes = [*services, *processes, *ingress.entrance_processes(context, gates, workers)]
+    processes = [*services, *processes, *ingress.ingress_processes(context, gates, workers)]
     _check_ports(context, processes)
     workload = plan_workload(context, endpoint, workers, processes)
     files = ENGINES[context.recipe.engine.type].files(context)
-    files |= ingress.entrance_files(context) | service_files(context)
+    files |= ingress.ingress_files(context) | service_files(context)
     mounted, install = (*mounts(context), *workload.mounts), dynamo_install(context)
     return Plan(
         deployment=describe(context),

@@ -55,15 +55,21 @@ def _unsupported(recipe: Recipe) -> Iterator[tuple[Key, ...]]:
 
 
 def _check_slurm_options(recipe: Recipe) -> None:
-    for block in ("sbatch_directives", "srun_options"):
-        for name, value in getattr(recipe.spec, block).items():
+    spec = recipe.spec
+    blocks: dict[tuple[Key, ...], dict[str, str]] = {
+        ("sbatch_directives",): spec.sbatch_directives,
+        ("srun_options",): spec.srun_options,
+        **{("roles", n, "srun_options"): role.srun_options for n, role in recipe.roles.items()},
+        **{("services", n, "srun_options"): s.srun_options for n, s in enumerate(spec.services)},
+    }
+    for keys, options in blocks.items():
+        for name, value in options.items():
             if not re.fullmatch(r"-{0,2}[A-Za-z][\w-]*", name) or "\n" in value:
-                raise recipe.error(
-                    f"`{name}` must be an option with one line of text.", block, name
-                )
+                cause = f"`{name}` must be an option with one line of text."
+                raise recipe.error(cause, *keys, name)
             if secrets.PLACEHOLDER.search(value):
                 cause = "Slurm shows its options to every user. Move the secret to `environment`."
-                raise recipe.error(cause, block, name)
+                raise recipe.error(cause, *keys, name)
 
 
 def check_numbers(recipe: Recipe) -> None:

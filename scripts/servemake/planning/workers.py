@@ -80,9 +80,8 @@ def _environment(
     env |= environment.runtime_env(context, rank.worker.role)
     env["DYN_SYSTEM_PORT"] = str(rank.system_port)
     own = context.recipe.roles[rank.worker.role].env | environment.global_env(context)
-    if ENGINES[
-        context.recipe.engine.type
-    ].uses_mpi:  # one step for all nodes, so {node} has no value
+    if ENGINES[context.recipe.engine.type].uses_mpi:
+        # One step runs on all nodes, so {node} has no value.
         del env["DYN_REQUEST_PLANE"]
         env |= own
     else:

@@ -24,7 +24,7 @@ _TRANSFER_FLAG = re.compile(
 )
 
 
-class Worker(NamedTuple):
+class WorkerShape(NamedTuple):
     gpus: int
     kind: str  # tp, tep or dep; empty if the recipe's own parallelism is kept
     flags: dict[str, Any]
@@ -66,9 +66,8 @@ def candidates(written: Block, tune: Tune, site: Site, place: Place | None) -> d
             role = _role(written, "agg", worker, count, _nodes(worker, count, per_node), place)
             add(f"agg-{f'{count}x' * (count > 1)}{worker.label}", {"agg": role})
     prefillers = _workers(written, tune, site, tune.prefill_flags)
-    for first, second in (
-        itertools.product(prefillers, decoders) if "disaggregated" in layouts else ()
-    ):
+    pairs = itertools.product(prefillers, decoders) if "disaggregated" in layouts else ()
+    for first, second in pairs:
         for p, d in _ratios(tune, first, second):
             nodes: list[Any] = [_nodes(first, p, per_node), _nodes(second, d, per_node)]
             gpus = p * first.gpus + d * second.gpus
@@ -84,44 +83,40 @@ def candidates(written: Block, tune: Tune, site: Site, place: Place | None) -> d
     return found
 
 
-def _workers(written: Block, tune: Tune, site: Site, choices: Choices) -> list[Worker]:
+def _workers(written: Block, tune: Tune, site: Site, choices: Choices) -> list[WorkerShape]:
     if math.prod(map(len, choices.values())) > MAX_VARIANTS:
         raise error_at(f"`tune` has more than the limit of {MAX_VARIANTS:,} candidates.", None)
     settings = [
         dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())
     ]
     if _engine(written) not in ("vllm", "sglang", "trtllm"):  # its parallel flags are unknown
-        own = _own_role(written, "agg").get("gpus") or find_value(
-            written, "resources", "gpus_per_node"
-        )
-        return [
-            Worker(gpus, "", flags) for gpus in tune.worker_gpus or [own or 1] for flags in settings
-        ]
+        per_node = find_value(written, "resources", "gpus_per_node")
+        sizes = tune.worker_gpus or [_own_role(written, "agg").get("gpus") or per_node or 1]
+        return [WorkerShape(gpus, "", flags) for gpus in sizes for flags in settings]
     sizes = tune.worker_gpus or [2**power for power in range(tune.gpus.bit_length())]
     kinds = tune.parallelism or (["tp", "tep", "dep"] if _has_experts(written, site) else ["tp"])
     # On one GPU, all kinds are the same.
     shapes = dict.fromkeys((gpus, kind if gpus > 1 else "tp") for gpus in sizes for kind in kinds)
-    return [Worker(*shape, flags) for shape in shapes for flags in settings]
+    return [WorkerShape(*shape, flags) for shape in shapes for flags in settings]
 
 
-def _ratios(tune: Tune, prefill: Worker, decode: Worker) -> Iterator[tuple[int, int]]:
+def _ratios(tune: Tune, prefill: WorkerShape, decode: WorkerShape) -> Iterator[tuple[int, int]]:
     """A ratio is measured at its smallest, unless the user lists the numbers of workers."""
     counts = tune.workers or range(1, MOST_WORKERS + 1)
     for p, d in itertools.product(counts, counts):
-        if p * prefill.gpus + d * decode.gpus <= tune.gpus and (
-            tune.workers or math.gcd(p, d) == 1
-        ):
+        fits = p * prefill.gpus + d * decode.gpus <= tune.gpus
+        if fits and (tune.workers or math.gcd(p, d) == 1):
             yield p, d
 
 
-def _nodes(worker: Worker, count: int, per_node: int) -> int:
+def _nodes(worker: WorkerShape, count: int, per_node: int) -> int:
     if worker.gpus >= per_node:
         return count * math.ceil(worker.gpus / per_node)
     return math.ceil(count / (per_node // worker.gpus))
 
 
 def _role(
-    written: Block, name: str, worker: Worker, count: int, nodes: Any, place: Place | None
+    written: Block, name: str, worker: WorkerShape, count: int, nodes: Any, place: Place | None
 ) -> Block:
     own, chosen = _own_role(written, name), set(map(_dashed, worker.flags))
 
@@ -140,7 +135,7 @@ def _role(
     return merge(merge(own, {"args": dropped}), located(sizes | {"args": flags}, place))
 
 
-def _parallel_flags(engine: str, worker: Worker) -> dict[str, Any]:
+def _parallel_flags(engine: str, worker: WorkerShape) -> dict[str, Any]:
     size, has_ep, has_dp = worker.gpus, worker.kind in ("tep", "dep"), worker.kind == "dep"
     by_engine: dict[str, dict[str, Any]] = {
         "vllm": {

@@ -20,8 +20,8 @@ def recipe_keys(recipe: Recipe) -> dict[str, Any]:
         keys["model"] = {"path": recipe.spec.model.path}
         keys["endpoint"] |= {"url": "${ENDPOINT_URL}"}
     if recipe.dataset:  # a relative path would be read from the new file's folder
-        load = keys["benchmark"]
-        load["dataset_path" if "dataset_path" in load else "trace_file"] = str(recipe.dataset.path)
+        key = "dataset_path" if recipe.spec.benchmark.dataset_name == "custom" else "trace_file"
+        keys["benchmark"][key] = str(recipe.dataset.path)
     return keys
 
 

@@ -11,25 +11,14 @@ import yaml
 
 from servemake.errors import InputError
 from servemake.masking.secrets import hide_secrets, is_secret_name
+from servemake.recipes.arguments import FLAG, flags_in, long_name
+from servemake.recipes.paths import with_home
 
 _STARTS = {
     ("vllm", "serve"): "vllm",
     ("-m", "vllm.entrypoints.openai.api_server"): "vllm",
     ("-m", "sglang.launch_server"): "sglang",
     ("sglang", "serve"): "sglang",
-}
-_SHORT = {
-    "tp": "tensor-parallel-size",
-    "pp": "pipeline-parallel-size",
-    "dp": "data-parallel-size",
-    "ep": "enable-expert-parallel",
-    "q": "quantization",
-}
-_SGLANG_SHORT = {"tp": "tp-size", "dp": "dp-size", "ep": "ep-size", "pp": "pp-size"}
-_SIZES = {
-    "tensor": ("tensor-parallel-size", "tp-size"),
-    "pipeline": ("pipeline-parallel-size", "pp-size"),
-    "data": ("data-parallel-size", "dp-size"),
 }
 _GPU_MASKS = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
 _LOAD = {"type": "sa-bench", "isl": 1024, "osl": 1024, "concurrencies": [1, 8, 32, 128]}
@@ -43,7 +32,10 @@ class Draft:
 
 
 def draft_recipe(words: list[str], *, name: str | None, image: str | None, gpu_type: str) -> Draft:
-    words = shlex.split(words[0].replace("\\\n", " ")) if len(words) == 1 else words
+    try:
+        words = shlex.split(words[0].replace("\\\n", " ")) if len(words) == 1 else words
+    except ValueError as error:
+        raise InputError(f"The command cannot be split into words: {error}.") from None
     engine, before, arguments = _split(words)
     env = dict(word.split("=", 1) for word in before if re.match(r"\w+=", word))
     if others := [w for w in before if not re.match(r"\w+=|env$|(.*/)?python[\d.]*$", w)]:
@@ -52,17 +44,17 @@ def draft_recipe(words: list[str], *, name: str | None, image: str | None, gpu_t
             "name its container with --image."
         )
     model = arguments.pop(0) if arguments and not arguments[0].startswith("-") else None
-    flags = _flags(arguments, _SGLANG_SHORT if engine == "sglang" else _SHORT)
+    flags = _flags(engine, arguments)
     model = model or flags.pop("model-path", None) or flags.pop("model", None)
     if not isinstance(model, str):
         raise InputError("The command names no model.")
-    if int(flags.get("nnodes", 1)) > 1 or "config" in flags:
+    if flags.get("nnodes", 1) != 1 or "config" in flags:
         raise InputError(
             "The command needs several machines or a config file. Write its recipe by hand."
         )
     notes = _take_out(flags, env)
     gpus = _gpus(engine, flags)
-    is_folder = Path(model).expanduser().exists() or model.startswith(("/", ".", "~"))
+    is_folder = with_home(model).exists() or model.startswith(("/", ".", "~"))
     stem = re.sub(r"[^a-z0-9.]+", "-", Path(model).name.lower())
     name = name or f"{stem}-{engine}"
     role = {"nodes": 1, "workers": 1, "gpus": gpus, "env": env, "args": flags}
@@ -70,7 +62,7 @@ def draft_recipe(words: list[str], *, name: str | None, image: str | None, gpu_t
         "schema": 2,
         "name": name,
         "model": {
-            "path": str(Path(model).expanduser().absolute()) if is_folder else f"hf:{model}",
+            "path": str(with_home(model).absolute()) if is_folder else f"hf:{model}",
             "container": image or "none",
             "precision": _precision(model, flags),
         },
@@ -95,30 +87,24 @@ def _split(words: list[str]) -> tuple[str, list[str], list[str]]:
     )
 
 
-def _flags(arguments: list[str], short: dict[str, str]) -> dict[str, Any]:
-    given: dict[str, list[str]] = {}
-    name = None
-    for word in arguments:
-        if re.match(r"--?[A-Za-z]", word):
-            spelt, equals, value = word.partition("=")
-            name = spelt.lstrip("-")
-            head, dot, rest = name.partition(".")
-            if not spelt.startswith("--") and name not in short:
-                raise InputError(f"Write {spelt} in its long form, with two dashes.")
-            name = short.get(name, head.replace("_", "-") + dot + rest)
-            given[name] = [value] if equals else []
-        elif name:
-            given[name].append(word)
-        else:
-            raise InputError(f"`{word}` belongs to no flag.")
-    typed = {
-        name: [int(v) if re.fullmatch(r"0|[1-9]\d*", v) else v for v in values]
-        for name, values in given.items()
-    }
-    return {
-        name: values if len(values) > 1 else values[0] if values else True
-        for name, values in typed.items()
-    }
+def _flags(engine: str, arguments: list[str]) -> dict[str, Any]:
+    if arguments and not FLAG.match(arguments[0]):
+        raise InputError(f"`{arguments[0]}` belongs to no flag.")
+    flags: dict[str, Any] = {}
+    for index, written, value in flags_in(arguments):
+        head, dot, rest = written.partition(".")
+        name = "quantization" if head == "q" else long_name(engine, head)
+        if name == head and not arguments[index].startswith("--"):
+            raise InputError(f"Write -{written} in its long form, with two dashes.")
+        if flags.setdefault(name + dot + rest, _typed(value)) != _typed(value):
+            raise InputError(f"--{name}{dot}{rest} is given twice. Keep one.")
+    return flags
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    return int(value) if re.fullmatch(r"0|[1-9]\d*", str(value)) else value
 
 
 def _take_out(flags: dict[str, Any], env: dict[str, str]) -> list[str]:
@@ -135,17 +121,13 @@ def _take_out(flags: dict[str, Any], env: dict[str, str]) -> list[str]:
 
 
 def _gpus(engine: str, flags: dict[str, Any]) -> int:
+    kinds = ["tensor", "pipeline", "prefill-context"]
+    # With DP attention, SGLang's data-parallel ranks lie inside its tensor-parallel group.
+    kinds += [] if engine == "sglang" and flags.get("enable-dp-attention") else ["data"]
     try:
-        sizes = {
-            kind: int(next((flags[n] for n in names if n in flags), 1))
-            for kind, names in _SIZES.items()
-        }
+        return math.prod(int(flags.get(f"{kind}-parallel-size", 1)) for kind in kinds)
     except (TypeError, ValueError):
         raise InputError("A parallel size in the command is not a number.") from None
-    # With DP attention, SGLang's data-parallel ranks lie inside its tensor-parallel group.
-    if engine == "sglang" and flags.get("enable-dp-attention"):
-        sizes["data"] = 1
-    return math.prod(sizes.values())
 
 
 def _precision(model: str, flags: dict[str, Any]) -> str:

@@ -19,10 +19,9 @@ from servemake.recipes.yaml.blocks import Block, error_at, find_place, find_valu
 from servemake.recipes.yaml.reader import Document, Unreadable, read_document
 from servemake.recipes.yaml.structs import convert_struct
 
-__all__ = ["Skipped", "find_recipe_files", "load_recipes"]
-
 _SUFFIXES = (".yaml", ".yml")
 _RECIPE_KEYS = {"base", "name", "model", "resources", "roles", "backend"}
+# A file with one of these is meant as a recipe, though it may lack others.
 _TELLING_KEYS = {"base", "model", "roles", "backend", "benchmark", "frontend", "schema", "endpoint"}
 _NO_FILTERS = MasterFilters()
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from servemake.errors import InputError
+from servemake.formats.deployment import RoleName
 from servemake.recipes.datasets import Dataset
 from servemake.recipes.schema import v2
 from servemake.recipes.schema.benchmark import (
@@ -18,7 +19,7 @@ from servemake.recipes.schema.benchmark import (
 from servemake.recipes.schema.endpoint import EndpointSpec
 from servemake.recipes.schema.site import doc
 from servemake.recipes.schema.tune import Tune
-from servemake.recipes.schema.v2 import EngineOptions, Free, Role, RoleName, Section, Text
+from servemake.recipes.schema.v2 import EngineOptions, Free, Role, Section, Text
 from servemake.recipes.yaml.blocks import Block, Key, Place, error_at, find_place
 from servemake.recipes.yaml.reader import Duplicate
 
@@ -86,6 +87,7 @@ class Recipe:
     dataset: Dataset | None = None
     duplicates: tuple[Duplicate, ...] = ()
     unused_keys: tuple[UnusedKey, ...] = ()
+    is_from_master: bool = False  # the filters of master configs apply to it
     is_combination: bool = False  # a sweep or `tune` made it, so it may be one that cannot run
 
     @property

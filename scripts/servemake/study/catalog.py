@@ -49,6 +49,7 @@ class Variant(Struct, frozen=True, kw_only=True):
     tuning: TuneGoal | None = None  # set if it is a candidate, which is measured only if it may win
     image_given: str | None = None  # by image=, in place of the recipe's own
     time_limit_minutes: int
+    is_from_master: bool = False
 
     @property
     def closed_loops(self) -> list[Load | Search]:
@@ -223,6 +224,7 @@ def _summary(recipe: Recipe, planned: Plan) -> Variant:
         tuning=(tune := recipe.spec.tune)
         and TuneGoal(**{n: getattr(tune, n) for n in TuneGoal.__struct_fields__}),
         time_limit_minutes=planned.allocation.time_limit_minutes,
+        is_from_master=recipe.is_from_master,
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from servemake.errors import InputError
+from servemake.recipes.catalogs.filters import MasterFilters
+from servemake.study.catalog import Variant
 from servemake.workflow.snakemake_internals import Snakemake
 
 # Snakemake reads values as YAML, which makes a list of the glob [12] and a number of 1024_128.
@@ -29,6 +31,16 @@ def overrides(argv: Sequence[str], config: Mapping[str, Any]) -> dict[str, Any]:
         if name in TEXT_SETTINGS or (name in TEXT_OR_LIST_SETTINGS and not is_list):
             settings[name] = text
     return settings
+
+
+def check_filters(config: Mapping[str, Any], variants: Sequence[Variant]) -> None:
+    """A call that asks for smoke=true must not measure whole recipes instead."""
+    given = [name for name in (*MasterFilters.__struct_fields__, "filters") if config.get(name)]
+    if given and not any(variant.is_from_master for variant in variants):
+        raise InputError(
+            f"{given[0]}= filters only master configs, and none is selected. "
+            "Choose among other recipes with only=."
+        )
 
 
 def wants_profiles(targets: Sequence[str]) -> bool:

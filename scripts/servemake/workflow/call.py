@@ -1,4 +1,4 @@
-"""One call of Snakemake. Building the graph only reads; the rules do everything else."""
+"""Holds the state of one call of Snakemake. Building the graph only reads; the rules write."""
 
 import atexit
 import gc
@@ -178,6 +178,7 @@ class Call:
                     print_message(line)
         if not selection.variants:
             sys.exit(2)
+        arguments.check_filters(self._config, selection.variants)
         if self._asks_only_for(study.layout.metrics):
             names, asked = metrics_names(self.snapshot, selection.variants), self.targets
             files = {s: str(study.layout.metrics_file(name)) for s, name in names.items()}

@@ -1,4 +1,4 @@
-"""The input functions of the rules. Each also marks its rule's files if their content is stale."""
+"""Defines the rules' input functions. Each also marks its rule's files if they are stale."""
 
 from collections.abc import Callable, Iterable
 from functools import wraps

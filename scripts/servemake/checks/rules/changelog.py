@@ -98,7 +98,7 @@ def _identity(entry: Any) -> str:
 
 
 def _new(log: Changelog) -> list[tuple[Any, Place | None]]:
-    """Without a base, that is all of them."""
+    """Returns the entries that the base lacks, or all of them if there is no base."""
     old = Counter(_identity(entry) for entry, _ in (_entries(log.base) if log.base else ()))
     found = []
     for entry, place in _entries(log.file):

@@ -1,4 +1,4 @@
-"""Holds the model against the GPUs. These rules apply only where the model's folder is found."""
+"""These rules check that the model fits the GPUs. They apply only where its folder is found."""
 
 import math
 from collections.abc import Iterator

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from servemake.checks.finding import Problem
 from servemake.checks.spelling import is_known, meant
 from servemake.checks.subjects import Setting, Subject
+from servemake.formats.deployment import RoleName
 from servemake.planning.engines import ENGINES
 from servemake.planning.flags import dashed, find_key
 from servemake.planning.frontends.ingress import frontend_listeners
@@ -15,7 +16,6 @@ from servemake.planning.placeholders import EVERYWHERE
 from servemake.planning.placement.allocation import slurm_options
 from servemake.planning.unused_keys import unused_keys
 from servemake.recipes.arguments import long_name
-from servemake.recipes.schema.v2 import RoleName
 from servemake.recipes.yaml.blocks import Place, entries
 
 _JSON_FLAG = re.compile(r".*-config|hf-overrides|.*-override-args|.*-kwargs")
@@ -25,7 +25,11 @@ _TRUTHS = ("true", "false", "yes", "no", "on", "off", "1", "0")
 _PLACEHOLDER = re.compile(r"(?<![$%q])\{([a-z_]+)\}")
 _EVERYWHERE = set(EVERYWHERE)
 _IN_VARIABLES = _EVERYWHERE | {"node", "node_ip", "node_id"}
-_SO_ANYWAY = {"model-path: /model", "enable_config_dump: true", "data-parallel-hybrid-lb: true"}
+_HAPPENS_ANYWAY = {
+    "model-path: /model",
+    "enable_config_dump: true",
+    "data-parallel-hybrid-lb: true",
+}
 _FRACTIONS = (
     "mem-fraction-static",
     "gpu-memory-utilization",
@@ -106,22 +110,22 @@ def _wrong_form(engine: str, key: str, value: object) -> str:
 
 
 def launch_flag(subject: Subject) -> Iterator[Problem]:
-    assert subject.job
-    job, fix = subject.job, "Remove it: the planner sets it."
-    for rank in job.ranks if subject.engine in ("sglang", "vllm") else ():
+    assert subject.context
+    context, fix = subject.context, "Remove it: the planner sets it."
+    for rank in context.ranks if subject.engine in ("sglang", "vllm") else ():
         role, held = rank.worker.role, rank.worker.nodes
         for name, planned in (("nnodes", len(held)), ("node-rank", held.index(rank.node))):
             key, value, place = subject.flag(role, name)
             is_wrong = value is not None and str(value) != str(planned)
-            if is_wrong and name not in ENGINES[subject.engine].replaced_flags(job, rank):
+            if is_wrong and name not in ENGINES[subject.engine].replaced_flags(context, rank):
                 cause = f"`{key}: {value}` goes to every node, but a {role} worker has {len(held)}"
                 yield Problem(place, f"{cause}, and would not start. {fix}")
-    nodes = str(job.placement.nodes)
+    nodes = str(context.placement.nodes)
     if (asked := slurm_options(subject.spec.sbatch_directives).get("nodes", nodes)) != nodes:
         cause = f"Slurm would be asked for {asked} node(s), but the job has {nodes}."
         yield Problem(subject.place("sbatch_directives", "nodes"), f"{cause} {fix}")
     if port_key := find_key(args := subject.spec.frontend.args, "port", "http-port"):
-        for listener in frontend_listeners(job)[:1]:
+        for listener in frontend_listeners(context)[:1]:
             if str(args[port_key]) != str(listener.port):
                 cause = f"requests go to port {listener.port}, not to {args[port_key]}."
                 yield Problem(subject.place("frontend", "args", port_key), f"{cause} {fix}")
@@ -138,11 +142,11 @@ def flag_range(subject: Subject) -> Iterator[Problem]:
 
 
 def bootstrap_port(subject: Subject) -> Iterator[Problem]:
-    assert subject.job
+    assert subject.context
     own = subject.flag("prefill", "disaggregation-bootstrap-port")
     if subject.engine != "sglang" or not own.number:
         return
-    leaders, fix = subject.job.serving("prefill"), "Remove it: the planner gives each its own."
+    leaders, fix = subject.context.serving("prefill"), "Remove it: the planner gives each its own."
     told = [rank.bootstrap_port for rank in leaders if rank.bootstrap_port != own.number]
     if subject.spec.frontend.type == "sglang-router" and told:
         cause = f"prefill would listen on port {own.number}, but the router is told {told[0]}."
@@ -166,17 +170,17 @@ def unfilled_placeholder(subject: Subject) -> Iterator[Problem]:
 
 
 def no_effect(subject: Subject) -> Iterator[Problem]:
-    assert subject.job
-    for key, reason, place in unused_keys(subject.job):
+    assert subject.context
+    for key, reason, place in unused_keys(subject.context):
         # A record of versions, or a request for what happens anyway, misleads nobody.
         written = f"{key.rpartition('.')[2]}: {place and place.text}".lower().rstrip("/")
         is_uninstalled = key == "dynamo" and not subject.spec.dynamo.install
-        if not (key.startswith("identity.") or written in _SO_ANYWAY or is_uninstalled):
+        if not (key.startswith("identity.") or written in _HAPPENS_ANYWAY or is_uninstalled):
             yield Problem(place, f"`{key}` has no effect: {reason}. Do not rely on it.")
 
 
 def _keys(subject: Subject, role: RoleName) -> Iterator[Setting]:
-    """TensorRT-LLM's are nested."""
+    """Yields a role's flags, with the nested keys of TensorRT-LLM."""
     pending: list[tuple[object, Place | None]]
     pending = [(subject.recipe.flags_of(role), None)]
     for block, around in pending:

@@ -52,12 +52,12 @@ def context_length(subject: Subject) -> Iterator[Problem]:
 def prompts_file(subject: Subject) -> Iterator[Problem]:
     """A file that only the cluster has is read before the queue."""
     dataset = subject.recipe.dataset
-    if not (subject.job and subject.is_planned and dataset and dataset.digest):
+    if not (subject.context and subject.is_planned and dataset and dataset.digest):
         return
     from servemake.client.load.limits import check_point
 
     try:
-        check_point(load_points(subject.job, (1,))[0])
+        check_point(load_points(subject.context, (1,))[0])
     except InputError as error:
         key = "dataset_path" if subject.spec.benchmark.dataset_name == "custom" else "trace_file"
         yield Problem(subject.place("benchmark", key), str(error))

@@ -1,4 +1,4 @@
-"""A master config labels the results, while its recipes decide what runs. They must agree."""
+"""These rules compare a master config, which labels the results, with the recipes that run."""
 
 from collections import Counter
 from collections.abc import Iterator

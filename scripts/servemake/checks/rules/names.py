@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Subject
-from servemake.recipes.schema.v2 import RoleName
+from servemake.formats.deployment import RoleName
 from servemake.recipes.yaml.blocks import Place
 
 GPU = r"(?<![a-z0-9])(gb[23]00|gh200|b[123]00|h[12]00|a100|mi3\d\d)x?(?![a-z0-9])"
@@ -16,7 +16,7 @@ GPU = r"(?<![a-z0-9])(gb[23]00|gh200|b[123]00|h[12]00|a100|mi3\d\d)x?(?![a-z0-9]
 _PRECISION = r"(?<![a-z0-9])(?:nv|mx)?(fp4|fp8|bf16|fp16|int4|int8)(?![a-z0-9]|[-_]?kv)"
 _SIZE = r"[-_]?(dep|tep|tp)(\d{1,3})"
 _COUNTS = r"(?<![a-z0-9.])(\d{1,3})p(\d{1,3})d(?![a-z0-9])"
-_ROLE_SIZES = (
+_ROLE_SIZES: tuple[tuple[str, RoleName], ...] = (
     (rf"{_COUNTS}{_SIZE}[-_]?(?:to-)?(?:dep|tep|tp)\d+(?![a-z0-9])", "prefill"),
     (rf"{_COUNTS}-(?:dep|tep|tp)\d+(?:-to)?{_SIZE}(?![a-z0-9])", "decode"),
     (rf"ctx\d+{_SIZE}(?![a-z0-9])", "prefill"),
@@ -65,7 +65,7 @@ def lengths(subject: Subject) -> Iterator[Problem]:
 
 
 def _contradicted(subject: Subject, claims_of: _Claims) -> Iterator[Problem]:
-    """A name is blamed unless the path sides with it; the content, unless the path does."""
+    """Reports a wrong name at the name and at the content, unless the path tells which is wrong."""
     if subject.is_generated:
         return
     named = list(claims_of(subject.recipe.name.lower(), subject))
@@ -88,7 +88,7 @@ def _problem(source: str, claim: Claim, place: Place | None) -> Problem:
 
 @functools.lru_cache(maxsize=16)
 def _path_labels(path: Path, has_variants: bool) -> list[str]:
-    """Nearest first. Of folders, only those that are nothing but labels, such as b300-fp8."""
+    """Returns the file's name, then the folders that are only labels, such as b300-fp8."""
     folders = [name for name in path.parts[-2:-7:-1] if _LABEL_FOLDER.fullmatch(name.lower())]
     return folders if has_variants else [path.stem, *folders]
 
@@ -106,16 +106,13 @@ def _workers(text: str, subject: Subject) -> Iterator[Claim]:
         count >= role.workers for role, count in zip(roles.values(), said, strict=True)
     )
     for (name, role), count in zip(roles.items(), said, strict=True):
-        holds, place = (
-            counts_nodes or count == role.workers,
-            subject.place("roles", name, "workers"),
-        )
+        holds = counts_nodes or count == role.workers
+        place = subject.place("roles", name, "workers")
         yield Claim(f"{count} {name} worker(s)", holds, f"there are {role.workers}", place)
 
 
 def _sizes(text: str, subject: Subject) -> Iterator[Claim]:
-    for pattern, role in _ROLE_SIZES:
-        name: RoleName = role  # type: ignore[assignment]
+    for pattern, name in _ROLE_SIZES:
         if (shape := subject.shapes.get(name)) and (match := re.search(pattern, text)):
             kind, size = match.groups()[-2], int(match.groups()[-1])
             sizes = (shape.gpus_per_worker, shape.tensor_parallel, shape.data_parallel)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 
 from servemake.checks.finding import Problem
 from servemake.checks.subjects import Setting, Subject
+from servemake.formats.deployment import RoleName
 from servemake.planning.engines.vllm_connectors import connector_of
 from servemake.planning.flags import json_flag
 from servemake.planning.identity.faked_work import faked_work
-from servemake.recipes.schema.v2 import RoleName
 
 ROLES: tuple[RoleName, ...] = ("prefill", "decode")
 

@@ -12,6 +12,7 @@ from servemake.checks.finding import Problem
 from servemake.checks.settings import CheckSettings, Incompatibility
 from servemake.checks.subjects import Subject
 from servemake.masking.secrets import PLACEHOLDER
+from servemake.planning.fit.memory import OVERRIDE_FLAGS
 from servemake.planning.flags import dashed, json_flag
 from servemake.planning.identity.faked_work import faking_switches
 from servemake.recipes.yaml.blocks import Place, entries
@@ -20,14 +21,13 @@ from servemake.recipes.yaml.structs import read_struct
 UPSTREAM = {"vllm": "vllm/", "sglang": "lmsysorg/"}
 
 _PINNED_TAG = re.compile(r"\d+\.\d+|(?<!cu)\d{4}|(?<![a-z])(?=[a-f]*\d)[0-9a-f]{7}|^v?\d+$")
-_OVERRIDES = ("hf-overrides", "json-model-override-args", "model-kwargs")
 _CUTS_WORK = re.compile(r"layer|expert|index|top_?k|skip|heads|(hidden|intermediate)_size|window")
 _KEEPS_WORK = re.compile(r"rope|position|max_seq|quant|dtype|architectures|model_type")
 _HAS_61_LAYERS = re.compile(r"(?i)(deepseek|ds).?(r1|v3|fp[48])|kimi.?k2")
 
 
 def registry_image(image: str) -> str | None:
-    """Spelt one way. None for a file or a site's alias."""
+    """Returns an image's name in one spelling, or None for a file or a site's alias."""
     image = image.removeprefix("docker://").replace("#", "/").removeprefix("docker.io/")
     is_file = image.startswith(("/", ".", "~", "$")) or image.endswith((".sqsh", ".sif"))
     return None if is_file or not set(image) & set("/:") else image
@@ -86,11 +86,12 @@ def faked_work(subject: Subject) -> Iterator[Problem]:
 def model_override(subject: Subject) -> Iterator[Problem]:
     fix = "Remove it: a result must do all of the model's work."
     for name in subject.recipe.roles:
-        config = json_flag(subject.recipe.flags_of(name), *_OVERRIDES)
+        config = json_flag(subject.recipe.flags_of(name), *OVERRIDE_FLAGS)
         nested = config.get("text_config")
         keys = [*config, *(nested if isinstance(nested, dict) else ())]
         if keys := [str(k) for k in keys if k != "text_config" and not _KEEPS_WORK.search(str(k))]:
-            flag, cutting = subject.flag(name, *_OVERRIDES), list(filter(_CUTS_WORK.search, keys))
+            flag = subject.flag(name, *OVERRIDE_FLAGS)
+            cutting = list(filter(_CUTS_WORK.search, keys))
             cause = f"`{flag.key}` changes the model's {', '.join(cutting or keys)}."
             yield Problem(flag.place, f"{cause} {fix}", is_certain=bool(cutting))
         layers = subject.variable(name, "TLLM_OVERRIDE_LAYER_NUM")
@@ -130,9 +131,8 @@ def _built_in() -> list[Incompatibility]:
 
 
 def _concerns(known: Incompatibility, subject: Subject) -> bool:
-    if known.engine not in (None, subject.engine) or not fnmatch.fnmatch(
-        subject.image, known.image
-    ):
+    is_for_engine = known.engine in (None, subject.engine)
+    if not is_for_engine or not fnmatch.fnmatch(subject.image, known.image):
         return False
     if not known.before and not known.since:
         return True

@@ -51,11 +51,11 @@ def _gpus_key(subject: Subject, shape: RoleShape) -> str:
 
 
 def part_used_node(subject: Subject) -> Iterator[Problem]:
-    assert subject.job
-    placement, shape = subject.job.placement, subject.shapes.get("agg")
+    assert subject.context
+    placement, shape = subject.context.placement, subject.shapes.get("agg")
     nodes = len({node for worker in placement.workers for node in worker.nodes})
     held = nodes * subject.spec.resources.gpus_per_node
-    if shape and shape.gpus < held and subject.is_load and subject.job.gpu_vendor:
+    if shape and shape.gpus < held and subject.is_load and subject.context.gpu_vendor:
         yield Problem(
             subject.place("roles", "agg", "gpus"),
             f"the workers use {shape.gpus} of the {held} GPUs that the job holds. servemake counts "
@@ -78,7 +78,7 @@ def indivisible_sizes(subject: Subject) -> Iterator[Problem]:
 
 
 def too_few_nodes(subject: Subject) -> Iterator[Problem]:
-    if subject.job:
+    if subject.context:
         return
     try:
         place(subject.recipe)
@@ -92,8 +92,8 @@ def too_few_nodes(subject: Subject) -> Iterator[Problem]:
 
 
 def idle_nodes(subject: Subject) -> Iterator[Problem]:
-    assert subject.job
-    placement = subject.job.placement
+    assert subject.context
+    placement = subject.context.placement
     used = {node for worker in placement.workers for node in worker.nodes}
     if not (idle := len(placement.worker_nodes) - len(used)):
         return
@@ -145,6 +145,7 @@ def _tell(shape: RoleShape, needed: int, sizes: list[Setting]) -> str:
 def _suspects(
     subject: Subject, shape: RoleShape, needed: int, sizes: list[Setting]
 ) -> list[Place | None]:
+    """Returns the lines that may hold the wrong number: the flags, or the role's sizes."""
     role, held = subject.recipe.roles[shape.name], shape.gpus_per_worker
     nodes = role.nodes if isinstance(role.nodes, int) else 0
     room = nodes * subject.spec.resources.gpus_per_node

@@ -59,7 +59,7 @@ def private_address(file: File) -> Iterator[Problem]:
 
 
 def secret_in_text(file: File) -> Iterator[Problem]:
-    """A recipe's values have a rule of their own, which leaves its comments."""
+    """In a recipe only the comments are searched, since another rule checks its values."""
     lines = enumerate(() if file.subjects else file.text.split("\n"), 1)
     parts = [Paragraph(Place(str(file.path), number), line) for number, line in lines]
     for part in parts or file.paragraphs:
@@ -108,14 +108,14 @@ def wrong_counts(paragraph: Paragraph, subjects: Sequence[Subject]) -> Iterator[
     text, wrong = paragraph.text.lower(), []
     if not any(pattern.search(text) for pattern in (_ROLE_COUNT, _WORKERS, _TOTAL)):
         return
-    jobs = [subject.job for subject in subjects if subject.job]
-    if not jobs or len(jobs) < len(subjects):
+    contexts = [subject.context for subject in subjects if subject.context]
+    if not contexts or len(contexts) < len(subjects):
         return
     counts: dict[str, set[int]] = {"prefill": set(), "decode": set(), "total": set()}
-    for job in jobs:
-        counts["total"] |= {job.placement.nodes, len(job.placement.worker_nodes)}
-        for name, role in job.recipe.roles.items():
-            nodes = {node for w in job.placement.workers if w.role == name for node in w.nodes}
+    for context in contexts:
+        counts["total"] |= {context.placement.nodes, len(context.placement.worker_nodes)}
+        for name, role in context.recipe.roles.items():
+            nodes = {node for w in context.placement.workers if w.role == name for node in w.nodes}
             counts.setdefault(name, set()).update((role.workers, len(nodes)))
     for match in _ROLE_COUNT.finditer(text):
         wrong += [match] * (int(match[1]) not in counts[match[2]])
@@ -123,14 +123,14 @@ def wrong_counts(paragraph: Paragraph, subjects: Sequence[Subject]) -> Iterator[
     if not any(int(m[1]) in counts["prefill"] and int(m[2]) in counts["decode"] for m in pairs):
         wrong += pairs[:1]
     wrong += [m for m in _TOTAL.finditer(text) if int(m[1] or m[2]) not in counts["total"]]
-    roles = " + ".join(f"{role.workers} {name}" for name, role in jobs[0].recipe.roles.items())
+    roles = " + ".join(f"{role.workers} {name}" for name, role in contexts[0].recipe.roles.items())
     for match in wrong:
         if not _compares(text, match):
             said = " ".join(match[0].strip(".,").split())
             yield Problem(
                 paragraph.place_of(match.start(match.lastindex or 0)),
                 f'the comment says "{said}", but the recipe has {roles} on '
-                f"{jobs[0].placement.nodes} node(s). Correct it.",
+                f"{contexts[0].placement.nodes} node(s). Correct it.",
             )
 
 

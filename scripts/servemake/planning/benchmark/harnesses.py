@@ -148,7 +148,7 @@ def _environment(context: PlanContext, endpoint: Listener, workers: list[Worker]
         **global_env(context),
     }
     if benchmark.type == "custom":
-        env |= _role_addresses("SRT", workers)
+        env |= _role_addresses(workers)
         sources = [worker.control for worker in workers if worker.control]
     elif benchmark.type in AIPERF_TYPES:
         env |= {"AIPERF_PACKAGE": benchmark.aiperf_package} if benchmark.aiperf_package else {}
@@ -160,23 +160,21 @@ def _environment(context: PlanContext, endpoint: Listener, workers: list[Worker]
 
 
 def _kvbm_metrics(context: PlanContext) -> list[Listener]:
-    return [
-        Listener(node_index=worker.leader, port=int(port))
-        for worker in context.placement.workers
-        if worker.role != "decode"
-        and (
-            port := context.recipe.roles[worker.role].env.get("DYN_KVBM_METRICS_PORT", "")
-        ).isdecimal()
-    ]
+    listeners = []
+    for worker in context.placement.workers:
+        port = context.recipe.roles[worker.role].env.get("DYN_KVBM_METRICS_PORT", "")
+        if worker.role != "decode" and port.isdecimal():
+            listeners.append(Listener(node_index=worker.leader, port=int(port)))
+    return listeners
 
 
-def _role_addresses(prefix: str, workers: list[Worker]) -> dict[str, str]:
+def _role_addresses(workers: list[Worker]) -> dict[str, str]:
     env = {}
     for role in dict.fromkeys(worker.role for worker in workers):
         controls = [w.control for w in workers if w.role == role and w.control]
         hosts = (symbols.address(control.node_index) for control in controls)
-        env[f"{prefix}_{role.upper()}_IPS"] = joined(hosts)
-        env[f"{prefix}_{role.upper()}_ENDPOINTS"] = joined(map(_address, controls))
+        env[f"SRT_{role.upper()}_IPS"] = joined(hosts)
+        env[f"SRT_{role.upper()}_ENDPOINTS"] = joined(map(_address, controls))
     return env
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from servemake.formats.deployment import RoleName
 from servemake.formats.points import Load, Profile
 from servemake.planning import symbols
 from servemake.planning.context import PlanContext
@@ -13,7 +14,6 @@ from servemake.planning.placement.ranks import Rank
 from servemake.planning.plan import Worker
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.benchmark import ProfileWindow, Profiling
-from servemake.recipes.schema.v2 import RoleName
 
 BY_STEP = ("torch", "nsys")
 BY_TIME = ("nsys-time", "rocprofv3")

@@ -171,12 +171,8 @@ def load_points(
     context: PlanContext, levels: tuple[int, ...], lengths: tuple[int, ...] = ()
 ) -> tuple[Load, ...]:
     """`lengths` takes the place of the recipe's `isl`."""
-    load, dataset, rate = (
-        context.spec.benchmark,
-        context.recipe.dataset,
-        float(context.spec.benchmark.req_rate),
-    )
-    is_custom = load.dataset_name == "custom"
+    load, dataset = context.spec.benchmark, context.recipe.dataset
+    rate, is_custom = float(load.req_rate), load.dataset_name == "custom"
     sizes = ["osl"] if lengths else ["isl", "osl"]
     needed = ["dataset_path"] if is_custom else [] if dataset else sizes
     for key in needed if levels else (*needed, "concurrencies"):

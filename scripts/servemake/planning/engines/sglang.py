@@ -24,12 +24,8 @@ class SGLang(Engine):
         flags, worker = context.recipe.roles[rank.worker.role].args, rank.worker
         is_dynamo = context.access == "dynamo"
         argv = ["python3", "-m", "dynamo.sglang" if is_dynamo else "sglang.launch_server"]
-        argv += [
-            "--model-path",
-            context.model_argument,
-            "--served-model-name",
-            context.served_model_name,
-        ]
+        argv += ["--model-path", context.model_argument]
+        argv += ["--served-model-name", context.served_model_name]
         argv += ["--host", symbols.ANY_ADDRESS, "--port", str(context.http_port(rank))]
         argv += ["--nccl-port", str(17500 + rank.position), *disaggregation_mode(rank)]
         ports = []

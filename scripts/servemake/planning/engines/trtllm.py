@@ -1,16 +1,12 @@
 """Plans the commands and YAML files of TensorRT-LLM's workers."""
 
-from typing import Any
-
-import msgspec
-import yaml
 from msgspec.structs import replace
 
 from servemake.formats.deployment import RoleShape
 from servemake.planning import symbols
 from servemake.planning.context import Invocation, PlanContext
 from servemake.planning.engines.base import Engine, disaggregation_mode
-from servemake.planning.flags import Flags, is_on, json_flag, size
+from servemake.planning.flags import Flags, dump_yaml, is_on, json_flag, size
 from servemake.planning.placement.ranks import Rank
 
 TENSOR, PIPELINE = "tensor-parallel-size", "pipeline-parallel-size"
@@ -71,11 +67,6 @@ class TensorRtLlm(Engine):
             return None
         tokens = config.get("num_nextn_predict_layers") or config.get("max_draft_len")
         return f"{config.get('decoding_type', 'draft')}{f' x{tokens}' if tokens else ''}".lower()
-
-
-def dump_yaml(data: Any) -> str:
-    plain = msgspec.to_builtins(data)
-    return yaml.dump(plain, Dumper=yaml.CSafeDumper, sort_keys=False, allow_unicode=True)
 
 
 def _config_name(role: str) -> str:

@@ -173,12 +173,8 @@ def _dynamo_command(
         *connectors.transfer_arguments(context, rank),
         *devices,
         *_layout(context, rank),
-        *(
-            "--request-plane",
-            context.spec.dynamo.request_plane,
-            "--dump-config-to",
-            config_dump(rank),
-        ),
+        *("--request-plane", context.spec.dynamo.request_plane),
+        *("--dump-config-to", config_dump(rank)),
         *kv_events(context, rank, enable_kv_cache_events=True),
         *engine_arguments(flags),
     ]
@@ -187,11 +183,8 @@ def _dynamo_command(
 def _serve_command(
     context: PlanContext, rank: Rank, devices: list[str], flags: dict[str, Any]
 ) -> list[str]:
-    argv = [
-        context.recipe.engine_of(rank.worker.role).vllm_serve_binary,
-        "serve",
-        context.model_argument,
-    ]
+    program = context.recipe.engine_of(rank.worker.role).vllm_serve_binary
+    argv = [program, "serve", context.model_argument]
     if rank.http_port:
         argv += ["--host", symbols.ANY_ADDRESS, "--port", str(context.http_port(rank))]
     own_connector = flag(context.recipe.flags_of(rank.worker.role), "kv-transfer-config")

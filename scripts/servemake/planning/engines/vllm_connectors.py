@@ -3,12 +3,12 @@
 import json
 from typing import Any
 
+from servemake.formats.deployment import RoleName
 from servemake.planning import symbols
 from servemake.planning.context import PlanContext
 from servemake.planning.flags import flag, json_flag, size
 from servemake.planning.placement.ranks import Rank
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.schema.v2 import RoleName
 
 DISCOVERY_PORT = 36367
 

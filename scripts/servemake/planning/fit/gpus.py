@@ -1,4 +1,4 @@
-"""The memory and speed of each type of GPU."""
+"""Lists the memory and speed of each type of GPU."""
 
 import re
 from typing import NamedTuple

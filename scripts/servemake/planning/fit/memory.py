@@ -26,7 +26,7 @@ ENGINE_MEMORY = {
     "sglang": EngineMemory("mem-fraction-static", 0.85, 1),
     "trtllm": EngineMemory("kv-cache-config.free-gpu-memory-fraction", 0.9, 5, True),
 }
-_OVERRIDES = ("hf-overrides", "json-model-override-args", "model-kwargs")
+OVERRIDE_FLAGS = ("hf-overrides", "json-model-override-args", "model-kwargs")
 # With one of these, a GPU need not hold its whole part of the weights.
 _OFFLOADS = re.compile(r"^(--)?(cpu.offload|offload.(group|mode|backend)|kt.|dwdp)")
 _SUFFIXES = {"k": 1e3, "m": 1e6, "g": 1e9, "K": 2**10, "M": 2**20, "G": GIB}
@@ -65,7 +65,7 @@ class RoleFit:
 def fit_role(recipe: Recipe, shape: RoleShape, folder: Path) -> RoleFit | None:
     """Returns None if the engine, or the architecture of the model in `folder`, is unknown."""
     flags, engine = recipe.flags_of(shape.name), recipe.engine.type
-    checkpoint = read_checkpoint(folder, json.dumps(json_flag(flags, *_OVERRIDES)))
+    checkpoint = read_checkpoint(folder, json.dumps(json_flag(flags, *OVERRIDE_FLAGS)))
     if not checkpoint or engine not in ENGINE_MEMORY:
         return None
     environment = recipe.roles[shape.name].env | recipe.spec.environment

@@ -2,9 +2,8 @@
 
 from servemake.planning import symbols
 from servemake.planning.context import Access, Invocation, PlanContext
-from servemake.planning.engines.trtllm import dump_yaml
 from servemake.planning.environment import global_env, runtime_env
-from servemake.planning.flags import frontend_arguments
+from servemake.planning.flags import dump_yaml, frontend_arguments
 from servemake.planning.frontends.base import Frontend, Protocol
 from servemake.planning.plan import DynamoInstall
 from servemake.recipes.recipe import Recipe

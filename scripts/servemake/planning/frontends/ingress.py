@@ -20,14 +20,12 @@ def frontend_listeners(context: PlanContext) -> tuple[Listener, ...]:
     nodes, port = [context.placement.frontend], PUBLIC_PORT
     if _has_proxy(context):
         others = [node for node in context.placement.worker_nodes if node != context.placement.head]
-        nodes, port = (
-            others[: context.spec.frontend.num_additional_frontends + 1],
-            BEHIND_PROXY_PORT,
-        )
+        nodes = others[: context.spec.frontend.num_additional_frontends + 1]
+        port = BEHIND_PROXY_PORT
     return tuple(Listener(node_index=node, port=port, health_path="/health") for node in nodes)
 
 
-def entrance_processes(
+def ingress_processes(
     context: PlanContext, gates: tuple[Listener, ...], workers: list[Worker]
 ) -> list[Process]:
     frontend, settings = FRONTENDS[context.spec.frontend.type], context.spec.frontend
@@ -55,7 +53,7 @@ def entrance_processes(
     return processes
 
 
-def entrance_files(context: PlanContext) -> dict[str, str]:
+def ingress_files(context: PlanContext) -> dict[str, str]:
     files = FRONTENDS[context.spec.frontend.type].files(context)
     if _has_proxy(context):
         files[nginx.CONFIG_NAME] = nginx.nginx_config(context, frontend_listeners(context))

@@ -2,14 +2,13 @@
 
 from typing import Any
 
+from servemake.formats.deployment import RoleName
 from servemake.planning import symbols
 from servemake.planning.context import Access, Invocation, PlanContext
-from servemake.planning.engines.trtllm import dump_yaml
-from servemake.planning.flags import frontend_arguments
+from servemake.planning.flags import dump_yaml, frontend_arguments
 from servemake.planning.frontends.base import Frontend
 from servemake.planning.placement.ranks import PUBLIC_PORT
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.schema.v2 import RoleName
 
 _CONFIG = "ser.yaml"
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import PurePosixPath
 from typing import Any
 
+from servemake.formats.deployment import RoleName
 from servemake.formats.keys import content_key, without_defaults
 from servemake.masking.secrets import PLACEHOLDER
 from servemake.planning.context import PlanContext
@@ -19,7 +20,6 @@ from servemake.planning.frontends.ingress import frontend_listeners
 from servemake.planning.placement.allocation import slurm_options
 from servemake.planning.placement.gpus import gpus_per_worker
 from servemake.planning.placement.ranks import PUBLIC_PORT
-from servemake.recipes.schema.v2 import RoleName
 from servemake.recipes.secrets import take_secrets
 
 Settings = dict[str, str]
@@ -100,9 +100,8 @@ def _role(context: PlanContext, name: RoleName) -> dict[str, Any]:
     changed = without_defaults(options)
     if options.type == "command":
         changed["command"] = command_words(options.command)
-    changed["set_visible_devices"] = changed.pop("set_cuda_visible_devices", None) or changed.get(
-        "set_visible_devices"
-    )
+    if changed.pop("set_cuda_visible_devices", None):  # its older name
+        changed["set_visible_devices"] = True
     for key in changed.keys() & set(engine.options) - {"health_path", "served_model_name"}:
         is_off = key == "connector" and changed[key] in (None, "null")
         settings[f"engine {key}"] = "none" if is_off else changed[key]

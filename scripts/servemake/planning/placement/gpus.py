@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from servemake.formats.deployment import RoleName
 from servemake.planning.flags import joined
 from servemake.recipes.recipe import Recipe
-from servemake.recipes.schema.v2 import RoleName
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Gives the recipes of an InferenceX master config: those it points to, and those built here."""
+"""Loads the recipes of an InferenceX master config: those it points to, and those built here."""
 
 import fnmatch
 import functools
@@ -6,6 +6,7 @@ import os.path
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from servemake.errors import InputError, Skipped, suggestion
@@ -69,17 +70,8 @@ class MasterReader:
             yield Skipped(cause, self.document.path, data.places[single[0]].line)
 
     def is_selected(self, key: str, entry: object, selector: str | None) -> bool:
-        filters = self.filters
-        wanted = {"precision": filters.precision, "framework": filters.framework}
-        return (
-            (selector is None or selector.startswith(f"{key}_") or _matches(key, selector))
-            and key.startswith(filters.model_prefix or "")
-            and all(
-                find_value(entry, name) in values
-                for name, values in (wanted | {"runner": filters.runner}).items()
-                if values
-            )
-        )
+        is_named = selector is None or selector.startswith(f"{key}_") or _matches(key, selector)
+        return is_named and self.filters.takes_entry(key, entry)
 
     def _load_entry(self, key: str, selector: str | None) -> Iterator[Recipe | InputError]:
         written = self.document.data[key]
@@ -106,7 +98,7 @@ class MasterReader:
     def _has_lengths(self, run: Run) -> bool:
         scenario = run.scenario
         exact = f"{scenario.isl}_{scenario.osl}" if isinstance(scenario, FixedLengths) else ""
-        return not self.filters.seq_lens or bool({run.lengths, exact} & set(self.filters.seq_lens))
+        return self.filters.takes_lengths(run.lengths, exact)
 
     def load_run(self, run: Run, name: str) -> Iterator[Recipe]:
         if link := run.link:
@@ -133,12 +125,12 @@ class MasterReader:
             full_name = f"{name}+{variant}" if len(drafts) > 1 else name
             if self._complete(written, run, full_name):
                 documents = [self.document._replace(duplicates=()), source]
-                yield build_recipe(
-                    written, self.site, documents, full_name, unused + unused_in_file
-                )
+                unused_keys = unused + unused_in_file
+                recipe = build_recipe(written, self.site, documents, full_name, unused_keys)
+                yield replace(recipe, is_from_master=True)
 
     def _complete(self, written: Block, run: Run, name: str) -> bool:
-        """The recipe decides what runs. Returns False if the filters leave nothing to measure."""
+        """Adds the item's name, load and image. Returns False if the filters leave no load."""
         benchmark, model = written.child("benchmark"), written["model"]
         levels = self.filters.concurrencies(read_concurrencies(written) or run.concurrencies)
         if not levels:

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-RoleName = Literal["prefill", "decode", "agg"]
 Count = Annotated[int, Meta(ge=0, le=4096)]
 GpuCount = Annotated[int, Meta(ge=1, le=4096)]
 Positive = Annotated[int, Meta(ge=1, le=2**53)]  # what every stored format can hold

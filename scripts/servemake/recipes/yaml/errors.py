@@ -6,8 +6,8 @@ from servemake.errors import InputError
 from servemake.recipes.yaml.blocks import Key, Place
 
 
-class Slip(NamedTuple):
-    """A slip is a key that can be renamed or left out, so that the rest can still be checked."""
+class WrongKey(NamedTuple):
+    """`check` renames this key to the one that was meant, or drops it, and checks the rest."""
 
     key: Key
     place: Place | None
@@ -17,6 +17,6 @@ class Slip(NamedTuple):
 class Invalid(InputError):
     """Its message is that of the first of its mistakes."""
 
-    def __init__(self, mistakes: list[InputError], slips: list[Slip]) -> None:
+    def __init__(self, mistakes: list[InputError], wrong_keys: list[WrongKey]) -> None:
         super().__init__(mistakes[0].cause, mistakes[0].path, mistakes[0].line)
-        self.mistakes, self.slips = mistakes, slips
+        self.mistakes, self.wrong_keys = mistakes, wrong_keys

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from servemake.errors import InputError, nearest, suggestion
 from servemake.recipes.yaml.blocks import Key, error_at, find_place
-from servemake.recipes.yaml.errors import Invalid, Slip
+from servemake.recipes.yaml.errors import Invalid, WrongKey
 
 MOST_TOLD = 50
 _APART_FROM_WORKERS = ("benchmark", "slurm", "health_check", "dynamo", "infra", "identity")
@@ -30,7 +30,7 @@ def explain(data: Any, kind: type, source: object) -> InputError | None:
     if not errors:
         return None
     first = min(getattr(data, "places", {}).values(), key=lambda place: place.line, default=None)
-    unknown = [key for error in errors for key in _slips(data, error)][:MOST_TOLD]
+    unknown = [key for error in errors for key in _wrong_keys(data, error)][:MOST_TOLD]
     # A misspelt key also makes a required one go missing; the misspelling is the cause.
     told = [error for error in errors if error.validator != "required"] or errors
     described = (_describe(error) for error in told[:MOST_TOLD])
@@ -38,12 +38,13 @@ def explain(data: Any, kind: type, source: object) -> InputError | None:
     return Invalid(found, unknown)
 
 
-def _slips(data: Any, error: Any) -> Iterator[Slip]:
+def _wrong_keys(data: Any, error: Any) -> Iterator[WrongKey]:
     if error.validator == "additionalProperties":
         key, meant = _unknown_key(error)
-        yield Slip(key, find_place(error.instance, key), None if meant in error.instance else meant)
+        is_taken = meant in error.instance
+        yield WrongKey(key, find_place(error.instance, key), None if is_taken else meant)
     elif len(keys := list(error.absolute_path)) > 1 and keys[0] in _APART_FROM_WORKERS:
-        yield Slip(keys[1], find_place(data, *keys[:2]), None)
+        yield WrongKey(keys[1], find_place(data, *keys[:2]), None)
 
 
 def _unknown_key(error: Any) -> tuple[Key, str | None]:
