@@ -47,9 +47,16 @@ def _start_pool(processes: int) -> Executor:
 
     pool: Executor = ProcessPoolExecutor(processes, initializer=_start_process, env=_ENVIRONMENT)
     atexit.register(pool.shutdown)  # or its finalizer fails while Python shuts down
+    _collect_garbage_seldom()
     return pool
 
 
 def _start_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.set_threshold(100_000)  # the collector would walk every request's numbers again and again
+    _collect_garbage_seldom()
+
+
+def _collect_garbage_seldom() -> None:
+    """A large study is millions of objects, which Python would walk often, and again at exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
