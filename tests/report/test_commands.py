@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 from pathlib import PurePath
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import asdict, replace
 
 from benchmarks.studies import deployment, entry, records, version
 from servemake.analysis.ranking import groups_of
+from servemake.cli.app import main
 from servemake.errors import InputError
 from servemake.formats.points import Load
 from servemake.metrics.collect import collect
@@ -21,13 +23,15 @@ from servemake.store.inventory import Inventory
 
 
 @pytest.fixture
-def servemake(tmp_path):
+def servemake(tmp_path, monkeypatch, capsys):
     def run(*arguments):
-        command = [sys.executable, "-m", "servemake", *map(str, arguments)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-        assert "Traceback" not in done.stderr
-        done.lines = [json.loads(line) for line in done.stdout.splitlines() if line[:1] == "{"]
-        return done
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("sys.argv", ["servemake", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exited:
+            main()
+        out, err = capsys.readouterr()
+        lines = [json.loads(line) for line in out.splitlines() if line[:1] == "{"]
+        return SimpleNamespace(returncode=exited.value.code, stdout=out, stderr=err, lines=lines)
 
     return run
 
@@ -97,10 +101,14 @@ def test_a_table_may_have_blank_rows_and_a_bad_cell_is_named(tabulate, layout):
         read_csv(layout.points_csv)
 
 
-def test_a_summary_is_printed_in_any_locale(servemake, result, monkeypatch):
+def test_a_summary_is_printed_in_any_locale(tmp_path, result, monkeypatch):
+    def printed(*arguments):
+        command = [sys.executable, "-m", "servemake", *arguments]
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
+
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    assert "Zoë" in servemake("import", result("a.json"), "--gpus", 1, "--name", "Zoë").stdout
-    assert "≤" in servemake("export").stdout
+    assert "Zoë" in printed("import", result("a.json"), "--gpus", "1", "--name", "Zoë")
+    assert "≤" in printed("export")
 
 
 def test_exported_points_import_with_the_same_values(layout):
