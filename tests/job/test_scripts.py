@@ -94,6 +94,7 @@ def test_a_model_is_found_in_a_hugging_face_cache_by_its_main_branch(tmp_path):
     ("changes", "told"),
     [
         ({"model": {"path": "absent"}}, "model absent was not found"),
+        ({"model": {"path": "~nobody-here/model"}}, "model ~nobody-here/model was not found"),
         ({"model": {"container": "vlm"}}, "Did you mean `?vllm"),
         ({"model": {"container": "/images/absent.sqsh"}}, "does not exist"),
         ({"setup_script": "absent.sh"}, "absent.sh is not in"),

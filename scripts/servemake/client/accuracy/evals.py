@@ -21,6 +21,7 @@ from servemake.errors import InputError
 from servemake.formats.points import Eval
 from servemake.formats.records import EvalRecords
 from servemake.planning.benchmark.accuracy import GSM8K
+from servemake.recipes.paths import with_home
 
 GSM8K_TASK = Path(__file__).with_name("gsm8k.yaml")
 SPLITS = ("test", "train")
@@ -55,9 +56,7 @@ def check_files(point: Eval) -> None:
 def gsm8k_task(folder: str | None) -> dict[str, Any]:
     task: dict[str, Any] = yaml.safe_load(GSM8K_TASK.read_text())
     if folder:
-        files = {
-            split: str(Path(folder).expanduser().absolute() / f"{split}.jsonl") for split in SPLITS
-        }
+        files = {split: str(with_home(folder).absolute() / f"{split}.jsonl") for split in SPLITS}
         task |= {"dataset_path": "json", "dataset_name": None}
         task["dataset_kwargs"] = {"data_files": files}
     return task
@@ -65,9 +64,9 @@ def gsm8k_task(folder: str | None) -> dict[str, Any]:
 
 def _files(point: Eval) -> list[Path]:
     if point.task.endswith((".yaml", ".yml")):
-        return [Path(point.task).expanduser()]
+        return [with_home(point.task)]
     folder = point.dataset
-    return [Path(folder).expanduser() / f"{split}.jsonl" for split in SPLITS] if folder else []
+    return [with_home(folder) / f"{split}.jsonl" for split in SPLITS] if folder else []
 
 
 class Evaluator:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from servemake.client.prompts import tiktoken_model
 from servemake.errors import InputError
 from servemake.formats.results import FEW_WORDS
+from servemake.recipes.paths import with_home
 
 if TYPE_CHECKING:
     from servemake.client.prompts.random_text import Pool
@@ -65,7 +66,7 @@ def resolve_tokenizer(model: str | None, named: str | None = None) -> str | None
 def _find(name: str, *, may_download: bool) -> str | None:
     """Raises an InputError if the tokenizer is there, but cannot be read."""
     name = name.removeprefix("hf:")
-    path: Path | None = Path(name).expanduser() if name.startswith("~/") else Path(name)
+    path: Path | None = with_home(name)
     if path and not os.access(path, os.R_OK):  # a server's model path may be closed to us
         path = _download(name) if may_download else None
     if path is None or not (path.suffix == ".json" or any(any(path.glob(f)) for f in _FILES)):

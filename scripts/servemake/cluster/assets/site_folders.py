@@ -3,13 +3,14 @@
 import os
 from pathlib import Path
 
+from servemake.recipes.paths import with_home
 from servemake.recipes.schema.site import Site
 
 WORKSPACE = "/infmax-workspace"
 
 
 def expand(path: str) -> Path:
-    return Path(os.path.expandvars(path)).expanduser().absolute()
+    return with_home(os.path.expandvars(path)).absolute()
 
 
 def configs_folder(site: Site) -> Path | None:
