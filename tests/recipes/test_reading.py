@@ -195,3 +195,16 @@ def test_the_exported_schema_tells_good_from_bad():
     jsonschema.validate(yaml.safe_load(CLEAN), schema)
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(yaml.safe_load(CLEAN.replace("agg_nodes", "nodes")), schema)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "runtime_environment:\n  APPTAINER_DOCKER_PASSWORD: hunter2hunter2\n",
+        f"default_sbatch_directives:\n  export: ALL,HF_TOKEN=hf_{'a' * 34}\n",
+    ],
+)
+def test_a_secret_that_would_reach_a_script_is_refused_in_the_site_file(tmp_path, text):
+    (path := tmp_path / "site.yaml").write_text(text)
+    with pytest.raises(InputError, match=r"site\.yaml:2: .* holds a credential"):
+        read_site(path)

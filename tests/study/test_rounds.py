@@ -3,8 +3,10 @@
 import pytest
 
 from servemake.cluster.launchers.local import Local
+from servemake.cluster.slurm.commands import SlurmBusy
 from servemake.dispatch.preflight import once
 from servemake.dispatch.rounds import Rounds
+from servemake.dispatch.submission import Submitter
 from servemake.study.inventory import take_inventory
 from servemake.study.selection import select
 from servemake.study.study import open_study
@@ -70,3 +72,20 @@ def test_a_recipe_that_was_never_launched_leaves_the_tables_fresh(world):
         snapshot, selection = study.snapshot(), select(study.settings, study.catalog)
         Rounds(study, selection, Local(), None).plan_next(snapshot, [])
         assert take_inventory(study, snapshot) == take_inventory(study)
+
+
+def test_a_job_that_slurm_may_have_taken_is_told_of_an_interrupt(world, monkeypatch):
+    with world.entered():
+        study = open_study()
+        submitter, (job,) = Submitter(study), first_round(once).jobs.values()
+
+        def time_out(*_):
+            submitter.interrupted.set()
+            raise SlurmBusy("Socket timed out")
+
+        monkeypatch.setattr(Local, "submit", time_out)
+        monkeypatch.setattr("servemake.dispatch.submission.provide", lambda launch, *_: launch)
+        submitter.write_scripts(job)
+        submitter.run(job)
+        submitter.close()
+        assert study.layout.job(job.name).cancel_request.exists()

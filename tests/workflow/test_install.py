@@ -59,7 +59,7 @@ def pages_with_commands():
 @pytest.mark.parametrize("page", pages_with_commands(), ids=lambda page: page.name)
 def test_the_commands_that_the_docs_show(slurm_study, page):
     script = "".join(re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL))
-    slurm_study.run("-euc", script, program="bash")
+    slurm_study.run("-euc", script, program="bash", SERVEMAKE_SIM_SPEED="4")
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -35,7 +35,7 @@ from servemake.store.claims import (
 from servemake.store.files import save, write_atomically
 from servemake.store.history import read_history
 from servemake.store.locks import is_locked, wait_for_lock
-from servemake.study.open_jobs import open_job, record_of
+from servemake.study.open_jobs import OpenJob, open_job, record_of
 from servemake.study.study import Study
 
 # A submit limit that is met this often, while the user has no job at all, will never make room.
@@ -94,6 +94,8 @@ class Submitter:
                 prepare_ahead(spec, self._layout, sys.executable)
             claim = self._submit(job, self._take_nodes(job, claim), os.environ | env)
         except Withdrawn:
+            # An sbatch that timed out may have queued the job, which then ends itself.
+            cancel(self._layout, [OpenJob(claim, is_live=False)])
             say(self._layout.job(job.name), "cancelled")
             self._withdraw(claim)
         except Failure as failure:
