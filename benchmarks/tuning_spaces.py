@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from servemake.formats.deployment import RoleShape
-from servemake.tuning.inputs import Candidate, Crash, Goal, Measured
+from servemake.tuning.inputs import Candidate, Crash, Goal, Launch, Measured
 from servemake.tuning.tuner import next_round
 
 LOADS = tuple(round(2 ** (step / 2)) for step in range(4, 23))  # 4 to 2048
@@ -187,9 +187,14 @@ def tune_space(space: Space, side_by_side: int = 1, any_load: bool = False) -> O
     points, crashes, seconds, launches = [], [], 0.0, 0
     for rounds in itertools.count():  # noqa: B007
         decided = next_round(candidates, space.goal, points, crashes, side_by_side=side_by_side)
-        if decided.stop:
+        confirming = [
+            Launch(p.candidate, (p.concurrency,) * (space.goal.runs - p.runs))
+            for p in decided.best
+            if p.runs < space.goal.runs
+        ]
+        if decided.stop and not confirming:
             break
-        for candidate, loads, _ in decided.launches:
+        for candidate, loads, _ in decided.launches or confirming:
             role = space.crashing_role(candidate)
             crashes += [Crash(candidate, role=role)] if role else []
             points += [] if role else [space.measure(candidate, load) for load in loads]

@@ -6,12 +6,14 @@ import sys
 from dataclasses import replace
 from random import Random
 
+import numpy as np
 import pytest
 
 from benchmarks.tuning_silicon import closed_loop_point
 from servemake.formats.deployment import RoleShape
 from servemake.tuning import tuner
 from servemake.tuning.inputs import Candidate, Crash, Goal
+from servemake.tuning.model import Model
 from servemake.tuning.predictions import predict
 from servemake.tuning.tuner import next_round
 
@@ -108,7 +110,7 @@ def test_most_pairs_of_shapes_and_ratios_need_no_launch(tpot_ms):
     decided, points, launches = tune(space, goal := replace(GOAL, tpot_ms=tpot_ms))
     best = max(value(measure(one, load, goal)) for one in space for load in range(2, 400, 2))
     assert value(decided.best[0]) >= 0.95 * best
-    assert len(launches) <= len(space) / 4
+    assert len(launches) <= len(space) / 3
     fitted = predict([(point.candidate, point.concurrency) for point in points], points)
     assert [one.tpot_ms.likely for one in fitted] == pytest.approx(
         [p.tpot_ms for p in points], rel=0.05
@@ -258,3 +260,12 @@ def test_the_budget_keeps_room_to_confirm_the_winner(budget):
     one, run_s = best.candidate, best.candidate.rounds * best.concurrency / best.requests_per_s
     confirming = one.gpus * (one.startup_s + 2 * run_s)
     assert sum(launch.gpu_seconds for launch in launches) + confirming <= budget
+
+
+def test_one_slow_point_does_not_rule_out_what_no_other_point_shows():
+    ours, other = SIZES[2], replace(SIZES[2], name="other", settings=((("backend", "b"),),))
+    points = [measure(ours, load) for load in (8, 16, 32, 64)]
+    (found,) = predict([(other, 32)], [*points, measure(other, 32, slowdown=1.3)])
+    model = Model([other], [*points, measure(other, 32, slowdown=1.3)])
+    tpot_ms = np.exp(model.draw(np.array([0]), np.array([[32.0]])).tpot_ms[0, 0])
+    assert (tpot_ms < 0.88 * found.tpot_ms.likely).mean() > 0.01

@@ -37,8 +37,11 @@ class Worlds:
 
     @property
     def open_chance(self) -> float:
-        """For a frontier, a world is open if it is so under any limit."""
-        return float((self._held < self._enough).any(axis=0).mean())
+        return self.chance_of_gain(self._tolerance)
+
+    def chance_of_gain(self, share: float) -> float:
+        """The chance that some point beats the best by over this share, under any limit."""
+        return float((self._held < self._top * (1 - share)).any(axis=0).mean())
 
     @property
     def open_limits(self) -> float:
@@ -50,12 +53,9 @@ class Worlds:
         """The share of the best value that has not been found yet."""
         return float(1 - self._share(self._held).mean())
 
-    def winning_chances(self) -> Floats:
-        """For each candidate, the chance that it beats the best by more than the tolerance."""
-        chances: Floats = (
-            (self._ceilings * (1 - self._tolerance) > self._held).mean(axis=2).max(axis=1)
-        )
-        return chances
+    def winning_chances(self, share: float) -> Floats:
+        """For each candidate, the chance that it beats the best by over this share."""
+        return np.asarray((self._ceilings * (1 - share) > self._held).mean(axis=2).max(axis=1))
 
     def closing_chances(self, row: int) -> Floats:
         """For each load of a candidate, the chance that measuring it closes an open world."""

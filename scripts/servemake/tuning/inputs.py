@@ -112,4 +112,4 @@ class Goal:
     runs: int = 3  # that confirm a winner
     risk: float = 0.01  # tuning ends when the chance of a greater gain is below this
     # It also ends when that chance is below this times the next launch's share of the whole grid.
-    thrift: float = 1.3
+    thrift: float = 1.35

@@ -23,7 +23,7 @@ from servemake.tuning.prior import (
     effects,
     fitted_prior,
 )
-from servemake.tuning.regression import Conditioned, Floats, condition
+from servemake.tuning.regression import Conditioned, Floats, condition, draw_excesses
 
 Indices = NDArray[np.intp]
 
@@ -159,7 +159,10 @@ class Model:
             draws[:, used] += (normal * effect.scales[used, None])[effect.groups]
         noise = random.standard_normal((len(self.rows), half)) * np.sqrt(self.fit.noise)[:, None]
         draws -= self._explain(np.einsum("op,opd->od", self.slopes, draws[self.rows]) + noise)
-        return np.concatenate([np.zeros_like(draws[..., :1]), draws, -draws], axis=2)
+        excesses = draw_excesses(self.fit, self.residuals, DRAWS, random)
+        excesses[2::3] = 0  # only latencies stray
+        draws = np.concatenate([draws, -draws], axis=2) - self._explain(excesses)
+        return np.concatenate([np.zeros_like(draws[..., :1]), draws], axis=2)
 
     def _linearize(
         self, rows: Indices, loads: Floats, sharpness: int = SHARPNESS, with_slopes: bool = True

@@ -81,7 +81,8 @@ def why_not(prediction: Prediction | None, to_beat: float, chance: float, goal: 
 
 def _prediction(draws: Draws, row: int, column: int, load: int) -> Prediction:
     def interval(logs: Floats, noise: float) -> Interval:
-        spread = _DEVIATIONS * np.hypot(logs.std(), noise)
+        low, high = np.quantile(logs, [0.05, 0.95])
+        spread = np.hypot((high - low) / 2, _DEVIATIONS * noise)
         return Interval(*np.exp(logs[0] + np.array([-spread, 0, spread])).tolist())
 
     ttft, tpot, rate = (logs[row, column] for logs in draws)

@@ -32,10 +32,7 @@ def condition(covariance: Floats, residuals: Floats, noise: Floats, vague: Float
     for _ in range(3):
         excess = precision @ residuals / precision.diagonal()
         variance = np.maximum(1 / precision.diagonal() - extra, noise)
-        wide = variance + STRAY_SIZE**2
-        log_odds = excess**2 / 2 * (1 / variance - 1 / wide) + np.log(variance / wide) / 2
-        odds = 2 * STRAY_SHARE * np.exp(np.minimum(log_odds, 30))
-        chance = np.where((excess > 0) & (variance < vague**2), odds / (1 + odds), 0)
+        chance = _stray_chance(excess, variance) * (excess > 0) * (variance < vague**2)
         added = (chance * excess) ** 2 - extra
         # Few measurements change by much, so the inverse is updated (Woodbury's identity).
         changed = np.flatnonzero(np.abs(added) > NEGLIGIBLE * noise)
@@ -44,3 +41,26 @@ def condition(covariance: Floats, residuals: Floats, noise: Floats, vague: Float
         precision -= columns @ np.linalg.solve(inner, columns.T)
         extra[changed] += added[changed]
     return Conditioned(np.asarray(precision, dtype=float), noise + extra, chance)
+
+
+def draw_excesses(
+    fit: Conditioned, residuals: Floats, draws: int, random: np.random.Generator
+) -> Floats:
+    """Returns by how much each measurement is too high, as [measurement, draw]. Most are 0.
+
+    A stray goes unnoticed where few others show the trend, so some draws take it for one.
+    """
+    variance = 1 / fit.precision.diagonal()[:, None]
+    excess = (fit.precision @ residuals)[:, None] * variance
+    share = STRAY_SIZE**2 / (variance + STRAY_SIZE**2)
+    sizes = random.normal(excess * share, np.sqrt(variance * share), (len(residuals), draws))
+    is_stray = random.random(sizes.shape) < _stray_chance(excess, variance)
+    return np.asarray(np.maximum(sizes, 0) * is_stray)
+
+
+def _stray_chance(excess: Floats, variance: Floats) -> Floats:
+    """`excess` is over the trend of the others, which leave this variance."""
+    wide = variance + STRAY_SIZE**2
+    log_odds = excess**2 / 2 * (1 / variance - 1 / wide) + np.log(variance / wide) / 2
+    odds = 2 * STRAY_SHARE * np.exp(np.minimum(log_odds, 30))
+    return np.asarray(odds / (1 + odds))

@@ -22,6 +22,7 @@ from servemake.tuning.predictions import Prediction, predict_best, why_not
 from servemake.tuning.prior import Prior
 from servemake.tuning.standings import best_within, merge_runs, runner_up_of, value_of, winners_of
 
+AIM = 0.6  # of the tolerance; the rest is left for what the model misjudges
 COST_MARGIN = 1.25  # a launch must fit the budget even if it takes this much longer
 UNLIKELY = 0.05  # a candidate whose chance of winning is below this counts as ruled out
 MOST_POINTS = 250  # that the model is fitted to; its time grows with their cube
@@ -89,9 +90,12 @@ def next_round(
         row = model.row_of[point.candidate.name]
         worth[row, options.loads[row] == point.concurrency] = 0
     within = [options.draws.tpot_ms <= math.log(limit) for limit in limits]
-    worlds = Worlds(worth, held, goal.tolerance, within)
-    outlook = Outlook(worlds.open_chance, worlds.expected_gain, None)
-    chances, names = worlds.winning_chances(), {point.candidate.name for point in winners}
+    worlds = Worlds(worth, held, AIM * goal.tolerance, within)
+    outlook = Outlook(worlds.chance_of_gain(goal.tolerance), worlds.expected_gain, None)
+    chances, names = (
+        worlds.winning_chances(goal.tolerance),
+        {point.candidate.name for point in winners},
+    )
     ruled_out = {
         c.name: why_not(predictions.get(c.name), held[-1] * divisor(c, goal), chance, goal)
         for c, chance in zip(candidates, chances, strict=True)
