@@ -117,6 +117,28 @@ def test_the_budget_ends_it_and_tells_what_more_would_buy(world):
     assert tuning.next_gpu_hours > 0.001
 
 
+def test_a_winner_is_written_although_the_budget_has_no_room_to_confirm_it(world):
+    world.run(most_rounds=2, tune=True)
+    launches = len(world.launches)
+    world.run(tune=True, budget=0.001)
+    (tuning,) = world.inventory().tunings
+    (winner,) = tuning.winners
+    assert (tuning.state, winner.runs, len(world.launches)) == ("budget", 1, launches)
+    assert (world.root / "results" / winner.recipe_file).exists()
+
+
+def test_a_candidate_that_dies_under_a_heavy_load_may_win_with_a_lighter_one(world):
+    for cost in (16, 24, 40):
+        (world.root / f"recipes/cost{cost}.yaml").unlink()
+    world.recipe("cost2", flag=2, loads=(4,))
+    world.run()
+    world.recipe("cost2", flag=2, loads=LOADS)
+    world.crashes_above = 16
+    world.run(tune=True)
+    (tuning,) = world.inventory().tunings
+    assert (tuning.state, tuning.winners[0].concurrency) == ("answered", 16)
+
+
 def test_the_frontier_has_a_point_for_each_speed(world):
     world.run(tune={"goal": "frontier"})
     winners = world.inventory().tunings[0].winners

@@ -82,6 +82,8 @@ class Rounds:
                 check_before_queue(job, self.retry)
         runnable = [job for job in planned if not job.refusal]
         runnable, deferred = self.budget.admit(runnable) if self.budget else (runnable, [])
+        if choice and not runnable and not any(state.live for state in agenda):
+            choice.end_at_budget({job.spec.key: job.cost.gpu_hours for job in deferred})
         self.so_far.append(
             Round(
                 agenda=agenda,
@@ -114,8 +116,12 @@ class Rounds:
         for state in agenda:
             variant, tried = state.variant, self._tried[state.variant.partition]
             has_waited = variant.selector in deferred
-            # A candidate that crashed under a heavy load may yet win with a lighter one.
-            may_win = variant.tuning and state.curve.lasting_failures and state.has_valid_point
+            # The tuner knows of a candidate's failure, and asks only for what is still worth it.
+            may_win = (
+                variant.tuning
+                and state.has_valid_point
+                and state.curve.jobs[-1].state != "cancelled"
+            )
             if state.key in self._given_up and not (has_waited or may_win):
                 state.wanted = []
             state.wanted = [
@@ -151,7 +157,7 @@ class Rounds:
             record_refusal(study, refused, Diagnosis(cause=str(refused.refusal)))
             self._given_up.add(refused.spec.key)
         if ended.tuning and ended.tuning.has_news:
-            ended.tuning.save(layout, self._id)
+            ended.tuning.save(self._id)
         for variant in ended.unrecorded:
             record_recipe(study, variant)
         for new in (job for job in ended.jobs.values() if not job.is_overtaken):

@@ -15,7 +15,6 @@ from servemake.formats.tuning import Forecast, Tuning
 from servemake.masking.published import mask
 from servemake.metrics.collect import collect
 from servemake.store.files import write_atomically
-from servemake.store.layout import Layout
 from servemake.store.tunings import latest_tunings, save_tuning
 from servemake.study.cost import Cost
 from servemake.study.inventory import take_inventory
@@ -61,14 +60,14 @@ class Choice:
         for contest, tuning in played:
             keys = {entrant.state.key for entrant in contest.entrants.values()}
             if hours := [deferred_gpu_hours[key] for key in keys & deferred_gpu_hours.keys()]:
-                tuning = replace(tuning, state="budget", next_gpu_hours=min(hours))
+                tuning = replace(tuning, state="budget", next_gpu_hours=round(min(hours), 4))
             self.add(contest, tuning)
 
-    def save(self, layout: Layout, call_id: str) -> None:
+    def save(self, call_id: str) -> None:
         for name, text in self._recipes.texts.items():
-            write_atomically(layout.root / name, text.encode())
+            write_atomically(self._layout.root / name, text.encode())
         for tuning in self.tunings:
-            save_tuning(layout, tuning, call_id)
+            save_tuning(self._layout, tuning, call_id)
 
 
 class Chooser:
