@@ -42,6 +42,7 @@ class World:
         self.firmware = 0  # only a running engine tells it, as its version
         self.crashes_above = self.dies_at_start = self.before_start = None
         self.per_stream_ms = 0
+        self.stalls = lambda point: False
         self.observed = {}  # further conditions that only a job sees
         self.launches = []
         for part in PARTS:
@@ -164,10 +165,11 @@ class World:
                         cause = "It ran out of GPU memory."
                         raise Failure(Diagnosis(cause=cause, process="agg", outlook="recurs"))
                     self.journal.begin("idle", ended=point)
+                    step_ms = self.step_ms + world.per_stream_ms * point.concurrency
                     self.journal.store(
                         self.journal.measurement(
                             point,
-                            _records(point, self.step_ms + world.per_stream_ms * point.concurrency),
+                            _records(point, step_ms * (1.6 if world.stalls(point) else 1)),
                             [],
                         )
                     )

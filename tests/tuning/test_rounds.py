@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from servemake.analysis.tunings import findings
 from servemake.dispatch.tuning import evidence
 from servemake.formats.results import Measurement
 from servemake.store.files import load
@@ -98,6 +99,15 @@ def test_a_winner_that_crashes_while_it_is_confirmed_gives_way(world):
     world.run(tune=True)
     (tuning,) = world.inventory().tunings
     assert (tuning.state, tuning.winners[0].concurrency) == ("answered", 16)
+
+
+def test_a_stall_while_the_winner_is_confirmed_costs_one_more_run_and_is_told(world):
+    world.stalls = lambda point: point.repeat == 1
+    world.run(tune=True)
+    (tuning,) = world.inventory().tunings
+    (winner,) = tuning.winners
+    assert (winner.name, winner.concurrency, winner.runs, winner.strays) == ("cost2", 32, 3, 1)
+    assert winner.tpot_ms == 38 and "One more run missed" in " ".join(findings(tuning))
 
 
 def test_two_goals_for_one_workload_each_keep_their_answer(world):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from servemake.formats.tuning import Tuning, Winner
-from servemake.metrics.wording import counted, figure
+from servemake.metrics.wording import counted, figure, odds
 
 
 def tuning_lines(tuning: Tuning, results: Path) -> Iterator[str]:
@@ -35,6 +35,11 @@ def findings(tuning: Tuning) -> Iterator[str]:
     for winner in tuning.winners[:1] if not tuning.is_frontier else ():
         checks = counted(winner.checks, "accuracy check") if winner.checks else "no accuracy check"
         yield f"It has had {counted(winner.runs, 'run')} and {checks}."
+        if winner.strays:
+            yield (
+                "One more run missed the SLO, far off the trend of all other points. It is left "
+                "out here. The tables count it, and so they show this point as a miss."
+            )
         if winner.busy_prefill_workers:
             prefill, decode = winner.workers
             yield (
@@ -52,8 +57,8 @@ def findings(tuning: Tuning) -> Iterator[str]:
 
 
 def _outlook(tuning: Tuning) -> str:
-    odds = f"{tuning.chance:.0%}" if tuning.chance >= 0.01 else "under 1%"
-    chance = f"The chance that another point is over {tuning.tolerance:.0%} better is {odds}."
+    better = f"another point is over {tuning.tolerance:.0%} better"
+    chance = f"The chance that {better} is {odds(tuning.chance)}."
     if tuning.state == "failed":
         return "It was given up, since no candidate gave a point. Make the recipe work first."
     if tuning.state == "running":
@@ -61,6 +66,6 @@ def _outlook(tuning: Tuning) -> str:
     if tuning.state == "budget":
         return (
             f"The budget ended it. {chance} Going on is expected to gain {tuning.gain:.0%}, and "
-            f"the next launch takes about {tuning.next_gpu_hours:.3g} GPU-hours."
+            f"the next launch takes about {figure(tuning.next_gpu_hours)} GPU-hours."
         )
     return chance

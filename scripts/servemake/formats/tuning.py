@@ -21,6 +21,7 @@ class Winner(Struct, frozen=True, kw_only=True):
     ttft_ms: float
     tpot_ms: float
     runs: int
+    strays: int = 0  # further runs, which missed the SLO far off the trend
     checks: int = 0  # the accuracy checks that it was put through
     last_measured_at: str = ""  # tells whether its points are still the current ones
     workers: tuple[int, ...] = ()  # of each role

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from servemake.metrics.wording import odds
 from servemake.tuning.inputs import Candidate, Goal, Measured
 from servemake.tuning.model import NOISE, Draws, Model
 from servemake.tuning.options import Options
@@ -62,8 +63,7 @@ def why_not(prediction: Prediction | None, to_beat: float, chance: float, goal: 
     """`to_beat` is the requests a second at which this candidate would equal the best."""
     if prediction is None:
         return "It crashed, or another deployment with the same workers did."
-    odds = f"{chance:.0%}" if chance >= 0.01 else "under 1%"
-    ending = f"Its chance of winning by more than {goal.tolerance:.0%} is {odds}."
+    ending = f"Its chance of winning by more than {goal.tolerance:.0%} is {odds(chance)}."
     if (prediction.pass_chance or 0) < 0.5:
         return (
             f"It is predicted to miss the SLO even at concurrency {prediction.concurrency}, with a "

@@ -11,9 +11,11 @@ from servemake.dispatch.rounds import Round
 from servemake.errors import InputError
 from servemake.formats.labels import label
 from servemake.formats.points import Needle, Point
+from servemake.metrics.wording import listed
 from servemake.study.cost import Cost, hours_text
 from servemake.study.staleness import RecipeState
 
+MOST_NAMED = 3
 MOST_IN_FULL = 12  # with more jobs than this, each gets one line and equal messages are grouped
 MOST_LINES = 60
 
@@ -143,8 +145,8 @@ def budget_lines(budget: Budget | None, deferred: Sequence[NewJob]) -> Iterator[
     if deferred:
         costs = [job.cost for job in deferred]
         more = Cost(sum(cost.gpu_hours for cost in costs), all(c.from_earlier_runs for c in costs))
-        listed = _listed([job.spec.name for job in deferred])
-        yield f"The budget left no room for {listed}. That would take {more}."
+        names = listed([job.spec.name for job in deferred], MOST_NAMED, ", ")
+        yield f"The budget left no room for {names}. That would take {more}."
 
 
 def outcome_lines(agenda: list[RecipeState]) -> Iterator[str]:
@@ -159,8 +161,5 @@ def outcome_lines(agenda: list[RecipeState]) -> Iterator[str]:
             yield f"{name} has invalid points: {_points(invalid)}"
     if cancelled:
         verb = "was" if len(cancelled) == 1 else "were"
-        yield f"{_listed(cancelled)} {verb} cancelled. The next call measures only what is missing."
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+        names = listed(cancelled, MOST_NAMED, ", ")
+        yield f"{names} {verb} cancelled. The next call measures only what is missing."

@@ -56,6 +56,7 @@ def _winner(entrant: Entrant, point: Measured, evidence: Evidence, decided: Deci
         ttft_ms=_rounded(point.ttft_ms),
         tpot_ms=_rounded(point.tpot_ms),
         runs=point.runs,
+        strays=point.strays,
         checks=sum(isinstance(one, Needle | Eval) for one in state.counted),
         last_measured_at=evidence.last_measured_at[point.place],
         workers=tuple(role.workers for role in candidate.roles),
