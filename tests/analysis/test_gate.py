@@ -8,10 +8,13 @@ from servemake.analysis.references import find_pairs
 from servemake.cli.compare_arguments import pairs_of_tables
 from servemake.errors import InputError
 from servemake.metrics.settings import ReportSettings
-from servemake.metrics.tables import LongestInput, SearchResult
+from servemake.metrics.tables import (
+    LongestInput,
+    SearchResult,
+)
 from servemake.report.export.comparison import as_markdown
 from servemake.report.export.points_csv import as_csv
-from tests.analysis.test_ranking import row, series
+from tests.rows import row, series
 
 GOOD = series(row(100, 2), row(400, 16))
 CRASH = replace(row(0, 16, status="failed"), values={}, reason="It ran out of memory.")
@@ -126,12 +129,6 @@ def test_a_glob_compares_every_recipe_with_its_previous_version():
     assert compare(*find_pairs(never_started, "r3~1", "r3")[0], 3).regressed
 
 
-def test_a_steep_curve_does_not_blow_up_a_small_slowdown():
-    before = series(row(100, 2, speed=100), row(196, 4, speed=98))
-    after = series(row(99, 2, speed=99), row(194, 4, speed=97))
-    assert [one.at_equal_interactivity for one in compare(before, after, 3).matches] == [None] * 2
-
-
 def test_waiting_that_moves_between_ttft_and_tpot_is_no_regression_unless_an_slo_is_lost():
     def run(ttft_ms, tpot_ms, met=True):
         one = row(100, speed=1000 / tpot_ms, ttft_p50_ms=ttft_ms, osl_mean=8)
@@ -160,3 +157,15 @@ def test_a_comment_details_only_the_recipes_that_moved():
     assert comment.count("Noise was not measured") == 2
     assert len(comment.splitlines()) < 40
     assert "| Workload |" in as_markdown([pair("alone", 100)])
+
+
+def test_a_point_that_became_invalid_is_a_regression_and_not_compared():
+    result = compare(series(row(100)), series(row(999, status="invalid")), 3)
+    assert result.regressed
+    assert result.matches == []
+
+
+def test_losing_accuracy_is_a_regression_however_fast():
+    wrong = replace(series(row(200), name="b"), disqualified="it missed the needle")
+    result = compare(series(row(100)), wrong, 3)
+    assert result.regressed and "b is disqualified: it missed the needle." in result.failures

@@ -1,7 +1,3 @@
-import json
-import subprocess
-import sys
-
 import pytest
 
 from servemake.checks.settings import CheckSettings
@@ -50,7 +46,7 @@ benchmark:
 
 @pytest.fixture
 def write(tmp_path, monkeypatch):
-    """Writes a sound recipe, or other text, after replacing (old, new) pairs."""
+    """Writes a correct recipe, or other text, after replacing (old, new) pairs."""
     monkeypatch.chdir(tmp_path)
 
     def write_file(*edits, name="recipe.yaml", text=RECIPE):
@@ -71,17 +67,3 @@ def check():
         return survey.run(map(str, paths)).checker.findings()
 
     return findings
-
-
-@pytest.fixture(scope="session")
-def command():
-    def run(*arguments, status):
-        argv = [sys.executable, "-m", "servemake", "check", *map(str, arguments)]
-        done = subprocess.run(argv, capture_output=True, text=True, check=False)
-        assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
-        if "--json" in arguments:
-            return [json.loads(line) for line in done.stdout.splitlines()]
-        return done.stdout + done.stderr
-
-    return run

@@ -1,30 +1,34 @@
+"""Checks the output and the exit status of `servemake check`, with and without --base."""
+
 import subprocess
 
 import pytest
 
 from benchmarks.planning import past_limits
+from tests.command_line import servemake
 
 
-def test_exit_status_and_output(write, command):
-    assert command(write(), "--json", status=0) == []
+def test_the_exit_status_follows_the_worst_finding(write):
+    assert servemake("check", write(), "--json").json_lines == []
     warned = write(("1p2d", "1p3d"), name="a,b.yaml")
-    assert "::warning file=a%2Cb.yaml,line=2," in command(warned.name, "--github", status=1)
-    command(warned, "--fail-on", "error", status=0)
+    annotations = servemake("check", warned.name, "--github", status=1).stdout
+    assert "::warning file=a%2Cb.yaml,line=2," in annotations
+    servemake("check", warned, "--fail-on", "error", status=0)
     tabbed = write(("  path", "\tpath"))
-    [finding] = command(tabbed, "--json", status=1)
+    [finding] = servemake("check", tabbed, "--json", status=1).json_lines
     assert (finding["line"], finding["severity"]) == (4, "error")
     assert "tab" in finding["message"]
-    output = command("absent.yaml", warned, status=2)
-    assert "no such file" in output
-    assert "name-topology" in output
-    assert "no git ref" in command(warned, "--base", "nowhere", status=2)
+    output = servemake("check", "absent.yaml", warned, status=2)
+    assert "no such file" in output.stderr
+    assert "name-topology" in output.stdout
+    assert "no git ref" in servemake("check", warned, "--base", "nowhere", status=2).stderr
 
 
-def test_the_config_silences(write, command):
+def test_the_config_can_silence_a_rule(write):
     path = write(("1p2d", "1p3d"))
     silence = "checks: {silence: [{rule: name-topology, reason: as published}]}"
     write(text=silence, name="config/config.yaml")
-    assert "2 silenced" in command(path, status=0)
+    assert "2 silenced" in servemake("check", path).stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -36,21 +40,21 @@ def test_a_file_from_windows_gives_the_same_findings(write, check, encoding):
     assert check(path) == clean
 
 
-def test_input_past_a_limit_is_refused(write, command):
+def test_input_past_a_limit_is_refused(write):
     for text in past_limits(write().read_text()).values():
-        assert "limit" in command(write(text=text), status=2)
+        assert "limit" in servemake("check", write(text=text), status=2).stderr
 
 
-def test_a_review_against_a_git_ref(write, command):
+def test_a_review_against_a_git_ref(write):
     write(name="recipes/a.yaml")
     write(("qwen", "gone"), ("9216", "9999"), name="recipes/b.yaml")
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org"]
     for step in (["init"], ["add", "."], ["commit", "-m", "First"], ["rm", "recipes/b.yaml"]):
         subprocess.run([*git, *step], check=True, capture_output=True)
     write(("roles:", "# Only a comment.\nroles:"), name="recipes/a.yaml")
-    assert "0 changed, 0 new, 1 removed" in command("recipes", "--base", "HEAD", status=0)
+    assert "0 changed, 0 new, 1 removed" in servemake("check", "recipes", "--base", "HEAD").stdout
     write(("9216", "9000"), ("WARN", "'<b>|x'"), name="recipes/a.yaml")
-    review = command("recipes", "--base", "HEAD", status=1)
+    review = servemake("check", "recipes", "--base", "HEAD", status=1).stdout
     assert "| decode context-length | 9216 | 9000 |" in review
     assert r"\<b\>\|x" in review
     assert "2 stale point(s) to measure, for at most 16.00 GPU-hours" in review
@@ -58,18 +62,19 @@ def test_a_review_against_a_git_ref(write, command):
         assert f"| {row} |" in review
 
 
-def test_a_review_reuses_what_the_study_has_measured(study):
+def test_a_review_reuses_what_the_study_has_measured(study, monkeypatch):
+    monkeypatch.chdir(study.root)
     accuracy = {"needle": {"lengths": [256], "depths": [50]}}
     path = study.recipe(benchmark={"accuracy": accuracy})
     study.write("base/small.yaml", path.read_text())
-    study.run()
+    study.measure()
     study.recipe(benchmark={"concurrencies": [1, 4, 8]})
-    review = study.run("check", path, "--base", "base", program="servemake")
+    review = servemake("check", path, "--base", "base").stdout
     assert "1 stale point(s) to measure, for about" in review
     assert "2 stored point(s) can be reused" in review
     assert "Accuracy: passed, simulated: needle found 1.000" in review
     study.recipe(environment={"NCCL_DEBUG": "WARN"})
-    review = study.run("check", path, "--base", "base", program="servemake")
+    review = servemake("check", path, "--base", "base").stdout
     assert "Accuracy: not measured on this deployment" in review
 
 

@@ -1,12 +1,11 @@
-"""Models against GPUs: made-up mistakes, deployments that really ran, and vLLM's own figures."""
+"""Checks whether a model fits its GPUs, against mistakes, real deployments and vLLM's log."""
 
 import csv
 import json
 import os
 import re
 import subprocess
-import sys
-from collections import Counter
+from pathlib import Path
 
 import pytest
 import yaml
@@ -21,6 +20,7 @@ from servemake.planning.fit.gpus import find_gpu
 from servemake.planning.placement import parallelism
 from servemake.recipes.loading import load_recipes
 from servemake.recipes.schema.site import Site
+from tests.command_line import servemake
 from tests.programs import ENVS, MODEL, installed
 
 FIT_RULES = {rule.name for rule in SECTIONS["Model and GPUs"]}
@@ -75,6 +75,7 @@ def fit_findings(recipes, site=None):
 
 
 def outcome(path):
+    """Returns each rule that found something, and whether it blocks the run."""
     return {one.rule: one.blocks for one in fit_findings(load_recipes(str(path), Site()))}
 
 
@@ -83,7 +84,7 @@ def outcome(path):
     [
         (4, {}, {}, {}),
         (1, {}, {}, {"weights-memory": True}),
-        (1, {}, {"precision": "fp8"}, {"weights-memory": True}),  # the files know better
+        (1, {}, {"precision": "fp8"}, {"weights-memory": True}),  # the files' size counts
         (1, {"quantization": "fp8"}, {}, {}),
         (1, {"cpu-offload-gb": 80}, {}, {}),
         (1, {}, {"gpu": "unheard-of"}, {}),
@@ -106,7 +107,9 @@ def outcome(path):
         (4, {"kv-cache-dtype": "fp8"}, {"concurrencies": [400]}, {}),
     ],
 )
-def test_a_dense_model(tmp_path, gpus, args, more, expected):
+def test_a_dense_model_is_checked_for_memory_heads_and_context(
+    tmp_path, gpus, args, more, expected
+):
     model = write_model(tmp_path / "model", LLAMA_70B, gigabytes=141.1)
     assert outcome(write_recipe(model, gpus, args, **more)) == expected
 
@@ -139,10 +142,10 @@ def test_nothing_is_said_of_an_unknown_architecture(tmp_path, config):
     assert outcome(write_recipe(write_model(tmp_path / "model", config, 810), 1)) == {}
 
 
-def test_plan_shows_the_memory_of_each_role(tmp_path):
+def test_plan_shows_the_memory_of_each_role(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     path = write_recipe(write_model(tmp_path / "model", LLAMA_70B, 141.1), 4)
-    command = [sys.executable, "-m", "servemake", "plan", str(path)]
-    shown = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stdout
+    shown = servemake("plan", path).stdout
     # A token takes 80 layers x 2 heads x 256 values x 2 bytes on each GPU.
     assert "32.9 GiB of weights and about 35.8 GiB of KV cache on each GPU, for 229 req" in shown
 
@@ -177,14 +180,14 @@ def test_the_corpus_fits(shared, tmp_path):
     assert [str(one) for one in fit_findings(recipes, site) if one.severity == "error"] == []
 
 
-def test_measured_deployments_fit_and_are_refused_when_cut(shared, tmp_path):
+def test_measured_deployments_fit_and_are_refused_on_too_few_gpus(shared, tmp_path):
     with (shared / "data/silicon/points.csv").open() as file:
         workers = {
             (*(row[key] for key in ("model", "gpu_type", "engine", "precision")), shape)
             for row in csv.DictReader(file)
             for shape in role_shapes(row)
         }
-    tried = Counter()
+    tried = set()
     for name, gpu, engine, precision, shape in workers:
         file = config_file(shared / "data/models", name)
         config = json.loads(file.read_text())
@@ -196,8 +199,8 @@ def test_measured_deployments_fit_and_are_refused_when_cut(shared, tmp_path):
         )
         size = read_architecture(config).parameters * {"bf16": 2, "fp8": 1}.get(precision, 0.5)
         for gpus in (1, 2, 4):
-            if size > gpus * find_gpu(gpu).memory_gib * 2**30 and not tried[name, gpu, gpus]:
-                tried[name, gpu, gpus] += 1
+            if size > gpus * find_gpu(gpu).memory_gib * 2**30 and (name, gpu, gpus) not in tried:
+                tried.add((name, gpu, gpus))
                 assert outcome(write_recipe(model, gpus, **setup))["weights-memory"]
     assert len(workers) > 150 and len(tried) > 25
 
@@ -218,8 +221,7 @@ def test_the_kv_cache_is_the_one_that_vllm_logs(tmp_path, name):
     from huggingface_hub import hf_hub_download
 
     source = hf_hub_download(name, "config.json") if "/" in name else MODEL / "config.json"
-    with open(source) as file:  # noqa: PTH123
-        config = json.load(file)
+    config = json.loads(Path(source).read_text())
     length = 1024
     if name == "sliding windows":
         config |= {"model_type": "gemma3_text", "architectures": ["Gemma3ForCausalLM"]}

@@ -1,3 +1,5 @@
+"""Checks master configs against their recipes and their changelog."""
+
 import pytest
 
 from servemake.review.base import Base

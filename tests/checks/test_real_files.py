@@ -1,4 +1,4 @@
-"""The pull requests as they were reviewed, and the corpus of published recipes."""
+"""Checks published files with known defects: pull requests of InferenceX and MAD, and a corpus."""
 
 from collections import Counter
 from pathlib import Path
@@ -23,7 +23,7 @@ def case(shared, check):
     return places
 
 
-def test_pull_request_1164(case):
+def test_faked_work_and_an_incompatible_flag_are_found_in_pr1164(case):
     assert case("pr1164/reviewed") >= {
         *((f"disagg-gb200-{name}.yaml", 90, "incompatible") for name in NUMA),
         *((f"disagg-gb200-{name}.yaml", at, "faked-work") for name in NUMA for at in (56, 66)),
@@ -35,7 +35,7 @@ def test_pull_request_1164(case):
     assert not fixed & {rule for _, _, rule in case("pr1164/merged")}
 
 
-def test_pull_request_1370(case):
+def test_a_stale_recipe_and_wrong_comments_are_found_in_pr1370(case):
     defects = {
         (STALE, 36, "master-image"),
         (STALE, 40, "master-dynamo"),
@@ -52,13 +52,13 @@ def test_pull_request_1370(case):
     assert not {rule for _, _, rule in merged} & {r for _, _, r in defects} - {"changelog-link"}
 
 
-def test_pull_request_1943(case):
+def test_a_vendor_image_is_found_before_pr1943_and_nothing_in_its_entry_after(case):
     assert ("amd-master.yaml", 1780, "upstream-image") in case("pr1943/base")
     merged = case("pr1943/merged", "pr1943/base")
     assert not [found for found in merged if 1770 < found[1] < 1820 or "changelog" in found[2]]
 
 
-def test_mad_pull_request_240(case):
+def test_a_small_chunk_and_eager_decode_are_found_in_mad240(case):
     expected = {("models.yaml", 86, "small-prefill-chunk"), ("models.yaml", 89, "eager-decode")}
     assert case("mad240") == expected
 

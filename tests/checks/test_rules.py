@@ -1,4 +1,4 @@
-from pathlib import Path
+"""Makes each mistake in a correct recipe, and expects its rule at its line."""
 
 import pytest
 
@@ -9,8 +9,8 @@ from servemake.errors import InputError
 from servemake.planning.planner import plan
 from servemake.recipes.loading import load_recipes
 from servemake.recipes.schema.site import Site
+from tests.conftest import ROOT
 
-ROOT = Path(__file__).parents[2]
 BUFFER = "SGLANG_MORI_NUM_MAX_DISPATCH_TOKENS_PER_RANK"
 TOKEN = "hf_" + "a1" * 17
 VLLM = [
@@ -172,7 +172,7 @@ def test_all_mistakes_of_a_file_are_told(write, check):
     assert set(rules) == {"invalid", "kv-type-mismatch", "too-few-gpus"}
 
 
-def test_a_key_that_is_spelt_out_is_recognised(write, check):
+def test_a_key_with_extra_words_gets_a_suggestion(write, check):
     [finding] = check(write(("  prefill:", "  prefill_role_settings:")))
     assert "Did you mean `prefill`?" in finding.message
 
@@ -198,8 +198,8 @@ def test_a_rule_is_silenced_only_with_a_reason(write, check):
 
 def test_a_site_adds_incompatibilities(write, check):
     known = {"setting": "page_size", "before": "0.5.9", "severity": "error", "reason": "It hangs."}
-    assert all(finding.blocks for finding in check(write(), incompatibilities=[known])[:1])
-    assert [finding.line for finding in check(write(), incompatibilities=[known])] == [19, 28]
+    findings = check(write(), incompatibilities=[known])
+    assert [(finding.line, finding.blocks) for finding in findings] == [(19, True), (28, True)]
     assert check(write(("v0.5.8", "v0.5.10")), incompatibilities=[known]) == []
 
 
@@ -224,4 +224,4 @@ def test_the_shipped_recipes_are_clean(check):
 
 
 def test_the_manual_is_current():
-    assert (ROOT / "docs/checks.md").read_text(encoding="utf-8") == manual()
+    assert (ROOT / "docs/checks.md").read_text(encoding="utf-8") == manual(), "make reference"

@@ -1,5 +1,3 @@
-import copy
-
 import pytest
 import yaml
 
@@ -7,8 +5,8 @@ from servemake.errors import InputError
 from servemake.planning.planner import plan
 from servemake.recipes.loading import load_recipes
 from servemake.recipes.schema.site import Site
-from servemake.recipes.yaml.blocks import merge
 from servemake.recipes.yaml.structs import convert_struct
+from tests.studies import merged
 
 BASE = {
     "schema": 2,
@@ -32,14 +30,10 @@ def plan_with(tmp_path):
     def plan_changed(site=None, **changes):
         site = convert_struct(site, Site, "site")
         path = tmp_path / "recipe.yaml"
-        path.write_text(yaml.safe_dump(plain(merge(copy.deepcopy(BASE), changes)), sort_keys=False))
+        path.write_text(yaml.safe_dump(merged(BASE, changes), sort_keys=False))
         [recipe] = load_recipes(str(path), site)
         if isinstance(recipe, InputError):
             raise recipe
         return plan(recipe, site)
 
     return plan_changed
-
-
-def plain(value):
-    return {key: plain(item) for key, item in value.items()} if isinstance(value, dict) else value

@@ -1,9 +1,8 @@
-"""`servemake plan --json` against what srt-slurm itself planned for the public recipes."""
+"""Compares `servemake plan --json` with what srt-slurm planned for the public recipes."""
 
 import gzip
 import json
-import subprocess
-import sys
+from contextlib import chdir
 
 import pytest
 
@@ -11,18 +10,18 @@ from servemake.planning.benchmark.accuracy import EVAL_TYPES
 from servemake.planning.planner import plan
 from servemake.recipes.loading import load_recipes
 from servemake.recipes.schema.site import Site
+from tests.command_line import servemake
+from tests.conftest import ROOT
 
 
-def run_plan(folder, *arguments):
-    command = [sys.executable, "-m", "servemake", "plan", "--json", *map(str, arguments)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    return done, [json.loads(line) for line in done.stdout.splitlines()]
+def run_plan(folder, *arguments, status=0):
+    with chdir(folder):
+        return servemake("plan", "--json", *arguments, status=status)
 
 
 @pytest.fixture(scope="module")
 def planned(shared):
-    done, lines = run_plan(shared / "corpus", "inferencex", "srt-slurm", "schema2")
-    assert done.returncode == 0, done.stderr[-2000:]
+    lines = run_plan(shared / "corpus", "inferencex", "srt-slurm", "schema2").json_lines
     return {(line["path"], line["variant"]): line for line in lines}
 
 
@@ -43,22 +42,28 @@ def test_every_placement_agrees(planned, expected):
 
 
 def test_external_harnesses_get_the_same_arguments(planned, expected):
-    for line in expected:
+    built_in = ("sa-bench", *EVAL_TYPES)
+    external = [
+        line
+        for line in expected
+        if line["benchmark"]["argv"] and line["benchmark"]["type"] not in built_in
+    ]
+    assert external
+    for line in external:
         theirs, ours = line["benchmark"], planned[line["path"], line["variant"]]["benchmark"]
-        if theirs["argv"] and theirs["type"] not in ("sa-bench", *EVAL_TYPES):
+        if theirs["type"] == "custom":
+            assert (ours["argv"], ours["env"]) == (theirs["argv"], theirs["env"])
+        else:
             host = theirs["env"]["SRT_FRONTEND_HOST"]
-            if theirs["type"] == "custom":
-                assert (ours["argv"], ours["env"]) == (theirs["argv"], theirs["env"])
-            else:
-                assert ours["argv"] == [word.replace("localhost", host) for word in theirs["argv"]]
+            assert ours["argv"] == [word.replace("localhost", host) for word in theirs["argv"]]
 
 
-def test_the_dialects_that_srt_slurm_refuses_plan(shared, planned):
+def test_recipes_that_srt_slurm_refuses_are_planned(shared, planned):
     for line in (shared / "corpus/refused.jsonl").read_text().splitlines():
         assert (json.loads(line)["path"], None) in planned
 
 
-def test_twins_in_the_two_layouts_plan_alike(shared, planned):
+def test_a_recipe_has_the_same_plan_in_both_layouts(shared, planned):
     for pair in json.loads((shared / "corpus/schema2/pairs.json").read_text()):
         folder = "srt-slurm/" if "srt-slurm" in pair["twin_repo"] else "inferencex/"
         old = planned[folder + pair["twin"].partition("recipes/")[2], None]
@@ -69,9 +74,9 @@ def test_twins_in_the_two_layouts_plan_alike(shared, planned):
 def test_master_entries_are_planned_unless_their_recipe_is_absent(shared):
     masters = sorted((shared / "cases/master").glob("*-master.yaml"))
     folders = ("--recipe-folder=inferencex", "--recipe-folder=srt-slurm")
-    done, lines = run_plan(shared / "corpus", *masters, *folders)
+    done = run_plan(shared / "corpus", *masters, *folders, status=2)
     errors = [line for line in done.stderr.splitlines() if line.startswith("error")]
-    assert len(lines) == 469
+    assert len(done.json_lines) == 469
     assert len(errors) == 29
     for error in errors:
         link = error.partition(" is in none of ")[0].rpartition(" recipes/")[2]
@@ -79,7 +84,7 @@ def test_master_entries_are_planned_unless_their_recipe_is_absent(shared):
         assert not list((shared / "corpus").glob(f"*/{link}"))
 
 
-def test_the_reviewed_18_node_recipe(shared):
+def test_an_18_node_recipe_has_its_topology_request_counts_and_faked_work(shared):
     [path] = (shared / "cases/pr1164/reviewed").rglob("disagg-gb200-7p1d-dep8-dep16.yaml")
     [recipe] = load_recipes(str(path), Site())
     result = plan(recipe, Site())
@@ -91,14 +96,15 @@ def test_the_reviewed_18_node_recipe(shared):
     assert result.deployment.faked_work == ("VLLM_MOE_ROUTING_SIMULATION_STRATEGY=uniform_random",)
 
 
-def test_a_bad_file_does_not_stop_the_others(tmp_path, pytestconfig):
+def test_a_bad_file_does_not_stop_the_others(tmp_path):
     (tmp_path / "bad.yaml").write_text("name: [")
-    done, lines = run_plan(tmp_path, "bad.yaml", pytestconfig.rootpath / "recipes/quickstart")
-    assert (done.returncode, len(lines)) == (2, 3)
+    done = run_plan(tmp_path, "bad.yaml", ROOT / "recipes/quickstart", status=2)
+    assert len(done.json_lines) == 3
     assert done.stderr.startswith("error: bad.yaml:2: ")
 
 
-def test_shipped_recipes_plan_with_every_key_in_effect(pytestconfig):
-    done, lines = run_plan(pytestconfig.rootpath, "recipes")
-    assert (done.returncode, done.stderr) == (0, f"In all: {len(lines)} planned.\n")
+def test_shipped_recipes_plan_with_every_key_in_effect():
+    done = run_plan(ROOT, "recipes")
+    lines = done.json_lines
+    assert done.stderr == f"In all: {len(lines)} planned.\n"
     assert len({line["key"] for line in lines}) == len(lines) >= 23

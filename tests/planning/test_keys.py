@@ -1,3 +1,5 @@
+"""Checks what changes the key of a deployment or a point, and what stays out of a plan."""
+
 import msgspec
 import pytest
 

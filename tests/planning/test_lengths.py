@@ -3,8 +3,6 @@
 import pytest
 
 from servemake.errors import InputError
-from servemake.recipes.loading import load_recipes
-from servemake.recipes.schema.site import Site
 
 LONGEST = {"isl": None, "search": {"goal": "length"}}
 
@@ -21,7 +19,9 @@ def test_a_search_for_the_concurrency_runs_at_each_length(plan_with):
     assert [(one.at(4).isl, one.at(4).concurrency) for one in searches] == [(128, 4), (512, 4)]
 
 
-def test_a_search_for_the_length_shares_a_lists_points_and_stays_in_the_context(plan_with):
+def test_a_search_for_the_length_has_the_points_of_a_listed_length_and_stays_in_the_context(
+    plan_with,
+):
     searches = plan_with(benchmark=LONGEST, roles={"decode": {"args": {"max-model-len": 4096}}})
     assert [one.at(512) for one in searches.points] == list(
         plan_with(benchmark={"isl": 512}).points
@@ -44,17 +44,3 @@ def test_a_search_for_the_length_shares_a_lists_points_and_stays_in_the_context(
 def test_what_cannot_be_measured_is_refused(plan_with, benchmark, cause):
     with pytest.raises(InputError, match=cause):
         plan_with(benchmark=benchmark)
-
-
-def test_overrides_of_the_older_layout_take_lists(tmp_path):
-    (path := tmp_path / "r.yaml").write_text("""
-base:
-  name: r
-  model: {path: m, container: c, precision: fp8}
-  resources: {gpu_type: h100, gpus_per_node: 8, agg_nodes: 1, agg_workers: 1}
-  benchmark: {type: sa-bench, isl: [1, 2], osl: 8, concurrencies: [1]}
-override_a: {benchmark: {isl: [3, 4]}}
-zip_override_b: {benchmark: {isl: [[5, 6], 7]}}
-""")
-    found = [recipe.spec.benchmark.input_lengths for recipe in load_recipes(str(path), Site())]
-    assert found == [[3, 4], [5, 6], [7]]

@@ -1,3 +1,5 @@
+"""Gives the planned configuration to the real nginx."""
+
 import subprocess
 
 import pytest

@@ -1,3 +1,5 @@
+"""Checks the processes, allocation and points of a plan, and the recipes that are refused."""
+
 import json
 
 import pytest
@@ -12,12 +14,16 @@ from servemake.planning.placement.allocation import parse_minutes
 AGGREGATED = {"prefill": None, "decode": None, "agg": {"nodes": 1, "workers": 1}}
 
 
-def of(plan, role):
+def processes_of(plan, role):
     return [process for process in plan.processes if process.role == role]
 
 
-def after(process, flag):
+def flag_value(process, flag):
     return process.argv[process.argv.index(flag) + 1]
+
+
+def profiled(**decode):
+    return {"profiling": {"type": "nsys", "prefill": {"stop_step": 4}, "decode": decode}}
 
 
 def test_too_few_nodes_names_the_role_and_the_fix(plan_with):
@@ -69,6 +75,13 @@ def test_no_gpu_is_given_twice(plan_with, sizes, workers, nodes):
         ({"environment": {"A": "⟦HOME⟧"}}, "cannot hold"),
         ({"host_setup": {"commands": ["nvidia-smi -lgc 1000"]}}, "not supported"),
         ({"services": [{"name": "tool"}]}, "needs a `command`"),
+        (profiled(start_step=9, stop_step=3), "lies before"),
+        (profiled(worker_index=1), "no decode worker 1"),
+        ({"services": [{"name": "etcd", "placement": {"node": "agg"}}]}, "has no nodes"),
+        ({"roles": {"decode": {"gpu_indices": [[]]}}}, "gpu_indices"),
+        ({"roles": {"decode": {"args": {"prefill-context-parallel-size": 2}}}}, "needs 8 GPUs"),
+        ({"roles": {"decode": {"args": {"--pipeline_parallel_size": 2}}}}, "needs 8 GPUs"),
+        ({"engine": {"type": "trtllm"}, "roles": {"decode": {"args": {"port": "x"}}}}, "`port`"),
     ],
 )
 def test_refusals_have_a_line_and_a_cause(plan_with, changes, message):
@@ -84,14 +97,14 @@ def test_moriio_workers_register_with_the_router(plan_with):
         resources={"gpu_type": "MI355X", "gpus_per_node": 8},
         roles={"prefill": {"gpus": 4}, "decode": {"gpus": 4, "nodes": "colocate"}},
     )
-    [router], [decode] = of(plan, "frontend"), of(plan, "decode")
-    config = json.loads(after(decode, "--kv-transfer-config"))
+    [router], [decode] = processes_of(plan, "frontend"), processes_of(plan, "decode")
+    config = json.loads(flag_value(decode, "--kv-transfer-config"))
     assert "--decode" not in router.argv
     assert config["kv_role"] == "kv_consumer"
     assert config["kv_connector_extra_config"] == {
         "proxy_ip": symbols.address(0),
         "proxy_ping_port": "36367",
-        "http_port": after(decode, "--port"),
+        "http_port": flag_value(decode, "--port"),
         "host_ip": symbols.address(0),
         "handshake_port": "26004",
         "notify_port": "27004",
@@ -104,26 +117,26 @@ def test_moriio_workers_register_with_the_router(plan_with):
 def test_vllm_router_gets_every_node_of_a_data_parallel_worker(plan_with):
     wide = {"nodes": 2, "args": {"tensor-parallel-size": 1, "data-parallel-size": 8}}
     plan = plan_with(frontend={"type": "vllm-router"}, roles={"decode": wide})
-    assert of(plan, "frontend")[0].argv.count("--decode") == plan.readiness.decode == 2
+    assert processes_of(plan, "frontend")[0].argv.count("--decode") == plan.readiness.decode == 2
 
 
 def test_workers_wait_for_etcd_and_nats_on_their_dedicated_node(plan_with):
     plan = plan_with(services=[{"name": "etcd", "placement": {"node": "dedicated"}}])
-    [prefill] = of(plan, "prefill")
+    [prefill] = processes_of(plan, "prefill")
     assert (plan.deployment.nodes, prefill.node_index) == (3, 1)
     assert {(gate.node_index, gate.port) for gate in prefill.waits_for} == {(0, 2379), (0, 4222)}
 
 
 def test_a_disabled_service_is_neither_started_nor_named(plan_with):
     plan = plan_with(services=[{"name": "nats", "enabled": False}])
-    assert not of(plan, "nats")
-    assert "NATS_SERVER" not in of(plan, "decode")[0].env
+    assert not processes_of(plan, "nats")
+    assert "NATS_SERVER" not in processes_of(plan, "decode")[0].env
 
 
 def test_trtllm_is_one_step_with_its_yaml_unchanged(plan_with):
     args = {"tensor-parallel-size": None, "cuda_graph_config": {"sizes": {1: 2}}, "stream": False}
     plan = plan_with(engine={"type": "trtllm"}, roles={"decode": {"nodes": 2, "args": args}})
-    [prefill], [decode] = of(plan, "prefill"), of(plan, "decode")
+    [prefill], [decode] = processes_of(plan, "prefill"), processes_of(plan, "decode")
     assert decode.mpi_nodes == (1, 2)
     assert yaml.safe_load(plan.files["trtllm_config_decode.yaml"]) == {
         "cuda_graph_config": {"sizes": {1: 2}},
@@ -132,7 +145,7 @@ def test_trtllm_is_one_step_with_its_yaml_unchanged(plan_with):
     assert prefill.env["TRTLLM_EPLB_SHM_NAME"] != decode.env["TRTLLM_EPLB_SHM_NAME"]
 
 
-def test_any_server_by_its_command_line(plan_with):
+def test_any_server_can_be_started_by_its_command_line(plan_with):
     engine = {"type": "command", "command": "serve --at {host}:{port} '{\"a\": 1}'"}
     plan = plan_with(engine=engine, frontend=None, roles=AGGREGATED, model={"container": "none"})
     [worker] = plan.processes
@@ -140,7 +153,7 @@ def test_any_server_by_its_command_line(plan_with):
     assert worker.image is None
 
 
-def test_directives_of_site_and_recipe(plan_with):
+def test_the_directives_of_a_recipe_win_over_those_of_the_site(plan_with):
     site = {"default_account": "lab", "default_sbatch_directives": {"qos": "low", "mem": "1G"}}
     directives = {"mem": 0, "comment": "'a b'", "segment": 1, "exclusive": False, "requeue": ""}
     allocation = plan_with(site=site, sbatch_directives=directives).allocation
@@ -157,25 +170,25 @@ def test_directives_of_site_and_recipe(plan_with):
 
 def test_the_site_sets_defaults_by_image(plan_with):
     site = {"recipe_defaults": {"org/image:*": {"engine": {"set_visible_devices": True}}}}
-    assert "--device-ids" not in of(plan_with(site=site), "decode")[0].argv
+    assert "--device-ids" not in processes_of(plan_with(site=site), "decode")[0].argv
     own = plan_with(site=site, engine={"set_visible_devices": False})
-    assert "--device-ids" in of(own, "decode")[0].argv
+    assert "--device-ids" in processes_of(own, "decode")[0].argv
 
 
 @pytest.mark.parametrize(
     ("text", "minutes"),
     [("90", 90), ("1:30", 2), ("8:00:00", 480), ("1-2", 1560), ("1-0:30", 1470), ("0", None)],
 )
-def test_slurm_times(text, minutes):
+def test_each_time_notation_of_slurm_gives_minutes(text, minutes):
     assert parse_minutes(text) == minutes
 
 
 def test_a_roles_engine_options_are_laid_over_the_recipes(plan_with):
     own = {"engine": {"set_visible_devices": True}}
     plan = plan_with(engine={"connector": "lmcache"}, roles={"prefill": own, "decode": own})
-    [decode] = of(plan, "decode")
+    [decode] = processes_of(plan, "decode")
     assert plan.deployment.engine == "vllm"
-    assert "LMCache" in after(decode, "--kv-transfer-config")
+    assert "LMCache" in flag_value(decode, "--kv-transfer-config")
     assert "--device-ids" not in decode.argv
 
 
@@ -214,33 +227,11 @@ def test_faked_work_is_labelled_wherever_it_is_written(plan_with, changes):
     assert plan_with(**changes).deployment.faked_work
 
 
-def profiled(**decode):
-    return {"profiling": {"type": "nsys", "prefill": {"stop_step": 4}, "decode": decode}}
-
-
 def test_a_profile_without_a_last_step_tells_the_engine_and_the_client_the_same(plan_with):
     plan = plan_with(**profiled(start_step=5))
-    config = json.loads(after(of(plan, "decode")[0], "--profiler-config"))
+    config = json.loads(flag_value(processes_of(plan, "decode")[0], "--profiler-config"))
     assert (config["delay_iterations"], config["max_iterations"]) == (5, 10)
     assert ("decode", 0, 5, 15) in plan.points[0].workers
-
-
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        (profiled(start_step=9, stop_step=3), "lies before"),
-        (profiled(worker_index=1), "no decode worker 1"),
-        ({"services": [{"name": "etcd", "placement": {"node": "agg"}}]}, "has no nodes"),
-        ({"roles": {"decode": {"gpu_indices": [[]]}}}, "gpu_indices"),
-        ({"roles": {"decode": {"args": {"prefill-context-parallel-size": 2}}}}, "needs 8 GPUs"),
-        ({"roles": {"decode": {"args": {"--pipeline_parallel_size": 2}}}}, "needs 8 GPUs"),
-        ({"engine": {"type": "trtllm"}, "roles": {"decode": {"args": {"port": "x"}}}}, "`port`"),
-    ],
-)
-def test_what_would_fail_in_the_allocation_is_refused_with_its_line(plan_with, changes, cause):
-    with pytest.raises(InputError, match=cause) as error:
-        plan_with(**changes)
-    assert error.value.line
 
 
 @pytest.mark.parametrize(
@@ -257,11 +248,11 @@ def test_sizes_in_extra_args_name_the_topology(plan_with, engine, words, label):
     decode = {"args": {"tensor-parallel-size": 1}, "extra_args": words}
     planned = plan_with(engine={"type": engine}, roles={"decode": decode})
     assert planned.deployment.topology.endswith(f"-{label}")
-    [worker] = (process for process in planned.processes if process.role == "decode")
+    [worker] = processes_of(planned, "decode")
     assert worker.argv[len(worker.argv) - len(words) :] == tuple(words)
 
 
-def test_other_flags_in_extra_args_are_planned_with(plan_with):
+def test_extra_args_can_set_the_model_name_and_speculation(plan_with):
     words = ["--served-model-name", "mine", "--speculative_config.method=mtp"]
     words += ["--speculative_config.num_speculative_tokens", "3"]
     planned = plan_with(roles={"decode": {"extra_args": words}})

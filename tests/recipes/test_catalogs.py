@@ -1,3 +1,5 @@
+"""Checks the recipes that are built from a master config and its models file."""
+
 import pytest
 
 from servemake.errors import InputError
@@ -93,7 +95,7 @@ def test_a_smoke_run_measures_the_same_deployment(shared):
     assert full == smoke != []
 
 
-def test_mads_2p2d_is_one_worker_for_each_role(shared):
+def test_2p2d_in_a_mad_catalog_is_one_worker_of_two_nodes_for_each_role(shared):
     path = f"{shared}/cases/mad240/models.yaml:DeepSeek-V4-Flash-FP8"
     plans = [plan(recipe, Site()).deployment for recipe in load_recipes(path, Site())]
     assert [(d.topology, d.nodes) for d in plans] == [

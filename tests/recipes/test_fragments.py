@@ -1,3 +1,5 @@
+"""Checks master configs whose items complete a partial recipe, called a fragment."""
+
 import pytest
 import yaml
 
@@ -94,7 +96,7 @@ def test_a_trace_replay_without_its_command_is_skipped(master):
     assert isinstance(next(iter(load_recipes(path, Site()))), Skipped)
 
 
-def test_a_site_may_name_the_home_of_a_user_who_is_not_here(master):
+def test_a_site_may_name_the_home_of_a_user_who_does_not_exist(master):
     item = {"conc-list": [4], "srt-recipe": "r.yaml", "worker": POOL}
     path = master("multi", item, BASE | {"roles": {"agg": ROLE}})
     [recipe] = load_recipes(path, Site(srtctl_root="~nobody-here/srt-slurm"))

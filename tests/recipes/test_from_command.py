@@ -45,17 +45,7 @@ def test_the_flags_reach_the_server(tmp_path, line, gpus, kept):
 
 
 def test_variables_are_kept_and_secrets_are_not(tmp_path):
-    words = [
-        "HF_TOKEN=abcdef123456",
-        "A=1",
-        "vllm",
-        "serve",
-        "a/b",
-        "--api-key",
-        "k3y-k3y",
-        "--port",
-        "1",
-    ]
+    words = shlex.split("HF_TOKEN=abcdef123456 A=1 vllm serve a/b --api-key k3y-k3y --port 1")
     draft, result = planned(tmp_path, words)
     assert result.processes[0].env["A"] == "1"
     assert "abcdef" not in draft.text
@@ -71,22 +61,12 @@ def test_variables_are_kept_and_secrets_are_not(tmp_path):
         ("vllm serve --port 1", "no model"),
         ("vllm serve a/b -tp two", "not a number"),
         ("sglang serve --model a/b --nnodes 2", "several machines"),
-    ],
-)
-def test_what_cannot_become_a_recipe_is_named(tmp_path, line, told):
-    with pytest.raises(InputError, match=told):
-        planned(tmp_path, [line])
-
-
-@pytest.mark.parametrize(
-    ("line", "told"),
-    [
         ("vllm serve a/b --chat-template 'open", "No closing quotation"),
         ("sglang serve --model a/b --nnodes $NODES", "several machines"),
         ("vllm serve a/b --middleware x --middleware y", "--middleware is given twice"),
     ],
 )
-def test_a_line_that_would_be_misread_is_refused(tmp_path, line, told):
+def test_a_line_that_cannot_become_a_recipe_is_refused_with_the_cause(tmp_path, line, told):
     with pytest.raises(InputError, match=told):
         planned(tmp_path, [line])
 

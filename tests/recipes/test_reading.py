@@ -1,3 +1,5 @@
+"""Checks how a recipe file is read: its encodings, mistakes, limits and variants."""
+
 import json
 
 import jsonschema
@@ -5,12 +7,10 @@ import pytest
 import yaml
 
 from servemake.cli.schema_pages import json_schema
-from servemake.errors import InputError, Skipped
 from servemake.planning.planner import lay_out, plan
 from servemake.planning.unused_keys import unused_keys
 from servemake.recipes.loading import load_recipes
 from servemake.recipes.schema.site import Site
-from servemake.recipes.site_file import read_site
 
 CLEAN = """\
 name: example
@@ -101,7 +101,7 @@ def alias_bomb():
     return "k0: &a0 x\n" + "\n".join(levels)
 
 
-@pytest.mark.timeout(10)
+@pytest.mark.timeout(60)  # a missing limit shows as a hang
 @pytest.mark.parametrize(
     "content",
     [
@@ -123,7 +123,7 @@ def test_input_past_a_limit_is_refused(load, content):
     assert "the limit of" in error.cause
 
 
-def test_overrides_and_zips(load):
+def test_overrides_and_zips_give_variants_that_can_be_selected(load):
     text = f"""{BASE}zip_override_size:
   benchmark: {{isl: [1, 2], osl: [9], concurrencies: [[1, 2], [3]]}}
 override_plain:
@@ -180,16 +180,6 @@ def test_keys_without_effect_are_named(load):
     }
 
 
-def test_srtslurm_yaml_is_a_site_file(tmp_path):
-    path = tmp_path / "srtslurm.yaml"
-    path.write_text("default_time_limit: 4:00:00\ndefault_gpu_type: b200\noutput_dir: /x\ncloud:\n")
-    assert read_site(path) == (Site(default_time_limit="4:00:00", gpu_type="b200"), ["output_dir"])
-    assert isinstance(next(load_recipes(str(tmp_path), Site())), Skipped)
-    path.write_text("cluster: a\ndefault_acount: b\n")
-    with pytest.raises(InputError, match=r":2: .*Did you mean `default_account`"):
-        read_site(path)
-
-
 def test_the_exported_schema_tells_good_from_bad():
     schema = json.loads(json_schema("old-recipe"))
     jsonschema.validate(yaml.safe_load(CLEAN), schema)
@@ -197,14 +187,14 @@ def test_the_exported_schema_tells_good_from_bad():
         jsonschema.validate(yaml.safe_load(CLEAN.replace("agg_nodes", "nodes")), schema)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "runtime_environment:\n  APPTAINER_DOCKER_PASSWORD: hunter2hunter2\n",
-        f"default_sbatch_directives:\n  export: ALL,HF_TOKEN=hf_{'a' * 34}\n",
-    ],
-)
-def test_a_secret_that_would_reach_a_script_is_refused_in_the_site_file(tmp_path, text):
-    (path := tmp_path / "site.yaml").write_text(text)
-    with pytest.raises(InputError, match=r"site\.yaml:2: .* holds a credential"):
-        read_site(path)
+def test_overrides_of_the_older_layout_take_lists_of_lengths(load):
+    recipes = load("""
+base:
+  name: r
+  model: {path: m, container: c, precision: fp8}
+  resources: {gpu_type: h100, gpus_per_node: 8, agg_nodes: 1, agg_workers: 1}
+  benchmark: {type: sa-bench, isl: [1, 2], osl: 8, concurrencies: [1]}
+override_a: {benchmark: {isl: [3, 4]}}
+zip_override_b: {benchmark: {isl: [[5, 6], 7]}}
+""")
+    assert [recipe.spec.benchmark.input_lengths for recipe in recipes] == [[3, 4], [5, 6], [7]]

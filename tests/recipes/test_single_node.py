@@ -1,8 +1,7 @@
+"""Checks the master config entries that run a script of an InferenceX checkout."""
+
 import json
 
-import pytest
-
-from servemake.errors import InputError
 from servemake.planning.planner import plan
 from servemake.recipes.loading import load_recipes
 from servemake.recipes.schema.site import Site
@@ -43,39 +42,8 @@ def test_offloading_gets_its_share_of_the_nodes_memory(tmp_path):
     assert (env["TOTAL_CPU_DRAM_GB"], env["KV_OFFLOAD_BACKEND"]) == ("262", "own")
 
 
-def test_without_the_checkout_an_entry_is_not_its_own_correction(tmp_path):
+def test_without_the_checkout_an_entry_is_skipped_and_not_called_misspelt(tmp_path):
     (tmp_path / "master.yaml").write_text(MASTER)
     skipped, error = load(f"{tmp_path}/master.yaml:toy-fp8-h100-vllm")
     assert "workspace_folder" in skipped.cause
     assert "Did you mean" not in error.cause
-
-
-@pytest.mark.parametrize(
-    ("engine", "args", "expected"),
-    [
-        ("vllm", {"speculative-config": '{"method": "mtp"}'}, '"synthetic_acceptance_length":2.5'),
-        ("sglang", {}, "'SGLANG_SIMULATE_ACC_LEN': '2.5'"),
-        ("vllm", {}, None),
-    ],
-)
-def test_synthetic_acceptance_takes_effect_or_is_refused(tmp_path, engine, args, expected):
-    recipe = {
-        **{"schema": 2, "name": "r", "engine": engine},
-        "model": {"path": "m", "container": "a/b:1", "precision": "fp8"},
-        "resources": {"gpu_type": "h100", "gpus_per_node": 1},
-        "roles": {"agg": {"nodes": 1, "workers": 1, "args": args}},
-        "benchmark": {"type": "sa-bench", "isl": 40, "osl": 10},
-    }
-    (tmp_path / "r.yaml").write_text(json.dumps(recipe))
-    settings = "CONFIG_FILE=r.yaml, SYNTHETIC_ACCEPTANCE=true, SYNTHETIC_ACCEPTANCE_LENGTH=2.5"
-    prefill = f"prefill: {{num-worker: 1, tp: 1, additional-settings: [{settings}]}}"
-    master = MASTER.replace("tp: 2, ep: 2", prefill).replace("multinode: false", "multinode: true")
-    (tmp_path / "master.yaml").write_text(master.replace("framework: vllm", f"framework: {engine}"))
-    (found,) = load(tmp_path / "master.yaml")
-    if expected is None:
-        assert isinstance(found, InputError)
-        assert "speculative-config" in found.cause
-    else:
-        planned = plan(found, Site())
-        assert expected in repr([p for p in planned.processes if p.kind == "worker"])
-        assert planned.deployment.faked_work

@@ -16,12 +16,17 @@ def layout(tmp_path):
     return Layout(tmp_path / "results")
 
 
+def inventory_of(layout, entries):
+    imports = [f"imports/{path.name}" for path in layout.imports.glob("*.json")]
+    return Inventory(entries=entries, imports=imports)
+
+
 @pytest.fixture
 def tabulate(layout):
+    """Writes the tables of these entries, and returns the rows of points.csv."""
+
     def run(entries, **settings):
-        imports = [f"imports/{path.name}" for path in layout.imports.glob("*.json")]
-        inventory = Inventory(entries=entries, imports=imports)
-        stages.write_tables(layout, inventory, ReportSettings(**settings))
+        stages.write_tables(layout, inventory_of(layout, entries), ReportSettings(**settings))
         return list(csv.DictReader(layout.points_csv.read_text().splitlines()))
 
     return run
@@ -29,11 +34,10 @@ def tabulate(layout):
 
 @pytest.fixture
 def build(layout):
+    """Writes the tables, plots and page of these entries, and returns the page."""
+
     def run(entries, **settings):
-        imports = [f"imports/{path.name}" for path in layout.imports.glob("*.json")]
-        build_report(
-            layout, Inventory(entries=entries, imports=imports), ReportSettings(**settings)
-        )
+        build_report(layout, inventory_of(layout, entries), ReportSettings(**settings))
         return layout.report.read_text()
 
     return run

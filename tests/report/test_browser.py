@@ -1,3 +1,5 @@
+"""Uses the report in a browser: with the pointer, with the keyboard and on a phone."""
+
 import csv
 import math
 import re
@@ -6,9 +8,8 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect
 
-from benchmarks.studies import START, deployment, entry, version
-from servemake.formats.results import Diagnosis
-from servemake.store.inventory import Crash
+from benchmarks.studies import deployment, entry, version
+from tests.report.stored import crashed_entry
 
 PHONE = {"width": 390, "height": 700}
 
@@ -33,7 +34,7 @@ def visit(browser, build, layout):
     assert troubles == []
 
 
-def test_hover_toggle_sort_filter_and_download(visit, layout):
+def test_a_reader_can_hover_toggle_sort_filter_and_download(visit, layout):
     page = visit()
     toggle = page.locator(".legend label", has_text="small")
     series = toggle.get_attribute("data-series")
@@ -75,7 +76,7 @@ def downloaded(page):
     return download.value.path().read_text()
 
 
-def test_it_reads_on_a_phone_without_javascript(visit):
+def test_the_report_is_readable_on_a_phone_without_javascript(visit):
     page = visit(java_script_enabled=False, viewport={"width": 360, "height": 700})
     expect(page.locator(".winner")).to_be_in_viewport()
     expect(page.locator("figure svg").first).to_be_visible()
@@ -122,7 +123,7 @@ def test_a_phone_shows_a_name_beside_its_numbers_and_legible_charts(visit):
     assert min(page.locator("svg text").evaluate_all(size)) > 9
 
 
-def test_the_deployments_that_are_left_of_a_crowd_are_drawn_clearly(visit, layout):
+def test_a_faint_deployment_is_drawn_clearly_once_the_others_are_hidden(visit, layout):
     page = visit(
         [
             entry(f"d{n}", version(layout, deployment(a=n), [4, 64], speed=1 + n / 10))
@@ -168,12 +169,8 @@ def test_the_ranking_follows_the_readers_own_limits(visit, layout):
 
 
 def test_a_failure_leads_to_its_log_and_its_history_fits_a_phone(visit, layout):
-    old = version(layout, deployment(), [2, 16])
-    found = Diagnosis(cause="It ran out of memory.", log_lines=["x" * 300], point=old.asked[1])
-    now = version(layout, deployment(flag=1), [2], speed=0.5)
-    now = replace(now, crashes=[Crash(point=old.asked[1], diagnosis=found, at=START)])
-    failure = replace(now.jobs[0], state="failed", diagnosis=found)
-    page = visit([entry("m", now, history=[old], failure=failure)], viewport=PHONE)
+    crashed = crashed_entry(layout, "m", "It ran out of memory.", ["x" * 300], speed=0.5)
+    page = visit([crashed], viewport=PHONE)
     page.click("#attention a")
     expect(page.locator(".diagnosis pre")).to_be_in_viewport()
     expect(page.locator("#comparisons")).to_contain_text("Crashed at concurrency 16")

@@ -12,7 +12,7 @@ from servemake.metrics.collect import Collector
 from servemake.metrics.settings import ReportSettings
 from servemake.report.stages import write_tables
 from servemake.store.inventory import Crash, Inventory, PastAttempt
-from tests.report.test_stages import section
+from tests.report.stored import section
 
 SETTINGS = ReportSettings()
 OOM = Diagnosis(cause="agg-0 at 10.1.2.3 ran out of GPU memory.")

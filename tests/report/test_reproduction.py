@@ -14,6 +14,7 @@ import yaml
 from servemake.dispatch.reproduction import reproduction_of
 from servemake.study.selection import select
 from servemake.study.study import open_study
+from tests.report.stored import section
 from tests.studies import RECIPE, StudyFolder, merged
 
 REAL = merged(RECIPE, {"model": {"path": "hf:org/model", "container": "vllm/vllm-openai:0.5.10.1"}})
@@ -45,13 +46,15 @@ def test_what_the_call_and_the_site_added_is_in_the_recipe(planned):
     slos = [{"name": "tight", "tpot_p95_ms": 7}]
     config = {"search": True, "repeats": 2, "accuracy": {"needle": True}, "slos": slos}
     image = "vllm/vllm-openai@sha256:" + "1" * 64
-    first, told = planned(
+    first, reproduction = planned(
         merged(REAL, changes | {"environment": paths}), site, image=image, **config
     )
-    again, _ = planned(told.recipe, **{key: json.loads(text) for key, text in told.config.items()})
+    again, _ = planned(
+        reproduction.recipe, **{key: json.loads(text) for key, text in reproduction.config.items()}
+    )
     assert (again.deployment.key, again.points) == (first.deployment.key, first.points)
-    assert told.masked == ()
-    assert "--max-num-seqs 64" in told.commands["decode on node1"]
+    assert reproduction.masked == ()
+    assert "--max-num-seqs 64" in reproduction.commands["decode on node1"]
 
 
 def test_nothing_private_is_stored_and_the_reader_is_told_what_to_fill_in(planned):
@@ -71,31 +74,30 @@ def test_nothing_private_is_stored_and_the_reader_is_told_what_to_fill_in(planne
         },
         "roles": {"decode": {"extra_args": ["--api-key", "swordfish"]}},
     }
-    _, told = planned(merged(REAL, private), {"hosts": ["gpu-7"]})
-    stored = msgspec.json.encode(told).decode()
+    _, reproduction = planned(merged(REAL, private), {"hosts": ["gpu-7"]})
+    stored = msgspec.json.encode(reproduction).decode()
     for word in "alice", "corp.example", "proj-x", "hush", "gpu-7", "10.1.2.3", "swordfish", token:
         assert word not in stored
-    keys = yaml.safe_load(told.recipe)
+    keys = yaml.safe_load(reproduction.recipe)
     assert keys["environment"]["PATCH"] == "/patches/a/b/c.diff"
     assert "HF_TOKEN" not in keys["environment"]
-    assert {"model.path", "environment.HF_TOKEN", "environment.PEER"} <= set(told.masked)
-    assert planned(told.recipe)[0].name == "small"
+    assert {"model.path", "environment.HF_TOKEN", "environment.PEER"} <= set(reproduction.masked)
+    assert planned(reproduction.recipe)[0].name == "small"
 
 
-def test_an_endpoint_keeps_its_url_to_itself(planned, monkeypatch):
+def test_the_url_of_an_endpoint_is_not_in_its_recipe(planned, monkeypatch):
     recipe = {"name": "e", "endpoint": "http://127.0.0.1:9", "benchmark": RECIPE["benchmark"]}
-    first, told = planned(recipe)
-    assert "127.0.0.1" not in told.recipe
+    first, reproduction = planned(recipe)
+    assert "127.0.0.1" not in reproduction.recipe
     monkeypatch.setenv("ENDPOINT_URL", "http://127.0.0.1:9")
-    assert planned(told.recipe)[0].deployment.key == first.deployment.key
+    assert planned(reproduction.recipe)[0].deployment.key == first.deployment.key
 
 
 def test_a_recipe_from_the_quickstarts_report_measures_the_same_in_a_new_study(study, tmp_path):
     study.edit("recipes/quickstart/1p1d.yaml", "[2, 8, 24, 64]", "[24]")
     study.run("--config", "only=quickstart-1p1d")
     page = study.report()
-    inside = page.partition('<section id="inside">')[2].partition("</section>")[0]
-    assert re.findall(r'"role">(\w+)', inside) == ["client", "prefill", "decode"]
+    assert re.findall(r'"role">(\w+)', section(page, "inside")) == ["client", "prefill", "decode"]
     name, content = re.search(r'download="(\S+yaml)" href="[^,]+,([^"]+)', page).groups()
     _, *arguments = shlex.split(html.unescape(re.search("<pre>(snakemake .*?)</pre>", page)[1]))
     with StudyFolder(tmp_path / "new" / "study") as new:

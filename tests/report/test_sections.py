@@ -9,14 +9,15 @@ from servemake.formats.deployment import RoleShape
 from servemake.formats.imports import ImportedFile, ImportedPoint, Setup
 from servemake.formats.points import Eval, Needle, Search
 from servemake.formats.records import EvalRecords, NeedleRecords, SearchRecords
-from servemake.formats.results import Diagnosis, Measurement, Reproduction
+from servemake.formats.results import Reproduction
 from servemake.formats.tuning import Tuning, Winner
 from servemake.metrics.settings import Ladder, ReportSettings
 from servemake.report.page.render import SECTIONS
 from servemake.store import files
-from servemake.store.inventory import Crash, Inventory, StoredPoint
+from servemake.store.inventory import Inventory
 from servemake.store.layout import Layout
 from tests.conftest import ROOT, missing
+from tests.report.stored import add_point, crashed_entry, edit_first_point
 
 RECIPE = "name: fast\nenvironment: {GREETING: '<b>grüß</b>'}\n"
 ROLES = {
@@ -25,44 +26,26 @@ ROLES = {
 }
 
 
-def with_point(layout, shown, point, records):
-    file = f"points/{shown.deployment.key}-{len(shown.points)}.json.gz"
-    stored = Measurement(
-        deployment_key="", point=point, job="1", measured_at=START, records=records
-    )
-    files.save(layout.root / file, stored, durable=False)
-    shown.points.append(StoredPoint(key=file, file=file, attempts=1))
-
-
 def fast(layout):
     shown = version(layout, deployment(**{"decode max-num-seqs": 64}), [2, 16], speed=1.5)
     shown.points.extend(version(layout, shown.deployment, [2, 16], isl=1024).points)
-    path = layout.root / shown.points[0].file
-    files.save(path, replace(files.load(path, Measurement), role_series=ROLES))
+    edit_first_point(layout, shown, role_series=ROLES)
     for depth, answer in (10, "42"), (90, "7"):
         records = NeedleRecords(needle="42", answer=answer)
-        with_point(layout, shown, Needle(length=4000, depth=depth), records)
-    with_point(layout, shown, Search(load=shown.asked[0]), SearchRecords(found=[16], measured=2))
-    told = Reproduction(
+        add_point(layout, shown, Needle(length=4000, depth=depth), records)
+    add_point(layout, shown, Search(load=shown.asked[0]), SearchRecords(found=[16], measured=2))
+    reproduction = Reproduction(
         recipe=RECIPE, masked=("model.path",), commands={"decode on node0": "vllm serve /model"}
     )
-    return entry("fast", replace(shown, reproductions=(told,)))
+    return entry("fast", replace(shown, reproductions=(reproduction,)))
 
 
 def garbled(layout):
     roles = (RoleShape(name="agg", workers=1, gpus_per_worker=8),)
     shown = version(layout, deployment(**{"agg max-num-seqs": 64}), [16], speed=9)
     scores = EvalRecords(scores={"exact_match": (0.2, 0.01)}, samples=100)
-    with_point(layout, shown, Eval(task="gsm8k", max_tokens=256), scores)
+    add_point(layout, shown, Eval(task="gsm8k", max_tokens=256), scores)
     return entry("garbled", replace(shown, deployment=replace(shown.deployment, roles=roles)))
-
-
-def slow(layout):
-    old, now = version(layout, deployment(), [2, 16]), version(layout, deployment(flag=1), [2])
-    found = Diagnosis(cause="It ran out of memory.", log_lines=["CUDA OOM"], point=old.asked[1])
-    now = replace(now, crashes=[Crash(point=old.asked[1], diagnosis=found, at=START)])
-    failure = replace(now.jobs[0], state="failed", diagnosis=found)
-    return entry("slow", now, history=[old], failure=failure)
 
 
 def imported(layout):
@@ -102,7 +85,8 @@ def tuning(best):
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     layout = Layout(tmp_path_factory.mktemp("sections"))
-    entries = [fast(layout), garbled(layout), slow(layout)]
+    slow = crashed_entry(layout, "slow", "It ran out of memory.", ["CUDA OOM"])
+    entries = [fast(layout), garbled(layout), slow]
     inventory = Inventory(entries=entries, imports=[imported(layout)], tunings=[tuning(entries[0])])
     settings = ReportSettings(
         thresholds={"gsm8k": 0.8, "needle": 0.5},
@@ -178,11 +162,3 @@ def test_an_idle_decode_side_shows_beside_its_role(page):
     expect(row.locator("td")).to_contain_text(["decode", "▁" * 30 + " 0", "50%", "90"])
     row.locator("td").last.scroll_into_view_if_needed()
     expect(row.locator(".role")).to_be_in_viewport()
-
-
-def test_the_table_marks_the_point_that_a_search_found(tabulate, layout):
-    shown = version(layout, deployment(), [2, 16, 32])
-    search = Search(load=shown.asked[0], limits=(("tpot", 95, 50),))
-    with_point(layout, shown, search, SearchRecords(found=[16]))
-    rows = tabulate([entry("a", shown)])
-    assert [row["search_answer"] for row in rows] == ["", "TPOT p95 <= 50 ms", ""]

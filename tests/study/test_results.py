@@ -9,6 +9,7 @@ from tests.study.world import PARTS, World
 
 @pytest.fixture
 def world(tmp_path):
+    """A study that has measured 4 ms a token at concurrency 2 and 4."""
     measured = World(tmp_path / "study")
     measured.run()
     assert measured.shown() == {2: 4, 4: 4}
@@ -60,7 +61,9 @@ def test_a_changed_file_is_seen_from_the_login_node_and_can_be_undone(world, par
         *(("README.md", False), ("LICENSE", False), (".cache/huggingface/x.lock", False)),
     ],
 )
-def test_a_new_file_of_the_model(world, name, is_stale):
+def test_a_new_file_of_the_model_makes_points_stale_if_the_engine_may_read_it(
+    world, name, is_stale
+):
     world.write(f"model/{name}", "{}")
     assert world.states()["m"].launches == is_stale
 
@@ -80,7 +83,7 @@ def test_a_file_that_the_setup_script_does_not_use_makes_nothing_stale(world):
         ({"runtime_options": ["--cpus=2"]}, False),  # the recipe has no container
     ],
 )
-def test_a_site_setting_is_told_of(world, keys, is_stale):
+def test_a_changed_site_setting_makes_points_stale_or_gets_a_note(world, keys, is_stale):
     world.site(**keys)
     state = world.states()["m"]
     assert state.launches == is_stale
@@ -96,7 +99,7 @@ def test_a_job_that_finds_another_engine_measures_the_earlier_points_too(world):
 
 
 @pytest.mark.parametrize("part", PARTS)
-def test_a_file_that_is_edited_while_the_job_is_queued(world, part):
+def test_a_file_that_is_edited_while_the_job_is_queued_counts_as_the_job_found_it(world, part):
     world.before_start = lambda: world.set(part, 9)
     world.recipe(flag=1)
     world.run()
@@ -105,7 +108,7 @@ def test_a_file_that_is_edited_while_the_job_is_queued(world, part):
     assert world.shown() == {}
 
 
-def test_prompts_that_are_edited_while_the_job_is_queued(world):
+def test_prompts_that_are_edited_while_the_job_is_queued_count_as_the_job_found_them(world):
     line = '{"prompt": "one two three", "max_tokens": 16}\n'
     world.write("p.jsonl", line * 8)
     dataset = {"dataset_name": "custom", "dataset_path": str(world.root / "p.jsonl")}
@@ -134,7 +137,7 @@ def test_a_damaged_job_record_makes_its_points_stale(world):
     assert world.states()["m"].status == "fresh"
 
 
-def test_a_rerun_has_a_predecessor(world):
+def test_a_rerun_moves_the_earlier_points_to_the_history(world):
     world.run(rerun="m")
     (entry,) = world.inventory().entries
     assert len(entry.history) == 1
@@ -163,7 +166,18 @@ def test_clusters_stand_side_by_side(world, tmp_path):
     assert (world.speeds(here.shown), world.speeds(there.shown)) == ({2: 4, 4: 4}, {2: 10, 4: 10})
 
 
-def play(world, dice, recipe, scratch):
+def test_points_with_older_prompts_stay_current_until_the_next_launch(world):
+    world.observed = {"prompts": "whole vocabulary"}
+    world.run()
+    assert world.launches == [[2, 4]]
+    world.recipe(loads=(2, 4, 8))
+    world.run()
+    assert world.launches == [[2, 4], [8, 2, 4]]
+    assert world.states()["m"].status == "fresh"
+    assert [world.speeds(old) for old in world.inventory().entries[0].history] == [{2: 4, 4: 4}]
+
+
+def take_random_step(world, dice, recipe, scratch):
     """Does one random thing to the study. `recipe` holds the recipe's flag and loads."""
     step = dice.choice(["edit", "loads", "file", "firmware", "crash", "rerun", "merge", "damage"])
     if step == "edit":
@@ -200,7 +214,7 @@ def test_no_history_leaves_a_wrong_number_or_loses_an_attempt(tmp_path, seed):
     )
     for number in range(14):
         before = world.stored()
-        play(world, dice, recipe, tmp_path / str(number))
+        take_random_step(world, dice, recipe, tmp_path / str(number))
         inventory = world.inventory()
         for entry in (entry for entry in inventory.entries if not entry.outdated):
             speeds = set(world.speeds(entry.shown).values())
@@ -209,14 +223,3 @@ def test_no_history_leaves_a_wrong_number_or_loses_an_attempt(tmp_path, seed):
         assert before <= world.stored()
         readable = {path.name for path in world.stored() if path.read_bytes() != b"{"}
         assert readable == {a.file.rpartition("/")[2] for a in inventory.attempts if a.file}
-
-
-def test_points_with_older_prompts_stay_current_until_the_next_launch(world):
-    world.observed = {"prompts": "whole vocabulary"}
-    world.run()
-    assert world.launches == [[2, 4]]
-    world.recipe(loads=(2, 4, 8))
-    world.run()
-    assert world.launches == [[2, 4], [8, 2, 4]]
-    assert world.states()["m"].status == "fresh"
-    assert [world.speeds(old) for old in world.inventory().entries[0].history] == [{2: 4, 4: 4}]

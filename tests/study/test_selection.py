@@ -1,4 +1,4 @@
-"""What recipes=, only= and rerun= choose from a folder in which some files are bad."""
+"""Checks which recipes a call selects, and that it sees their prompt files change."""
 
 import pytest
 

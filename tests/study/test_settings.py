@@ -1,4 +1,4 @@
-"""How --config reaches the settings."""
+"""Checks how the words after --config become settings."""
 
 import pytest
 from snakemake.cli import parse_config

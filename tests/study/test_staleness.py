@@ -1,4 +1,4 @@
-"""Each edit, with exactly the points that it makes stale."""
+"""Edits a measured study in many ways, and checks exactly which points go stale."""
 
 import shutil
 
@@ -34,8 +34,15 @@ def measured(tmp_path_factory):
         study.write("models/one/model.safetensors", "weights")
         study.recipe("a.yaml", **BASE, name="a")
         study.recipe("b.yaml", name="b", roles={"decode": {"args": {"max-num-seqs": 32}}})
-        study.run()
+        study.measure()
         return study.root
+
+
+@pytest.fixture
+def study(study, measured):
+    """A copy of the measured study, which a test may edit."""
+    shutil.copytree(measured, study.root, dirs_exist_ok=True)
+    return study
 
 
 def recipe(**changes):
@@ -131,8 +138,7 @@ def stale_points(root, monkeypatch):
 
 
 @pytest.mark.parametrize("name", EDITS)
-def test_an_edit_makes_exactly_these_points_stale(measured, study, monkeypatch, name):
-    shutil.copytree(measured, study.root, dirs_exist_ok=True)
+def test_an_edit_makes_exactly_these_points_stale(study, monkeypatch, name):
     edit, expected = EDITS[name]
     edit(study)
     assert stale_points(study.root, monkeypatch) == expected
@@ -143,26 +149,23 @@ def test_an_upgrade_makes_nothing_stale(measured, monkeypatch):
     assert stale_points(measured, monkeypatch) == set()
 
 
-def test_a_renamed_recipe_is_shown_once(measured, study):
-    shutil.copytree(measured, study.root, dirs_exist_ok=True)
+def test_a_renamed_recipe_is_shown_once(study):
     rename(study)
-    study.run()
+    study.measure()
     assert sorted(point["recipe"] for point in study.points()) == ["a", "a", "b", "b"]
     assert len(study.jobs()) == 2
 
 
-def test_a_reader_without_the_site_file_sees_current_points(measured, study, monkeypatch):
-    shutil.copytree(measured, study.root, dirs_exist_ok=True)
+def test_a_reader_without_the_site_file_sees_current_points(study, monkeypatch):
     (study.root / "config/site.yaml").unlink()
     monkeypatch.chdir(study.root)
     assert [entry.state for entry in take_inventory(open_study()).entries] == ["fresh", "fresh"]
 
 
-def test_status_says_why_and_at_what_cost(measured, study):
-    shutil.copytree(measured, study.root, dirs_exist_ok=True)
+def test_status_says_why_and_at_what_cost(study):
     decode_args({"max-num-seqs": 512})(study)
     status = study.status()
     assert status["a"]["reasons"] == ["decode max-num-seqs 64 -> 512"]
     assert status["a"]["cost"].startswith("about")
-    assert 0 < status["a"]["gpu_hours"] < 0.1
+    assert 0 < status["a"]["gpu_hours"] < 4  # the time limit allows an hour on 4 GPUs
     assert status["b"]["state"] == "fresh"

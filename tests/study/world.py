@@ -39,12 +39,12 @@ PARTS = ("bin/mock-engine", "model/model.safetensors", "model/tokenizer.json", "
 class World:
     def __init__(self, root):
         self.root = root
-        self.firmware = 0  # only a running engine tells it, as its version
+        self.firmware = 0  # only a running engine shows it, as its version
         self.crashes_above = self.dies_at_start = self.before_start = None
         self.per_stream_ms = 0
         self.stalls = lambda point: False
         self.observed = {}  # further conditions that only a job sees
-        self.launches = []
+        self.launches = []  # the concurrencies that each job measured
         for part in PARTS:
             self.set(part, 1)
         (root / "bin/mock-engine").chmod(0o755)
@@ -103,7 +103,7 @@ class World:
             return {s.variant.name: s for s in make_agenda(variants, study.snapshot(), [])}
 
     def speeds(self, version):
-        """The time of a token at each concurrency, as it was stored."""
+        """Returns the stored milliseconds per token at each concurrency."""
         stored = (load(self.root / "results" / p.file, Measurement) for p in version.points)
         return {
             one.point.concurrency: round(

@@ -1,4 +1,4 @@
-"""Which jobs a call plans, and which it refuses, round by round."""
+"""Checks which jobs a call plans, and which it refuses, round by round."""
 
 import pytest
 
@@ -30,7 +30,7 @@ def test_a_job_that_waited_for_the_budget_keeps_its_points(world):
     assert world.launches == [[2, 4], [2, 4]]
 
 
-def test_it_keeps_them_when_the_job_on_another_partition_has_failed(world):
+def test_a_job_that_waited_keeps_its_points_when_the_job_on_another_partition_failed(world):
     world.recipe("urgent", slurm={"partition": "urgent"})
     world.before_start = lambda: setattr(world, "dies_at_start", len(world.launches) == 1)
     world.run(budget=1.1)
@@ -74,7 +74,7 @@ def test_a_recipe_that_was_never_launched_leaves_the_tables_fresh(world):
         assert take_inventory(study, snapshot) == take_inventory(study)
 
 
-def test_a_job_that_slurm_may_have_taken_is_told_of_an_interrupt(world, monkeypatch):
+def test_an_interrupt_cancels_a_job_whose_submission_timed_out(world, monkeypatch):
     with world.entered():
         study = open_study()
         submitter, (job,) = Submitter(study), first_round(once).jobs.values()

@@ -53,12 +53,22 @@ def closed_loop(lengths, step=lambda batch: 0.01, prefill_s=0.0, slots=16):
     return row_of(point, sent, first, last, lengths)
 
 
-def drawn(count):
+def as_series(row):
+    return Series(name="m", setup=Setup(), rows=[row])
+
+
+def random_lengths(count):
     return np.random.default_rng(0).integers(40, 51, count).tolist()
 
 
 @pytest.mark.parametrize(
-    "lengths", [drawn(160), drawn(32), drawn(45), [400 if n % 20 == 19 else 20 for n in range(160)]]
+    "lengths",
+    [
+        random_lengths(160),
+        random_lengths(32),
+        random_lengths(45),
+        [400 if n % 20 == 19 else 20 for n in range(160)],
+    ],
 )
 def test_sixteen_streams_at_10_ms_are_1600_tokens_a_second_at_any_request_count(lengths):
     values = closed_loop(lengths).values
@@ -69,8 +79,8 @@ def test_sixteen_streams_at_10_ms_are_1600_tokens_a_second_at_any_request_count(
 
 
 @pytest.mark.parametrize(("rounds", "error"), [(2, 0.05), (10, 0.01)])
-@pytest.mark.parametrize("lengths", [drawn, lambda count: [50] * count])
-def test_waves_of_prefills_and_a_faster_drain_leave_the_steady_rate(lengths, rounds, error):
+@pytest.mark.parametrize("lengths", [random_lengths, lambda count: [50] * count])
+def test_waves_of_prefills_and_a_faster_drain_do_not_change_the_steady_rate(lengths, rounds, error):
     def rates(count):
         return closed_loop(lengths(count), lambda batch: 0.008 + 0.0004 * batch, 0.01).values
 
@@ -79,7 +89,9 @@ def test_waves_of_prefills_and_a_faster_drain_leave_the_steady_rate(lengths, rou
 
 
 @pytest.mark.parametrize("rounds", [2, 3, 10])
-@pytest.mark.parametrize("lengths", [drawn, lambda count: ([20] * 15 + [400]) * (count // 16)])
+@pytest.mark.parametrize(
+    "lengths", [random_lengths, lambda count: ([20] * 15 + [400]) * (count // 16)]
+)
 def test_the_interval_of_a_short_window_holds_the_rate_of_an_endless_run(lengths, rounds):
     def run(asked, factor=1):
         return closed_loop(asked, lambda batch: factor * (0.008 + 0.0004 * batch), factor * 0.05)
@@ -107,17 +119,13 @@ def test_an_open_loop_sustains_the_rate_that_it_is_offered():
 
 
 def test_a_single_burst_says_that_it_has_no_steady_part():
-    row = closed_loop(drawn(16))
+    row = closed_loop(random_lengths(16))
     assert row.unchecked == (TOO_SHORT,)
     assert row.values["steady_output_tok_s"] == row.values["output_tok_s"]
 
 
-def as_series(row):
-    return Series(name="m", setup=Setup(), rows=[row])
-
-
 def test_the_request_count_is_no_difference_unless_a_side_is_imported():
-    long, short = closed_loop(drawn(160)), closed_loop(drawn(32))
+    long, short = closed_loop(random_lengths(160)), closed_loop(random_lengths(32))
     own = compare(as_series(long), as_series(short), 3)
     assert (own.column, own.regressed) == ("steady_total_tok_s_per_gpu", False)
     whole = {name: value for name, value in long.values.items() if "steady" not in name}
@@ -129,7 +137,7 @@ def test_the_request_count_is_no_difference_unless_a_side_is_imported():
 def test_intervals_cover_the_truth_and_keep_a_noisy_engine_from_raising_alarms():
     def run(seed, slowdown=1.0):
         random = np.random.default_rng(seed)
-        spells = iter(np.repeat(random.normal(1, 0.1, 10), 10))  # a whole batch shares its luck
+        spells = iter(np.repeat(random.normal(1, 0.1, 10), 10))  # ten steps share one speed
         return closed_loop([10] * 40, lambda _: 0.01 * slowdown * next(spells), slots=4)
 
     rows = [run(seed) for seed in range(100)]
@@ -159,7 +167,9 @@ def test_the_course_of_a_point_shows_its_queue_and_its_drain():
 
 def test_the_burst_and_drain_of_a_short_run_do_not_hide_a_slowdown():
     def run(factor):
-        row = closed_loop(drawn(192), lambda n: factor * (0.004 + 0.0002 * n), 0.008 * factor, 64)
+        row = closed_loop(
+            random_lengths(192), lambda n: factor * (0.004 + 0.0002 * n), 0.008 * factor, 64
+        )
         return as_series(row)
 
     assert compare(run(1), run(1.1), 3).matches[0].throughput.verdict == "worse"

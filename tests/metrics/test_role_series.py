@@ -1,3 +1,5 @@
+"""Checks the series that show what each role did during a point."""
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
