@@ -36,6 +36,7 @@ format: .venv/.dev
 reference: .venv/.workflow
 	for kind in config site recipe old-recipe; do \
 	    .venv/bin/servemake schema $$kind --markdown > docs/reference/$$kind.md; done
+	.venv/bin/python -m servemake.checks.manual > docs/checks.md
 
 cluster-start cluster-stop: cluster-%: .venv/.workflow
 	.venv/bin/python -m tests.cluster $*

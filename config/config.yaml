@@ -1,7 +1,7 @@
 # Any of these can be set for one call: snakemake --config only='1p1d*' rehearse=true
 # `servemake schema config --markdown` lists them all.
 
-# Files, folders, globs or master configs. They choose what may be measured, not what is shown.
+# The files, folders, globs or master configs to measure. The report also shows earlier results.
 recipes:
   - recipes/quickstart
 

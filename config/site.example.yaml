@@ -1,4 +1,4 @@
-# What is particular to your cluster. Copy this to config/site.yaml, which git ignores.
+# A site file describes your cluster. Copy this one to config/site.yaml, which git ignores.
 # A srtslurm.yaml works as it is. docs/site.md explains the keys.
 cluster: my-cluster
 default_account: my-account
@@ -11,5 +11,5 @@ containers:
 model_paths:
   deepseek-v4-pro: /shared/models/DeepSeek-V4-Pro
 
-# Its configs/ is mounted at /configs: setup scripts, etcd and nats-server.
+# A checkout of srt-slurm. Jobs mount its configs/ at /configs, for setup scripts, etcd and NATS.
 srtctl_root: /shared/srt-slurm

@@ -6,10 +6,9 @@ cd "$(dirname "$0")/.."
 model=.envs/models/SmolLM2-135M-Instruct
 
 if [[ ! -x .envs/llama/bin/llama-server ]]; then
-  micromamba create --quiet --yes --prefix "$PWD/.envs/llama" --file envs/llama.yaml
+    micromamba create --quiet --yes --prefix "$PWD/.envs/llama" --file envs/llama.yaml
 fi
 if [[ ! -f $model/model.gguf ]]; then
-  bash envs/install-pinned.sh gguf
-  .envs/gguf/bin/python envs/llama_to_gguf.py \
-    HuggingFaceTB/SmolLM2-135M-Instruct "$model"
+    bash envs/install-pinned.sh gguf
+    .envs/gguf/bin/python envs/llama_to_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct "$model"
 fi

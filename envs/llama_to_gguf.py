@@ -1,4 +1,7 @@
-"""Downloads a SmolLM2 model and writes it as 8-bit GGUF, without torch: HUB_ID FOLDER."""
+"""Downloads a SmolLM2 model and writes it as 8-bit GGUF, without torch.
+
+Usage: llama_to_gguf.py HUB_ID FOLDER
+"""
 
 import json
 import sys

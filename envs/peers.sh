@@ -4,8 +4,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 install() {
-  uv venv --quiet --allow-existing --python 3.11 ".envs/$1"
-  uv pip install --quiet --python ".envs/$1" "$2"
+    uv venv --quiet --allow-existing --python 3.11 ".envs/$1"
+    uv pip install --quiet --python ".envs/$1" "$2"
 }
 
 install aiperf aiperf==0.13.0

@@ -1,4 +1,4 @@
-# One working recipe, and `tune` to find the best deployment on up to four GPUs.
+# `tune` starts from this working recipe and finds the best deployment on up to four GPUs.
 # `container: simulator` stands in for the engine, so this needs no GPU, image or model.
 schema: 2
 name: tuned

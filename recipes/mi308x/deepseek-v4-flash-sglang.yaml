@@ -121,7 +121,7 @@ zip_override_graph:
       nodes: [1, 2]
       args: &graphs
         <<: *sizes
-        cuda-graph-bs: [[1, 2, 4, 8, 16, 24, 32, 48, 64]]  # assumed, but for the top of 64
+        cuda-graph-bs: [[1, 2, 4, 8, 16, 24, 32, 48, 64]]  # assumed; the source gives only 64
 
 zip_override_mtp:
   name: [dsv4-flash-mi308x-ep8-mtp, dsv4-flash-mi308x-ep16-mtp]
