@@ -45,7 +45,7 @@ class Shape:
         sent, first, last = [0.0] * count, [0.0] * count, [0.0] * count
         waiting, running = deque(range(point.concurrency)), []
         following, now, steps, prefilled = point.concurrency, 0.0, 0.0, None
-        lateness = SloCutoff(limits, count)
+        lateness = SloCutoff(limits, count, point.concurrency)
         while waiting or running:
             has_room = waiting and len(running) < self.max_batch
             if has_room and prefilled is None:

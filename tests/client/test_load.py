@@ -126,10 +126,24 @@ def test_a_point_is_given_up_once_it_cannot_meet_its_limits(server, processes):
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=200), st.sampled_from([50, 90, 95, 99]))
 def test_a_point_is_given_up_exactly_when_no_other_latencies_could_save_it(seconds, rank):
-    lateness = SloCutoff((("tpot", rank, 15_500),), len(seconds))
+    lateness = SloCutoff((("tpot", rank, 15_500),), len(seconds), concurrency=1)
     for tpot in seconds:
         lateness.count(0, 1, 1 + 2 * tpot, 3)
     assert lateness.is_out_of_reach == (np.percentile(seconds, rank, method="lower") > 15.5)
+
+
+def test_a_point_that_is_given_up_has_sent_two_rounds():
+    cutoff, given_up = SloCutoff((("ttft", 95, 10),), requests=80, concurrency=8), []
+    for _ in range(8):
+        cutoff.count(0, 1, 2, 3)
+        given_up.append(cutoff.is_out_of_reach)
+    assert given_up == [False] * 7 + [True]
+
+
+def test_at_a_low_concurrency_the_gaps_come_from_every_request(server):
+    server.gap_s = 0.01
+    records = measure(server, point(requests=6, osl=8))
+    assert sum(records.event_gaps_us.values()) > 3 * 7
 
 
 def test_waiting_behind_requests_that_progress_is_no_stall(server):

@@ -18,7 +18,10 @@ from servemake.client.http.target import Target
 from servemake.client.load.scoreboard import unix_offset
 
 TICK_S = 0.01
-_SAMPLE_EVERY = 64  # these streams are read event by event, for the gaps between events
+_SAMPLED_STREAMS = (
+    16  # about so many at a time are read event by event, for the gaps between events
+)
+_SPARSEST_SAMPLE = 61
 _MAX_IDLE_S = 1.0  # servers close idle connections after a few seconds
 _AFTER_DONE_S = 0.5
 _BACKLOG_BYTES = 32768  # so much unread may have held the server back
@@ -32,6 +35,8 @@ class Sockets:
         self.last_token = 0.0
         self.tokens_per_event: float | None = None  # the most that a finished stream had
         self.gaps_us: Counter[int] = Counter()
+        # An odd step does not meet the same place in each round of 2^n requests.
+        self._sample_every = min(streams // _SAMPLED_STREAMS | 1, _SPARSEST_SAMPLE)
         self._target = target
         self._family, self._address = target.resolve()
         self._sources = cycle(source_addresses(self._address, streams))
@@ -123,7 +128,7 @@ class Sockets:
                 stream.first = arrived
                 if reply.events > 1:  # a read has one stamp, that of its last event
                     self._note_read_lag(stream, arrived)
-            elif reply.events == before + 1 and not stream.index % _SAMPLE_EVERY:
+            elif reply.events == before + 1 and not stream.index % self._sample_every:
                 self.gaps_us[int(float(f"{(arrived - stream.last) * 1e6:.3g}"))] += 1
             if not stream.first_text and reply.characters:
                 stream.first_text = arrived
@@ -134,7 +139,7 @@ class Sockets:
         elif reply.saw_done and not was_done:
             connection.wake_after(1)
             self._set_alarm(stream, _AFTER_DONE_S)
-        elif not reply.saw_done and stamp is not None and stream.index % _SAMPLE_EVERY:
+        elif not reply.saw_done and stamp is not None and stream.index % self._sample_every:
             count, seconds = stream.nap(self.tokens_per_event, self._longest_nap_s)
             connection.wake_after(count)
             if seconds:

@@ -54,7 +54,7 @@ def run_phase(
     phase: LoadPhase, sockets: Sockets, processes: int, progress: Callable[[int, float], None]
 ) -> PhaseResult:
     processes = min(processes, phase.concurrency)
-    outcome = PhaseResult(Scoreboard(phase.requests, phase.limits), processes)
+    outcome = PhaseResult(Scoreboard(phase.requests, phase.concurrency, phase.limits), processes)
     children, pipes = [], []
     try:
         with outcome.scoreboard.lock:

@@ -31,10 +31,10 @@ def _shared_array(count: int, dtype: DTypeLike) -> NDArray[np.void]:
 
 
 class Scoreboard:
-    def __init__(self, requests: int, limits: Limits) -> None:
+    def __init__(self, requests: int, concurrency: int, limits: Limits) -> None:
         self.rows = _shared_array(requests, _ROW)
         self.errors = _shared_array(requests, f"S{ERROR_BYTES}")
-        self.slo_cutoff = SloCutoff(limits, requests) if limits else None
+        self.slo_cutoff = SloCutoff(limits, requests, concurrency) if limits else None
         self.lock = FORK.Lock()
         self.started = FORK.RawValue("d")
         self.last_token = FORK.RawValue("d")
