@@ -29,8 +29,8 @@ class Site(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown
     ] = {}
     use_gpus_per_node_directive: Annotated[bool, doc("Ask Slurm for the GPUs of each node.")] = True
     use_segment_sbatch_directive: Annotated[
-        bool, doc("Pass --segment=NODES where sbatch knows it, to stay in one NVLink domain.")
-    ] = True
+        bool, doc("Pass --segment=NODES where sbatch knows it, for a site that demands the option.")
+    ] = False
     use_exclusive_sbatch_directive: Annotated[
         bool, doc("Pass --exclusive. Without it, jobs still ask for all CPUs of their nodes.")
     ] = True
