@@ -15,13 +15,12 @@ from servemake.cluster.slurm.commands import ask_slurm
 from servemake.dispatch.new_jobs import NewJob
 from servemake.dispatch.reproduction import private_words, reproduction_of
 from servemake.errors import LaunchError
-from servemake.formats.keys import content_key
 from servemake.formats.results import Diagnosis, JobRecord, RecipeRecord
 from servemake.masking.logs import publishable
 from servemake.store import recipe_paths
 from servemake.store.claims import Claim, lock_claims, read_claim, release_claim
 from servemake.store.files import save
-from servemake.store.history import read_history
+from servemake.store.history import read_history, save_recipe
 from servemake.store.layout import Layout
 from servemake.study.catalog import Variant
 from servemake.study.open_jobs import OpenJob, record_of
@@ -46,8 +45,7 @@ def record_recipe(study: Study, variant: Variant) -> None:
         image_given=variant.image_given and recipe_paths.hide(layout, variant.image_given),
         reproduction=reproduction_of(study, variant),
     )
-    record_key = content_key((variant.selector, variant.points))
-    save(layout.recipe_record(variant.deployment.key, record_key), record)
+    save_recipe(layout, record)
 
 
 def record_submission(study: Study, job: NewJob) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from servemake.formats.keys import point_key
+from servemake.formats.keys import content_key, point_key
 from servemake.formats.results import JobRecord, Measurement, RecipeRecord
 from servemake.store.files import DamagedFile, load, save
 from servemake.store.layout import Layout, job_name
@@ -91,6 +91,11 @@ def append(layout: Layout, measurement: Measurement) -> Path:
     path = layout.attempt(deployment_key, key, last_attempt(layout, deployment_key, key) + 1)
     save(path, measurement)
     return path
+
+
+def save_recipe(layout: Layout, record: RecipeRecord) -> None:
+    key = content_key((record.selector, record.points))
+    save(layout.recipe_record(record.deployment.key, key), record)
 
 
 def last_attempt(layout: Layout, deployment_key: str, key: str) -> int:

@@ -13,7 +13,6 @@ from servemake.cluster.conditions.references import References
 from servemake.errors import InputError
 from servemake.formats.deployment import Deployment
 from servemake.formats.differences import differences
-from servemake.formats.keys import content_key
 from servemake.formats.points import Eval, Load, Point
 from servemake.formats.records import Records, Telemetry
 from servemake.formats.results import JobRecord, Measurement, Phase, RecipeRecord
@@ -79,17 +78,15 @@ class SavedRun:
         self._since = now
 
     def _record_recipe(self) -> None:
-        selector = SAVED + self._name
         record = RecipeRecord(
-            selector=selector,
+            selector=SAVED + self._name,
             name=self._name,
             deployment=self._deployment,
             points=self._asked,
             recorded_at=self._since,
             partition="",
         )
-        key = content_key((selector, self._asked))
-        save(self._layout.recipe_record(self._deployment.key, key), record)
+        history.save_recipe(self._layout, record)
 
 
 def _deployment_named(name: str, remote: EndpointSpec, named: list[RecipeRecord]) -> Deployment:
