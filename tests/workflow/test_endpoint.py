@@ -152,3 +152,11 @@ def test_what_cannot_take_effect_is_refused(study, keys, cause):
             raise loaded
         plan(loaded, Site())
     assert raised.value.line
+
+
+@pytest.mark.parametrize("trusts", [False, True])
+def test_the_sites_trust_in_remote_code_reaches_an_endpoint(study, trusts):
+    recipe = {"name": "e", "endpoint": "http://localhost:1", "benchmark": MOCK_RECIPE["benchmark"]}
+    site = Site(trust_remote_code=trusts)
+    (loaded,) = load_recipes(str(study.write("e.yaml", recipe)), site)
+    assert plan(loaded, site).trusts_remote_code == trusts

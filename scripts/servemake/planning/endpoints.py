@@ -35,6 +35,7 @@ def plan_endpoint(context: PlanContext, remote: EndpointSpec) -> Plan:
         served_model_name=remote.model,
         model_path=context.model_path,
         points=workload.points,
+        trusts_remote_code=context.site.trust_remote_code,
         remote=remote,
     )
 
