@@ -119,3 +119,14 @@ def test_all_that_is_missing_is_named_at_once_unless_only_the_nodes_have_it(make
         resolve_assets(make_launch(Site(), model=model), Disk())
     assets = resolve_assets(make_launch(Site(preflight=False), model=model), Disk())
     assert assets.needed_paths == ("/raid/absent", "/raid/absent.sqsh")
+
+
+def test_a_dataset_in_the_workspace_is_found_where_the_workspace_is_mounted_from(
+    make_launch, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("INFMAX_WORKSPACE", raising=False)
+    (tmp_path / "root").mkdir()
+    (file := tmp_path / "root/prompts.jsonl").write_text('{"prompt": "Hello"}')
+    load = {"dataset_name": "custom", "dataset_path": "/infmax-workspace/prompts.jsonl"}
+    launch = make_launch(Site(srtctl_root="root"), benchmark=load | {"isl": None})
+    assert {point.dataset for point in launch.plan.points} == {str(file)}

@@ -11,7 +11,6 @@ from servemake.client.accuracy.evals import check_files
 from servemake.client.http.target import Target
 from servemake.client.load.limits import check_point
 from servemake.cluster.assets.resolve import resolve_assets
-from servemake.cluster.assets.site_folders import expand
 from servemake.cluster.conditions.endpoints import url_of
 from servemake.cluster.containers.runtimes import enter_container
 from servemake.cluster.launch import Launch
@@ -20,6 +19,7 @@ from servemake.cluster.slurm.commands import SlurmBusy, retry_while_busy
 from servemake.dispatch.new_jobs import NewJob
 from servemake.errors import InputError, LaunchError, ServemakeError
 from servemake.formats.points import Aiperf, Eval, Point
+from servemake.recipes.site_folders import expand
 
 Retry = Callable[[Callable[[], Launch]], Launch]
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from servemake.recipes.paths import file_digest, with_home
 from servemake.recipes.schema.benchmark import LOAD_TYPES, Benchmark
 from servemake.recipes.schema.site import Site
+from servemake.recipes.site_folders import mounted_folders
 
 
 class Dataset(NamedTuple):
@@ -23,11 +24,10 @@ def find_dataset(
     name = benchmark.dataset_path if benchmark.dataset_name == "custom" else benchmark.trace_file
     if not name or benchmark.type not in (*LOAD_TYPES, "aiperf"):
         return None
-    configs = site.configs_folder or (site.srtctl_root and f"{site.srtctl_root}/configs")
-    known = {configs: "/configs", site.workspace_folder: "/infmax-workspace"}
+    known = {str(folder): target for target, folder in mounted_folders(site).items()}
     path = with_home(name)
     for host, target in (known | site.default_mounts | mounts).items():
-        if host and PurePosixPath(name).is_relative_to(target := target.partition(":")[0]):
+        if PurePosixPath(name).is_relative_to(target := target.partition(":")[0]):
             path = with_home(os.path.expandvars(host)) / PurePosixPath(name).relative_to(target)
     try:
         path = (path if path.exists() else recipe_path.parent / path).absolute()

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from servemake.client.accuracy.evals import with_data
 from servemake.cluster import rehearsal
-from servemake.cluster.assets.site_folders import find_setup_script
 from servemake.cluster.conditions.references import References, references_of
 from servemake.errors import InputError, Skipped
 from servemake.formats.deployment import Deployment
@@ -29,6 +28,7 @@ from servemake.recipes.paths import file_digest
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.site import Site
 from servemake.recipes.schema.tune import TuneGoal
+from servemake.recipes.site_folders import find_setup_script
 from servemake.store.cache import Cache
 from servemake.study.additions import Additions
 from servemake.study.loading import possible_recipes

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from servemake.cluster.assets.site_folders import expand
 from servemake.cluster.programs import run_program
+from servemake.recipes.site_folders import expand
 
 OnHost = Callable[[str, Sequence[str]], list[str]]
 

@@ -12,13 +12,6 @@ from msgspec.structs import replace
 
 from servemake.cluster.assets.disks import Disk
 from servemake.cluster.assets.models import find_model
-from servemake.cluster.assets.site_folders import (
-    WORKSPACE,
-    configs_folder,
-    expand,
-    find_setup_script,
-    mounted_folders,
-)
 from servemake.cluster.containers.images import (
     CACHE_FOLDER,
     imported_file,
@@ -32,6 +25,13 @@ from servemake.errors import InputError, suggestion
 from servemake.formats.keys import content_key
 from servemake.planning import symbols
 from servemake.planning.plan import Mount, Process
+from servemake.recipes.site_folders import (
+    WORKSPACE,
+    configs_folder,
+    expand,
+    find_setup_script,
+    mounted_folders,
+)
 from servemake.store.layout import JobFolder
 
 CALLED_FILE = re.compile(r"(?<![\w/.-])(/configs|/infmax-workspace|/srtctl-benchmarks)/([\w./+-]+)")

@@ -7,7 +7,6 @@ from functools import cache, partial
 from pathlib import Path
 
 from servemake.cluster.assets.models import find_model
-from servemake.cluster.assets.site_folders import expand, find_setup_script, mounted_folders
 from servemake.cluster.conditions.files import Files
 from servemake.cluster.conditions.references import References
 from servemake.cluster.conditions.scripts import with_files_used
@@ -18,6 +17,7 @@ from servemake.formats.keys import content_key
 from servemake.formats.results import Conditions, Provenance
 from servemake.planning.plan import Mount
 from servemake.recipes.schema.site import Runtime, Site
+from servemake.recipes.site_folders import expand, find_setup_script, mounted_folders
 
 _NO_EFFECT = re.compile(
     r"(^|/)(readme|license|notice|use_policy)[^/]*$|__pycache__"

@@ -3,7 +3,6 @@
 import hashlib
 from pathlib import Path
 
-from servemake.cluster.assets.site_folders import expand
 from servemake.cluster.conditions.files import Files
 from servemake.cluster.containers.images import (
     CACHE_FOLDER,
@@ -14,6 +13,7 @@ from servemake.cluster.containers.images import (
 from servemake.cluster.launchers.base import Launcher
 from servemake.cluster.scripts.shell import script_command
 from servemake.recipes.schema.site import Runtime, Site
+from servemake.recipes.site_folders import expand
 
 SAMPLE_BYTES = 1 << 18
 

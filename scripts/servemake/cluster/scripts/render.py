@@ -7,13 +7,13 @@ from string import Template
 
 import msgspec
 
-from servemake.cluster.assets.site_folders import find_setup_script
 from servemake.cluster.containers.runtimes import enter_container, open_to_container
 from servemake.cluster.launch import Launch
 from servemake.cluster.scripts import preparation_steps, shell
 from servemake.masking.secrets import SECRET_PREFIX
 from servemake.planning import symbols
 from servemake.planning.plan import Process
+from servemake.recipes.site_folders import find_setup_script
 from servemake.store.layout import JobFolder
 
 # Where FlashInfer, DeepGEMM, AITER and MoRI keep compiled kernels, relative to the home.
