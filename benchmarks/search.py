@@ -19,8 +19,8 @@ from servemake.client.load.run import run_load
 from servemake.client.run_options import RunOptions
 from servemake.formats.points import Limits, Load, Search
 from servemake.formats.records import LoadRecords
-from servemake.search.concurrency import run_search
 from servemake.search.observations import Observation, observe
+from servemake.search.run import run_search
 
 GRID_STEP = 1.01
 GRID_REACH = 1.15  # on each side of what bisecting found

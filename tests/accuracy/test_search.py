@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from benchmarks.search import simulated
 from servemake.formats.points import Load, Search
-from servemake.search.concurrency import is_answered, run_search
 from servemake.search.observations import Observation
+from servemake.search.run import is_answered, run_search
 
 SEARCH = Search(load=Load(isl=8, osl=8, concurrency=1, requests=10), limits=(("tpot", 95, 1.0),))
 

@@ -213,7 +213,7 @@ def test_a_frontier_is_found_at_most_interactivities():
 
 
 def test_the_search_in_a_job_imports_neither_scipy_nor_the_physics():
-    code = "import sys, servemake.search.concurrency; print(*sys.modules)"
+    code = "import sys, servemake.search.run; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "servemake.tuning.choice" in loaded
     assert not {"scipy", "pandas", "servemake.tuning.physics"} & set(loaded.split())

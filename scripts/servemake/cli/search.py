@@ -63,8 +63,8 @@ def search(
     from servemake.metrics.summary import summarize
     from servemake.recipes.schema.goals import SearchGoal
     from servemake.recipes.yaml.structs import convert_struct
-    from servemake.search.concurrency import run_search
     from servemake.search.observations import Observation, observe
+    from servemake.search.run import run_search
 
     if not all("=" in term for term in slo.split(",")):
         raise InputError(f"--slo takes limits such as tpot_p95_ms=50, not {slo!r}.")

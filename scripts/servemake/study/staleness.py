@@ -150,8 +150,8 @@ def _is_answered(search: Search, state: RecipeState, snapshot: Snapshot) -> bool
     }
     if not stored:
         return False
-    from servemake.search.concurrency import is_answered
     from servemake.search.observations import observe
+    from servemake.search.run import is_answered
 
     def records(attempt: Attempt) -> LoadRecords | None:
         found = load(snapshot.layout.root / attempt.file, Measurement).records

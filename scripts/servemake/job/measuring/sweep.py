@@ -27,8 +27,8 @@ from servemake.job.measuring.profiler import take_profile
 from servemake.metrics.kinds import reasons_against
 from servemake.planning.fit.checkpoint import read_checkpoint
 from servemake.recipes.schema.goals import DEFAULT_MAX_ISL
-from servemake.search.concurrency import run_search
 from servemake.search.observations import Observation, observe, verdict
+from servemake.search.run import run_search
 from servemake.store import history
 from servemake.store.durations import durations_of, expected_seconds
 
