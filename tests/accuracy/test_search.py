@@ -90,6 +90,12 @@ def test_a_latency_that_is_flat_at_its_limit_ends_it_soon(ratio, found, bias):
     assert result.found == found and len(taken) < 60
 
 
+def test_it_goes_straight_to_a_highest_load_that_is_well_within_the_limit():
+    short = replace(SEARCH, load=replace(SEARCH.load, requests=3), highest=128)
+    _, taken = searching(lambda c: 0.1 + c / 400, short)
+    assert taken[-1].level == 128 and len(taken) <= 5
+
+
 def test_it_steps_down_until_every_repeat_passes():
     runs = Counter()
 

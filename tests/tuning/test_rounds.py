@@ -78,7 +78,7 @@ def test_a_candidate_that_crashes_costs_one_launch(world):
     (tuning,) = world.inventory().tunings
     assert world.launches.count([]) == 1
     assert tuning.winners[0].name == "cost16"
-    assert "did not start" in tuning.ruled_out["cost2"]
+    assert "did not start" in tuning.ruled_out["cost2"] and tuning.failed == ["cost2"]
 
 
 def test_one_call_ends_although_candidates_crash_under_their_first_load(world):
@@ -124,7 +124,15 @@ def test_the_budget_ends_it_and_tells_what_more_would_buy(world):
     world.run(tune=True, budget=0.001)
     (tuning,) = world.inventory().tunings
     assert (tuning.state, world.launches) == ("budget", [])
-    assert tuning.next_gpu_hours > 0.001
+    assert 0.001 < tuning.next_gpu_hours < tuning.grid_gpu_hours
+    assert "Nothing is measured yet" in (said := " ".join(findings(tuning))) and "gain" not in said
+
+
+def test_the_cheapest_is_told_with_its_cost(world):
+    world.run(tune={"goal": "cost"}, prices={"cpu": 3.6})
+    (winner,) = world.inventory().tunings[0].winners
+    output_tok_s = winner.tok_s_per_gpu * 16 / (64 + 16)
+    assert winner.cost_per_m_output == pytest.approx(1000 / output_tok_s, rel=0.05)
 
 
 def test_a_winner_is_written_although_the_budget_has_no_room_to_confirm_it(world):

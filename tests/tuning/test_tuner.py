@@ -112,9 +112,8 @@ def test_most_pairs_of_shapes_and_ratios_need_no_launch(tpot_ms):
     assert value(decided.best[0]) >= 0.95 * best
     assert len(launches) <= len(space) / 3
     fitted = predict([(point.candidate, point.concurrency) for point in points], points)
-    assert [one.tpot_ms.likely for one in fitted] == pytest.approx(
-        [p.tpot_ms for p in points], rel=0.05
-    )
+    errors = [abs(f.tpot_ms.likely / p.tpot_ms - 1) for f, p in zip(fitted, points, strict=True)]
+    assert np.mean(errors) < 0.03
 
 
 def test_one_ratio_predicts_another():
@@ -269,3 +268,27 @@ def test_one_slow_point_does_not_rule_out_what_no_other_point_shows():
     model = Model([other], [*points, measure(other, 32, slowdown=1.3)])
     tpot_ms = np.exp(model.draw(np.array([0]), np.array([[32.0]])).tpot_ms[0, 0])
     assert (tpot_ms < 0.88 * found.tpot_ms.likely).mean() > 0.01
+
+
+def test_no_launch_is_spent_on_a_lighter_load_than_one_that_passed():
+    free = [replace(one, loads=(), highest=24) for one in SIZES]
+    _, points, _ = tune(free, run=lambda *asked: measure(*asked)._replace(ttft_ms=900))
+    best = max(points, key=value)
+    later = points[points.index(best) + 1 :]
+    assert not [
+        p for p in later if p.candidate == best.candidate and p.concurrency < best.concurrency
+    ]
+
+
+def test_a_measured_candidate_is_ruled_out_by_its_measurement():
+    points = [measure(one, load) for one in SIZES for load in LOADS]
+    own = max(value(point) for point in points if point.candidate == SIZES[0])
+    why = next_round(SIZES, GOAL, points).ruled_out[SIZES[0].name]
+    assert why.startswith(f"It reached {own / max(map(value, points)):.0%} of the best")
+
+
+def test_idle_gpus_of_a_held_node_count_as_cost():
+    alone, on_a_node = (
+        next_round([one], GOAL) for one in (SIZES[0], replace(SIZES[0], idle_gpus=7))
+    )
+    assert on_a_node.grid_gpu_seconds == pytest.approx(8 * alone.grid_gpu_seconds)

@@ -20,6 +20,9 @@ class Winner(Struct, frozen=True, kw_only=True):
     tok_s_per_gpu: float
     ttft_ms: float
     tpot_ms: float
+    percentiles: tuple[int, int] = (50, 50)  # of those two latencies
+    cost_per_m_output: float | None = None  # if cost is the goal
+    is_highest_load: bool = False  # of those that it was allowed
     runs: int
     strays: int = 0  # further runs, which missed the SLO far off the trend
     checks: int = 0  # the accuracy checks that it was put through
@@ -50,6 +53,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     candidates: int
     launched: int
     dropped: list[str] = []
+    failed: list[str] = []  # the candidates that crashed, or failed a check
     winners: list[Winner] = []  # one, or a frontier
     runner_up: tuple[str, float] | None = None  # its name, and the winner's lead as a share
     ruled_out: dict[str, str] = {}

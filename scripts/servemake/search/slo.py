@@ -78,7 +78,7 @@ class Prospects:
     def likeliest_answer(self) -> tuple[int, float]:
         """Returns the load that is likeliest to settle an open world, and that chance."""
         chances = self.worlds.closing_chances(0)
-        index = int(chances.argmax())
+        index = int(np.flatnonzero(chances == chances.max())[-1])  # the highest of equals
         if self._levels[index] > self._reach:
             return self._reach, 0
         return int(self._levels[index]), chances[index] / self.worlds.open_chance
@@ -95,10 +95,9 @@ class Prospects:
             return None
         if best and self._missed and is_close(search, best, miss):
             return None
+        level = int(best * (1 + search.tolerance))
         if bisects:
-            level = min(round(math.sqrt((best or search.lowest) * miss)), self._reach)
-        else:
-            level = int(best * (1 + search.tolerance))
+            level = max(level, min(round(math.sqrt((best or search.lowest) * miss)), self._reach))
         return min(max(level, best + 1, search.lowest), miss - 1)
 
 

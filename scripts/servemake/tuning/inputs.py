@@ -36,6 +36,7 @@ class Candidate:
     loads: tuple[int, ...] = ()  # the concurrencies to choose from; none allows any
     lowest: int = 1
     highest: int = 8192
+    idle_gpus: int = 0  # that its job holds without using them, as the rest of a node
     startup_s: float = 300
     rounds: float = 12  # the requests that each slot sends in a point, with the warm-up
     ttft_percentile: int | None = None  # at which its points tell TTFT; None is the mean
@@ -44,6 +45,10 @@ class Candidate:
     @property
     def gpus(self) -> int:
         return sum(role.gpus for role in self.roles)
+
+    @property
+    def held_gpus(self) -> int:
+        return self.gpus + self.idle_gpus
 
     @property
     def platform(self) -> tuple[str, ...]:

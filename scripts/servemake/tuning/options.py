@@ -64,7 +64,7 @@ def list_options(model: Model, goal: Goal, highest: Floats) -> Options:
     loads = np.array([own + own[-1:] * (width - len(own)) for own in lists], dtype=float)
     is_listed = np.arange(width) < np.array([len(own) for own in lists])[:, None]
     draws = model.draw(rows, loads)
-    osl, slots = np.array([(c.osl, c.gpus * c.rounds) for c in candidates]).T[..., None]
+    osl, slots = np.array([(c.osl, c.held_gpus * c.rounds) for c in candidates]).T[..., None]
     latency_ms = np.exp(draws.ttft_ms[..., 0]) + np.exp(draws.tpot_ms[..., 0]) * osl
     return Options(loads, is_listed & (loads <= highest[:, None]), draws, slots * latency_ms / 1000)
 

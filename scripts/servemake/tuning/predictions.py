@@ -59,12 +59,23 @@ def predict_best(model: Model, options: Options, worth: Floats) -> dict[str, Pre
     return predictions
 
 
-def why_not(prediction: Prediction | None, to_beat: float, chance: float, goal: Goal) -> str:
-    """`to_beat` is the requests a second at which this candidate would equal the best."""
+def why_not(
+    prediction: Prediction | None,
+    measured: Measured | None,
+    to_beat: float,
+    chance: float,
+    goal: Goal,
+) -> str:
+    """`measured` is its best point that passed. At `to_beat` requests a second it would win."""
     if prediction is None:
         return "It crashed, or another deployment with the same workers did."
     ending = f"Its chance of winning by more than {goal.tolerance:.0%} is {odds(chance)}."
-    if (prediction.pass_chance or 0) < 0.5:
+    if measured and goal.kind != "frontier":
+        share = measured.requests_per_s / to_beat
+        return (
+            f"It reached {share:.0%} of the best, at concurrency {measured.concurrency}. {ending}"
+        )
+    if not measured and (prediction.pass_chance or 0) < 0.5:
         return (
             f"It is predicted to miss the SLO even at concurrency {prediction.concurrency}, with a "
             f"TTFT of {prediction.ttft_ms.likely:,.0f} ms and a TPOT of "

@@ -20,6 +20,7 @@ from servemake.tuning.options import (
 )
 from servemake.tuning.predictions import Prediction, predict_best, why_not
 from servemake.tuning.prior import Prior
+from servemake.tuning.regression import Floats
 from servemake.tuning.standings import best_within, merge_runs, runner_up_of, value_of, winners_of
 
 AIM = 0.6  # of the tolerance; the rest is left for what the model misjudges
@@ -79,7 +80,7 @@ def next_round(
     worth = values(model, goal, options.draws) * options.is_allowed[..., None]
     limits = tpot_limits(goal, options, worth)
     strays = {p for p, chance in zip(fitted, model.stray_chances, strict=True) if chance > 0.5}
-    own = {candidate.name for candidate in candidates}
+    own, doubted = {c.name for c in candidates}, {point.place for point in strays}
     settled = merge_runs((p for p in points if p.candidate.name in own), strays)
     crashed = {(crash.candidate.name, crash.concurrency) for crash in crashes}
     passed = [point for point in settled if point.passes and point.place not in crashed]
@@ -88,6 +89,8 @@ def next_round(
     predictions = predict_best(model, options, worth)
     for point in settled:
         row = model.row_of[point.candidate.name]
+        if point.place not in doubted:
+            worth[row] = np.minimum(worth[row], _most_beside(point, options.loads[row], goal))
         worth[row, options.loads[row] == point.concurrency] = 0
     within = [options.draws.tpot_ms <= math.log(limit) for limit in limits]
     worlds = Worlds(worth, held, AIM * goal.tolerance, within)
@@ -96,8 +99,11 @@ def next_round(
         worlds.winning_chances(goal.tolerance),
         {point.candidate.name for point in winners},
     )
+    measured = {p.candidate.name: p for p in sorted(passed, key=lambda p: p.requests_per_s)}
     ruled_out = {
-        c.name: why_not(predictions.get(c.name), held[-1] * divisor(c, goal), chance, goal)
+        c.name: why_not(
+            predictions.get(c.name), measured.get(c.name), held[-1] * divisor(c, goal), chance, goal
+        )
         for c, chance in zip(candidates, chances, strict=True)
         if chance <= UNLIKELY and c.name not in names
     }
@@ -137,7 +143,7 @@ class _Scheduler:
         self, candidates: Sequence[Candidate], options: Options, worlds: Worlds, running: str | None
     ) -> None:
         self._candidates, self._options, self._worlds = candidates, options, worlds
-        startups = np.array([c.gpus * c.startup_s for c in candidates])
+        startups = np.array([c.held_gpus * c.startup_s for c in candidates])
         self._startups = startups * [c.name != running for c in candidates]
         self._is_free = np.ones(len(candidates), dtype=bool)
         # Where no loads are listed, a grid would have about this many.
@@ -208,13 +214,19 @@ def _most_telling(points: Sequence[Measured], goal: Goal) -> set[tuple[str, int]
     return {p.place for p in sorted(points, key=rank)[:MOST_POINTS]}
 
 
+def _most_beside(point: Measured, loads: Floats, goal: Goal) -> Floats:
+    """A lighter load does no more than this point, and a heavier one is no quicker to answer."""
+    return np.asarray(value_of(point, goal) * np.maximum(loads / point.concurrency, 1))[:, None]
+
+
 def _launching_budget(gpu_seconds: float, winners: Sequence[Measured], goal: Goal) -> float:
     """Keeps back what it costs to confirm the winners, or a new one in their place."""
     if not winners:
         return gpu_seconds
-    startups = sum(c.gpus * c.startup_s for c in {point.candidate for point in winners})
+    startups = sum(c.held_gpus * c.startup_s for c in {point.candidate for point in winners})
     runs = sum(
-        p.candidate.gpus * p.candidate.rounds * p.concurrency / p.requests_per_s for p in winners
+        p.candidate.held_gpus * p.candidate.rounds * p.concurrency / p.requests_per_s
+        for p in winners
     )
     # To confirm a new winner costs about as much as the launch that found it.
     return min(gpu_seconds - startups - (goal.runs - 1) * runs, gpu_seconds / 2)

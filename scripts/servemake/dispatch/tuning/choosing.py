@@ -58,9 +58,14 @@ class Choice:
         """Ends the contests whose jobs got no room. The hours are by deployment key."""
         played, self._played = self._played, []
         for contest, tuning in played:
-            keys = {entrant.state.key for entrant in contest.entrants.values()}
-            if hours := [deferred_gpu_hours[key] for key in keys & deferred_gpu_hours.keys()]:
-                tuning = replace(tuning, state="budget", next_gpu_hours=round(min(hours), 4))
+            waiting = [e for e in contest.entrants.values() if e.state.key in deferred_gpu_hours]
+            if waiting:
+                # A job's time limit is in whole minutes.
+                least = min(entrant.candidate.held_gpus for entrant in waiting) / 60
+                hours = tuning.next_gpu_hours or min(
+                    deferred_gpu_hours[e.state.key] for e in waiting
+                )
+                tuning = replace(tuning, state="budget", next_gpu_hours=round(max(hours, least), 4))
             self.add(contest, tuning)
 
     def save(self, call_id: str) -> None:
@@ -107,15 +112,14 @@ class Chooser:
             side_by_side=max(min(contest.asked.side_by_side, self._most_jobs), len(busy)),
         )
         tuning = summarize(contest, evidence, decided, self._study.site.cluster)
-        has_points = bool(evidence.last_measured_at)
+        has_points = bool(evidence.last_runs)
         if not has_points and len(evidence.verdicts) >= MOST_FAILURES_WITHOUT_A_POINT:
             return replace(tuning, state="failed", dropped=self._dropped)
         for launch in decided.launches:
             entrant = entrants[launch.candidate.name]
             _ask(entrant, [_next_run(entrant, load) for load in launch.loads], "it may be the best")
             if has_points and math.isfinite(gpu_hours):
-                held = entrant.state.variant.deployment.held_gpus / launch.candidate.gpus
-                entrant.state.cost = Cost(launch.gpu_seconds * held / 3600, from_earlier_runs=True)
+                entrant.state.cost = Cost(launch.gpu_seconds / 3600, from_earlier_runs=True)
         if decided.stop == "answered" or decided.stop == "budget":
             asked = [_confirm(entrants[p.candidate.name], p, contest.goal) for p in decided.best]
             tuning = tuning if any(asked) else replace(tuning, state=decided.stop)

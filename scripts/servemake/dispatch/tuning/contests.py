@@ -149,6 +149,7 @@ class Describer:
             loads=() if search else tuple(sorted({_load(p).concurrency for p in points})),
             lowest=search.lowest if search else 1,
             highest=search.highest if search else 1_000_000,
+            idle_gpus=max(deployment.held_gpus - sum(role.gpus for role in deployment.roles), 0),
             startup_s=startup_s,
             rounds=(load.requests + load.warmup) / load.concurrency,
             ttft_percentile=contest.percentile("ttft"),

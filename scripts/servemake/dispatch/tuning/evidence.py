@@ -20,8 +20,8 @@ MOST_NEIGHBOURS = 300  # points of other deployments; more would only slow a rou
 class Evidence:
     points: list[Measured] = field(default_factory=list)
     crashes: list[Crash] = field(default_factory=list)
-    # This has each name and concurrency at which a candidate has a valid run.
-    last_measured_at: dict[tuple[str, int], str] = field(default_factory=dict)
+    # The last valid run of each candidate, by its name and concurrency.
+    last_runs: dict[tuple[str, int], Row] = field(default_factory=dict)
     verdicts: dict[str, str] = field(default_factory=dict)  # why a candidate is out, as measured
 
 
@@ -41,7 +41,7 @@ def gather(contest: Contest, tables: Tables, given_up: Container[str]) -> Eviden
             is_own = not listed or row.concurrency in listed
             if is_own and (point := _measured(contest, entrant.candidate, row)):
                 found.points.append(point)
-                found.last_measured_at[point.place] = row.measured_at or ""
+                found.last_runs[point.place] = row
         if _is_unusable(entrant, found):
             found.crashes.append(Crash(entrant.candidate, is_own=True))
             found.verdicts[name] = "Its points cannot be ranked: they lack a TTFT, TPOT or rate."
@@ -55,6 +55,10 @@ def gather(contest: Contest, tables: Tables, given_up: Container[str]) -> Eviden
     return found
 
 
+def ranked_figure(row: Row, column: str) -> float:
+    return row.values.get(STEADY + column) or row.values.get(column, 0)
+
+
 def _is_unusable(entrant: Entrant, found: Evidence) -> bool:
     """The tuner would ask for ever for a valid point that teaches it nothing."""
     name, listed = entrant.candidate.name, entrant.candidate.loads
@@ -63,7 +67,7 @@ def _is_unusable(entrant: Entrant, found: Evidence) -> bool:
     )
     levels = {p.concurrency for p in valid if p == entrant.load(p.concurrency, p.repeat)}
     levels &= set(listed or levels)
-    return bool(levels) and not any((name, level) in found.last_measured_at for level in levels)
+    return bool(levels) and not any((name, level) in found.last_runs for level in levels)
 
 
 def _measured(contest: Contest, candidate: Candidate, row: Row) -> Measured | None:
@@ -72,7 +76,7 @@ def _measured(contest: Contest, candidate: Candidate, row: Row) -> Measured | No
         values.get(f"{name}_p{contest.percentile(name)}_ms") or values.get(f"{name}_p50_ms")
         for name in ("ttft", "tpot")
     )
-    rate = values.get(STEADY + THROUGHPUT) or values.get(THROUGHPUT)
+    rate = ranked_figure(row, THROUGHPUT)
     if not (row.is_usable and row.concurrency and not row.rate and ttft and tpot and rate):
         return None
     # The winner is then the one that the report ranks first.

@@ -3,10 +3,11 @@
 from datetime import UTC, datetime
 
 from servemake.dispatch.tuning.contests import Contest, Entrant
-from servemake.dispatch.tuning.evidence import Evidence
+from servemake.dispatch.tuning.evidence import Evidence, ranked_figure
 from servemake.formats.points import Eval, Needle
 from servemake.formats.tuning import Tuning, Winner
 from servemake.masking.published import mask
+from servemake.metrics.tables import THROUGHPUT
 from servemake.tuning.inputs import Measured
 from servemake.tuning.options import divisor
 from servemake.tuning.standings import value_of
@@ -18,7 +19,7 @@ MOST_RULED_OUT = 200
 def summarize(contest: Contest, evidence: Evidence, decided: Decision, cluster: str) -> Tuning:
     """The summary is that of a contest that goes on. The caller knows whether it has ended."""
     entrants, outlook = contest.entrants, decided.outlook
-    next_launch = outlook.next_launch
+    next_launch = next(iter(decided.launches), outlook.next_launch)
     return Tuning(
         name=mask(contest.name),
         cluster=cluster,
@@ -29,7 +30,8 @@ def summarize(contest: Contest, evidence: Evidence, decided: Decision, cluster: 
         state="running",
         candidates=len(entrants),
         launched=sum(bool(entrant.state.curve.jobs) for entrant in entrants.values()),
-        winners=[_winner(entrants[p.candidate.name], p, evidence, decided) for p in decided.best],
+        winners=[_winner(contest, point, evidence, decided) for point in decided.best],
+        failed=sorted(map(mask, evidence.verdicts)),
         runner_up=_runner_up(contest, decided),
         ruled_out=_ruled_out(contest, evidence, decided),
         gpu_hours=_hours(sum(map(_held_gpu_seconds, entrants.values()))),
@@ -41,8 +43,14 @@ def summarize(contest: Contest, evidence: Evidence, decided: Decision, cluster: 
     )
 
 
-def _winner(entrant: Entrant, point: Measured, evidence: Evidence, decided: Decision) -> Winner:
-    candidate, state, rate = point.candidate, entrant.state, point.requests_per_s
+def _winner(contest: Contest, point: Measured, evidence: Evidence, decided: Decision) -> Winner:
+    candidate, rate = point.candidate, point.requests_per_s
+    state = contest.entrants[candidate.name].state
+    last = evidence.last_runs[point.place]
+    tok_s_per_gpu = rate * (candidate.isl + candidate.osl) / candidate.gpus
+    cost = (
+        ranked_figure(last, "cost_per_m_output") * ranked_figure(last, THROUGHPUT) / tok_s_per_gpu
+    )
     busy = None
     if (predicted := decided.predictions.get(candidate.name)) and predicted.busy_prefill_workers:
         busy = _rounded(predicted.busy_prefill_workers * rate / predicted.requests_per_s.likely)
@@ -52,13 +60,16 @@ def _winner(entrant: Entrant, point: Measured, evidence: Evidence, decided: Deci
         topology=state.variant.deployment.topology,
         gpus=candidate.gpus,
         concurrency=point.concurrency,
-        tok_s_per_gpu=_rounded(rate * (candidate.isl + candidate.osl) / candidate.gpus),
+        tok_s_per_gpu=_rounded(tok_s_per_gpu),
         ttft_ms=_rounded(point.ttft_ms),
         tpot_ms=_rounded(point.tpot_ms),
+        percentiles=(contest.percentile("ttft"), contest.percentile("tpot")),
+        cost_per_m_output=_rounded(cost) if contest.asked.goal == "cost" else None,
+        is_highest_load=point.concurrency == max(candidate.loads, default=candidate.highest),
         runs=point.runs,
         strays=point.strays,
         checks=sum(isinstance(one, Needle | Eval) for one in state.counted),
-        last_measured_at=evidence.last_measured_at[point.place],
+        last_measured_at=last.measured_at or "",
         workers=tuple(role.workers for role in candidate.roles),
         busy_prefill_workers=busy,
     )
