@@ -10,7 +10,11 @@ from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.dumping import as_yaml, recipe_keys
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.site import Site
+from servemake.recipes.schema.tune import TuneGoal
+from servemake.study.catalog import Catalog
 from servemake.study.loading import possible_recipes
+from servemake.study.selection import select
+from servemake.study.settings import read_settings
 from tests.studies import RECIPE, merged
 
 
@@ -110,3 +114,23 @@ def test_a_candidate_written_as_a_recipe_is_the_same_deployment(load):
         assert "secret" not in text
         (again,) = load(text)[0].values()
         assert plan(again, Site()).deployment.key == plan(candidate, Site()).deployment.key
+
+
+@pytest.mark.parametrize(
+    ("in_file", "typed", "changed"),
+    [
+        (False, True, {}),
+        (False, {"goal": "frontier", "slo": "other"}, {"goal": "frontier", "slo": "other"}),
+        (False, {"goal": "throughput"}, {"goal": "throughput"}),
+        ({"goal": "throughput"}, True, {"goal": "throughput"}),
+        ({"slo": "a", "tolerance": 0.2}, {"slo": "b"}, {"slo": "b", "tolerance": 0.2}),
+    ],
+)
+def test_the_keys_of_the_configs_tune_win_over_the_recipes(tmp_path, in_file, typed, changed):
+    own = {"goal": "cost", "slo": "chat", "tolerance": 0.1}
+    recipe, config = tmp_path / "r.yaml", tmp_path / "config.yaml"
+    recipe.write_text(yaml.safe_dump(merged(RECIPE, {"tune": own | {"gpus": 2}})))
+    config.write_text(yaml.safe_dump({"recipes": [str(recipe)], "tune": in_file}))
+    catalog = Catalog(tmp_path / "work", Site(), rehearse=False)
+    selection = select(read_settings({"tune": typed}, config), catalog)
+    assert {variant.tuning for variant in selection.variants} == {TuneGoal(**own | changed)}

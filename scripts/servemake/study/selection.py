@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from servemake.errors import InputError, Skipped, nearest
@@ -41,8 +42,11 @@ def select(settings: Settings, catalog: Catalog) -> Selection:
         skipped += [error for error in errors if not _matches(error, only)]
         errors = [error for error in errors if _matches(error, only)]
     if settings.tune:
-        goal = TuneGoal() if settings.tune is True else settings.tune
-        variants = [replace(v, tuning=v.tuning or goal) if v.is_tunable else v for v in variants]
+        given = {} if settings.tune is True else to_builtins(settings.tune)
+        variants = [
+            replace(v, tuning=replace(v.tuning or TuneGoal(), **given)) if v.is_tunable else v
+            for v in variants
+        ]
     rerun = comma_separated(settings.rerun)
     if unmatched := _unmatched("rerun", rerun, variants, errors):
         return Selection([], set(), [*errors, *unmatched], skipped)

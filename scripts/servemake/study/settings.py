@@ -10,7 +10,7 @@ from servemake.cluster.job_spec import Timeouts
 from servemake.metrics.settings import ReportSettings
 from servemake.recipes.catalogs.filters import MasterFilters
 from servemake.recipes.schema.site import doc
-from servemake.recipes.schema.tune import TuneGoal
+from servemake.recipes.schema.tune import TuneOverrides
 from servemake.recipes.yaml.structs import convert_struct, read_struct
 from servemake.study.additions import AddingSettings
 
@@ -42,7 +42,7 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
         MasterFilters, doc("Which entries of master configs are taken. Each is a --config key too.")
     ] = MasterFilters()
     tune: Annotated[
-        bool | TuneGoal,
+        bool | TuneOverrides,
         doc("The selected recipes are candidates. Only those that may win are measured."),
     ] = False
     patience: Annotated[Timeouts, doc("When a job is taken to have hung.")] = Timeouts()
@@ -55,6 +55,10 @@ class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=
 def read_settings(overrides: Mapping[str, Any], file: Path = CONFIG_FILE) -> Settings:
     settings = read_struct(file, Settings) if file.exists() else Settings()
     merged = msgspec.to_builtins(settings) | dict(overrides)
+    if isinstance(settings.tune, TuneOverrides) and (given := overrides.get("tune", False)):
+        in_file = msgspec.to_builtins(settings.tune)
+        if given is True or isinstance(given, dict):  # else the conversion says what is wrong
+            merged["tune"] = in_file if given is True else in_file | given
     for name in overrides.keys() & MasterFilters.__struct_fields__:
         value = merged.pop(name)
         if isinstance(merged["filters"], dict):  # else the conversion says what is wrong

@@ -7,20 +7,33 @@ from servemake.recipes.schema.v2 import Section
 
 Choices = dict[str, Annotated[list[Any], doc("The values to try.", min_length=1)]]
 Size = Annotated[int, doc("A count.", ge=1, le=1024)]
+Goal = Annotated[
+    Literal["throughput", "cost", "frontier"],
+    doc("The most throughput per GPU or the least cost under an SLO, or the whole frontier."),
+]
+SloName = Annotated[str, doc("The name of one of the config's SLOs. Default: the first.")]
+Tolerance = Annotated[
+    float, doc("A gain below this share is not worth measuring.", ge=0.005, le=0.5)
+]
+SideBySide = Annotated[
+    int, doc("Jobs at once. More end sooner, and use a little more GPU time.", ge=1, le=64)
+]
 
 
 class TuneGoal(Section, frozen=True, kw_only=True):
-    goal: Annotated[
-        Literal["throughput", "cost", "frontier"],
-        doc("The most throughput per GPU or the least cost under an SLO, or the whole frontier."),
-    ] = "throughput"
-    slo: Annotated[str, doc("The name of one of the config's SLOs. Default: the first.")] = ""
-    tolerance: Annotated[
-        float, doc("A gain below this share is not worth measuring.", ge=0.005, le=0.5)
-    ] = 0.05
-    side_by_side: Annotated[
-        int, doc("Jobs at once. More end sooner, and use a little more GPU time.", ge=1, le=64)
-    ] = 3
+    goal: Goal = "throughput"
+    slo: SloName = ""
+    tolerance: Tolerance = 0.05
+    side_by_side: SideBySide = 3
+
+
+class TuneOverrides(Section, frozen=True, kw_only=True):
+    """The config's `tune`. Each key that it gives wins over the recipe's."""
+
+    goal: Goal | None = None
+    slo: SloName | None = None
+    tolerance: Tolerance | None = None
+    side_by_side: SideBySide | None = None
 
 
 class Tune(TuneGoal, frozen=True, kw_only=True):
