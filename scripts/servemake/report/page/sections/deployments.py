@@ -1,27 +1,19 @@
 """Builds a card for each deployment: where it ran, how it was set, and how to run it again."""
 
-import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from typing import NamedTuple, get_args
 
 from servemake.formats.deployment import Deployment, RoleName
 from servemake.formats.keys import without_defaults
-from servemake.formats.results import Reproduction
 from servemake.masking.published import mask
 from servemake.metrics.tables import Series
 from servemake.metrics.wording import counted, duration
 from servemake.report.page.sections.context import PageContext
+from servemake.report.page.sections.downloads import Download, downloads_of
 
 _ROLES = get_args(RoleName)
 _SIZES = ("concurrency", "requests", "warmup", "seed", "length", "depth")
-
-
-class Download(NamedTuple):
-    file: str
-    command: str
-    recipe: Reproduction
 
 
 class Card(NamedTuple):
@@ -47,7 +39,7 @@ def build(study: PageContext) -> list[Card]:
             facts=_facts(series),
             distinctions=_distinctions(series, usual.get(series.model_key, {})),
             loads=_loads(series),
-            downloads=list(_downloads(series, study.rehearsal)),
+            downloads=list(downloads_of(series, study)),
             command=_command(series, study.rehearsal),
         )
         for series in sorted(study.series, key=lambda one: (one.model_key, one.name))
@@ -160,16 +152,6 @@ def _loads(series: Series) -> list[str]:
         mask(", ".join([words, *(f"{name} {values}" for name, values in lists.items())]))
         for words, lists in sizes.items()
     ]
-
-
-def _downloads(series: Series, rehearsal: bool) -> Iterator[Download]:
-    stem = re.sub(r"[^\w.+-]+|^[.-]", "_", series.recipe, flags=re.ASCII)[:100]
-    for number, one in enumerate(series.reproductions, 1):
-        file = f"{stem}{f'-{number}' * (number > 1)}.yaml"
-        config = {"recipes": file} | one.config | ({"rehearse": "true"} if rehearsal else {})
-        yield Download(
-            file, shlex.join(["snakemake", "--config", *map("=".join, config.items())]), one
-        )
 
 
 def _command(series: Series, rehearsal: bool) -> str:
