@@ -22,6 +22,8 @@ from servemake.report.plots.specs import (
     series_id,
 )
 
+MOST_NAMED = 4  # deployments in a caption
+
 
 class Canvas:
     """A canvas holds what the charts of one group share."""
@@ -136,7 +138,7 @@ def _latency(canvas: Canvas, latency: str) -> LineChart:
         y=Axis(canvas.axis(y), "log"),
         lines=canvas.lines(lambda series, row: marks_at(series, row, row.load[by_rate], y)),
         columns=(y,),
-        limits=[(f"SLO: p{rank} ≤ {ms:,g} ms", ms) for rank, ms in sorted(set(limits))],
+        limits=[(f"Configured SLO: p{rank} ≤ {ms:,g} ms", ms) for rank, ms in sorted(set(limits))],
     )
 
 
@@ -159,14 +161,26 @@ def _distribution(canvas: Canvas, latency: str) -> LineChart:
         ]
 
     lines = canvas.lines(marks)
-    is_partial = len(lines) < len(canvas.group.series)
     return canvas.chart(
         f"{latency}-distribution",
         title=f"Distribution of {name} at {chosen and chosen.load_label}",
-        caption="Left and steep is better." + " Some deployments lack this load." * is_partial,
+        caption="Left and steep is better." + _whose(lines, canvas.group),
         x=Axis(f"{name} (ms)", "log"),
         y=Axis("Requests at or below (%)"),
         lines=lines,
+    )
+
+
+def _whose(lines: list[Line], group: Group) -> str:
+    """Names the deployments of a distribution that shows only some of its group."""
+    if len(lines) == len(group.series):
+        return ""
+    shown = {line.series for line in lines}
+    names = sorted(series.name for series in group.series if series_id(series) in shown)
+    more = f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+    return (
+        f" It shows {len(names)} of {len(group.series)} deployments:"
+        f" {', '.join(names[:MOST_NAMED])}{more}. The rest have no distribution at this load."
     )
 
 

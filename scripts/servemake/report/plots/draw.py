@@ -1,6 +1,7 @@
 """Lays out a chart as shapes. matplotlib's Figure and Axes take four times as long for it."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -25,6 +26,7 @@ _LANE, _LEGEND_ROW = 15, 12
 _LONGEST_LEGEND = 40
 _GRID, _FRONTIER, _WARNING = "#e6e9ed", "#d9dee4", "#a14400"
 _DOTS = (1, 1.65)
+_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
 
 
 def draw(chart: Chart) -> Sheet:
@@ -32,9 +34,11 @@ def draw(chart: Chart) -> Sheet:
 
 
 def _blank_sheet(chart: Chart, body_height: float, legend: list[tuple[str, Style]]) -> Sheet:
+    # A long subject is set smaller. If it is still too long, its start has the model and lengths.
+    subject = _shorten(chart.subject, 112, head_share=2 / 3)
     around: list[Shape] = [
         Text(8, 14, _shorten(chart.title, 62), size=11, bold=True),
-        Text(8, 27, _shorten(chart.subject, 84), size=8),
+        Text(8, 27, subject, size=8 if len(subject) <= 84 else 6),
     ]
     longest = max((len(label) for label, _ in legend), default=1)
     columns = max(1, min(5, (WIDTH - 16) // (22 + round(4.4 * longest))))
@@ -51,22 +55,29 @@ def _blank_sheet(chart: Chart, body_height: float, legend: list[tuple[str, Style
     return sheet
 
 
-def _shorten(text: str, length: int) -> str:
+def _shorten(text: str, length: int, head_share: float = 1 / 3) -> str:
     """Cuts from the middle, since the names of siblings differ at their ends."""
     text = " ".join(text.split())
-    head = length // 3
-    return text if len(text) <= length else f"{text[:head]}…{text[head + 1 - length :]}"
+    if len(text) <= length:
+        return text
+    head = int(length * head_share)
+    tail = len(text) + head + 1 - length
+    # A part of a number would be read as another number, so all of it goes.
+    for number in _NUMBER.finditer(text):
+        head = number.start() if number.start() < head < number.end() else head
+        tail = number.end() if number.start() < tail < number.end() else tail
+    return f"{text[:head]}…{text[tail:]}"
 
 
 def _x_axis(x: Scale, ticks: dict[float, str], bottom: float) -> Iterator[Shape]:
     yield Stroke([[(x.start, _TOP), (x.start, bottom), (x.end, bottom)]], GREY, 0.8)
     yield from (Text(at, bottom + 15, label, 11, GREY, "middle") for at, label in ticks.items())
-    yield Text((x.start + x.end) / 2, bottom + 30, x.label, 10.5, anchor="middle")
+    yield Text((x.start + x.end) / 2, bottom + 30, x.title, 10.5, anchor="middle")
 
 
 def _y_axis(y: Scale, ticks: dict[float, str]) -> Iterator[Shape]:
     yield from (Text(_LEFT - 7, at + 4, label, 11, GREY, "end") for at, label in ticks.items())
-    yield Text(11, (y.start + y.end) / 2, y.label, 10.5, anchor="middle", upwards=True)
+    yield Text(11, (y.start + y.end) / 2, y.title, 10.5, anchor="middle", upwards=True)
 
 
 def _legend(chart: LineChart) -> list[tuple[str, Style]]:

@@ -24,6 +24,9 @@ function applyTicks(panel) {
   for (const lane of all("#timelines svg [data-series]")) {
     lane.classList.toggle("off", hidden.has(lane.dataset.series));
   }
+  for (const figure of [...all("figure", panel), ...all("#timelines figure")]) {
+    figure.classList.toggle("off", !figure.querySelector("svg [data-series]:not(.off)"));
+  }
 }
 
 for (const panel of all(".panel")) {
