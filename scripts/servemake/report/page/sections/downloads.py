@@ -49,7 +49,7 @@ def _as_measured(stored: Reproduction, asked: tuple[Point, ...]) -> Iterator[Rep
         levels[load.isl].add(load.concurrency)
     has_searched = any(isinstance(point, Search) for point in own)
     searches, listed = benchmark.pop("search", None), _numbers(benchmark.get("concurrencies"))
-    if has_searched or not (levels and searches or any(one != listed for one in levels.values())):
+    if has_searched or all(not searches and one == listed for one in levels.values()):
         yield stored
         return
     for isl, measured in sorted(levels.items()):
