@@ -3,6 +3,7 @@
 import pytest
 import yaml
 
+from servemake.checks.checker import check_before_submission
 from servemake.checks.settings import CheckSettings
 from servemake.errors import InputError, Skipped
 from servemake.planning.planner import plan
@@ -134,3 +135,88 @@ def test_the_keys_of_the_configs_tune_win_over_the_recipes(tmp_path, in_file, ty
     catalog = Catalog(tmp_path / "work", Site(), rehearse=False)
     selection = select(read_settings({"tune": typed}, config), catalog)
     assert {variant.tuning for variant in selection.variants} == {TuneGoal(**own | changed)}
+
+
+def rules_broken(recipes):
+    findings = check_before_submission(list(recipes), Site(), CheckSettings())
+    return {finding.rule for found in findings.values() for finding in found}
+
+
+@pytest.mark.parametrize(
+    ("name", "tune", "wanted"),
+    [
+        ("srt-slurm/h200/8k1k/bs16-1p3d", {"worker_gpus": [4]}, "3p1d-tp4-tp4"),
+        (  # its decode workers take 16 tokens in a step
+            "inferencex/trtllm/glm5/disagg/trtllm_dynamo/gb200_nvfp4/ISL1K_OSL1K/MTP/"
+            "ctx1dep4_gen4tep8_batch4_eplb0_mtp3",
+            {"worker_gpus": [8]},
+            "agg-tp8",
+        ),
+        (  # it spreads its workers
+            "inferencex/vllm/minimax-m3/b200-fp4/8k1k/3p2d-dep2-tp4-c512-8k1k",
+            {"worker_gpus": [2]},
+            "1p1d-tp2-tp2",
+        ),
+    ],
+)
+def test_the_candidates_of_a_public_recipe_can_all_run(load, shared, name, tune, wanted):
+    text = (shared / f"corpus/{name}.yaml").read_text()
+    tune = {"tune": tune | {"gpus": 16, "parallelism": ["tp"]}}
+    recipes, errors = load(f"{text}\n{yaml.safe_dump(tune)}")
+    assert not errors
+    assert all(plan(recipe, Site()).deployment.held_gpus <= 16 for recipe in recipes.values())
+    assert not rules_broken(recipes.values()) & {"name-topology", "decode-capacity"}
+    keys = recipe_keys(recipes[wanted])
+    assert "name-topology" not in rules_broken(load(as_yaml(keys))[0].values())
+    keys["name"] += "_7p5d-tp2-tp2"
+    assert "name-topology" in rules_broken(load(as_yaml(keys))[0].values())
+
+
+@pytest.mark.parametrize(
+    ("engine", "frontend", "wanted"),
+    [
+        ("vllm", "vllm", ["agg-tp2"]),
+        ("sglang", "none", ["agg-tp2"]),
+        ("trtllm", "trtllm_serve", ["agg-tp2", "1p1d-tp2-tp2"]),
+    ],
+)
+def test_only_layouts_that_the_frontend_serves_are_generated(load, engine, frontend, wanted):
+    recipe = merged(RECIPE, {"engine": engine, "tune": {"gpus": 4, "worker_gpus": [2]}})
+    recipe |= {"frontend": {"type": frontend}, "roles": {"agg": {"workers": 1, "gpus": 1}}}
+    recipes, errors = load(yaml.safe_dump(recipe | {"resources": {"gpus_per_node": 4}}))
+    assert (list(recipes), errors) == (wanted, [])
+    for recipe in list(recipes.values())[1:]:
+        assert all("cache_transceiver_config" in role.args for role in recipe.roles.values())
+
+
+def test_flags_of_the_recipes_own_layout_are_left_out_wherever_they_are_written(load):
+    decode = {
+        "args": {"data-parallel-rpc-port": 13345, "decode-context-parallel-size": 4},
+        "extra_args": ["-tp", "4", "--seed", "7", "--numa-bind-nodes", "0", "1", "--port=9000"],
+    }
+    tune = {"gpus": 4, "worker_gpus": [2, 4], "layouts": ["aggregated"]}
+    recipes, errors = load(tune=tune, roles={"decode": decode})
+    assert not errors
+    small, large = (recipe.roles["agg"] for recipe in recipes.values())
+    assert small.extra_args == ["--seed", "7"]
+    assert not small.args.keys() & decode["args"].keys()
+    assert large.args["decode-context-parallel-size"] == 4
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "remedy"),
+    [({"req_rate": "300"}, "Remove `req_rate`"), ({"type": "gsm8k"}, "Use `type: sa-bench`")],
+)
+def test_a_load_that_cannot_be_tuned_is_refused_once_with_the_remedy(load, benchmark, remedy):
+    recipes, (error,) = load(tune={"gpus": 4}, benchmark=benchmark)
+    assert not recipes
+    assert remedy in error.cause
+    assert "search" not in error.cause
+    assert error.line
+
+
+@pytest.mark.parametrize("rate", ["inf", float("inf")])
+def test_an_infinite_rate_is_no_rate(load, rate):
+    recipes, errors = load(tune={"gpus": 2}, benchmark={"req_rate": rate})
+    assert not errors
+    assert plan(recipes["agg-tp2"], Site()).points

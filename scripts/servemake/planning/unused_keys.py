@@ -198,7 +198,8 @@ def _load(context: PlanContext) -> _Found:
     if load.searches_length:
         yield ("benchmark", "isl"), "the search chooses it, from `min_isl` to `max_isl`"
     elif load.search:
-        yield ("benchmark", "concurrencies"), "the search chooses them"
+        chooser = "`tune`" if context.spec.tune else "the search"
+        yield ("benchmark", "concurrencies"), f"{chooser} chooses them"
     if load.num_warmups is not None:
         yield ("benchmark", "num_warmup_mult"), "`num_warmups` is set"
     yield ("benchmark", "external"), "servemake's client sends the load"

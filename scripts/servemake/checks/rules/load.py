@@ -74,6 +74,8 @@ def decode_capacity(subject: Subject) -> Iterator[Problem]:
     shape = subject.shapes.get("decode") or subject.shapes.get("agg")
     if not shape or subject.engine not in _BATCH or not subject.recipe.concurrencies:
         return
+    if subject.spec.tune:  # the tuner chooses loads that the candidate holds
+        return
     batch = subject.flag(shape.name, _BATCH[subject.engine])
     is_shared = subject.engine == "sglang" and shape.dp_attention  # SGLang divides it among ranks
     capacity = (batch.number or 0) * shape.workers * (1 if is_shared else shape.data_parallel)

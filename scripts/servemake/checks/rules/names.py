@@ -23,6 +23,8 @@ _ROLE_SIZES: tuple[tuple[str, RoleName], ...] = (
     (rf"gen\d+{_SIZE}(?![a-z0-9])", "decode"),
     (rf"(?<![a-z])agg(?:-[a-z]+\d00)?{_SIZE}(?![a-z0-9])", "agg"),
 )
+# A tuning's winner is named RECIPE_CANDIDATE, and only the second part tells its layout.
+_BEFORE_CANDIDATE = re.compile(r"^.*_(?=(\d+p\d+d-|agg-(\d+x)?)(dep|tep|tp|gpus)\d)")
 _LABEL_FOLDER = re.compile(rf"(?:[-_]|{GPU}|{_PRECISION}|mtp|stp|\d+k\d+k)+|[\w.-]+-(nv)?fp[48]")
 
 
@@ -37,8 +39,9 @@ _Claims = Callable[[str, Subject], Iterator[Claim]]
 
 
 def topology(subject: Subject) -> Iterator[Problem]:
-    yield from _contradicted(subject, _workers)
-    yield from _contradicted(subject, _sizes)
+    if not subject.spec.tune:  # a candidate keeps the name of the recipe that it was made from
+        yield from _contradicted(subject, _workers)
+        yield from _contradicted(subject, _sizes)
 
 
 def precision(subject: Subject) -> Iterator[Problem]:
@@ -94,6 +97,7 @@ def _path_labels(path: Path, has_variants: bool) -> list[str]:
 
 
 def _workers(text: str, subject: Subject) -> Iterator[Claim]:
+    text = _BEFORE_CANDIDATE.sub("", text)
     match = re.search(_COUNTS, text) or re.search(r"ctx(\d{1,3})(?!\d).*gen(\d{1,3})(?!\d)", text)
     if not match:
         return
@@ -112,6 +116,7 @@ def _workers(text: str, subject: Subject) -> Iterator[Claim]:
 
 
 def _sizes(text: str, subject: Subject) -> Iterator[Claim]:
+    text = _BEFORE_CANDIDATE.sub("", text)
     for pattern, name in _ROLE_SIZES:
         if (shape := subject.shapes.get(name)) and (match := re.search(pattern, text)):
             kind, size = match.groups()[-2], int(match.groups()[-1])
