@@ -5,6 +5,8 @@ import yaml
 
 from servemake.checks.checker import check_before_submission
 from servemake.checks.settings import CheckSettings
+from servemake.cluster.launchers.choice import launcher_named
+from servemake.dispatch.rounds import Rounds
 from servemake.errors import InputError, Skipped
 from servemake.planning.planner import plan
 from servemake.recipes.catalogs.filters import MasterFilters
@@ -16,6 +18,8 @@ from servemake.study.catalog import Catalog
 from servemake.study.loading import possible_recipes
 from servemake.study.selection import select
 from servemake.study.settings import read_settings
+from servemake.study.study import open_study
+from servemake.workflow.console import contest_lines
 from tests.studies import RECIPE, merged
 
 
@@ -220,3 +224,32 @@ def test_an_infinite_rate_is_no_rate(load, rate):
     recipes, errors = load(tune={"gpus": 2}, benchmark={"req_rate": rate})
     assert not errors
     assert plan(recipes["agg-tp2"], Site()).points
+
+
+def test_a_tuning_says_that_fit_is_unchecked_until_the_model_is_there(
+    tmp_path, monkeypatch, shared
+):
+    def told():
+        study = open_study({"recipes": ["r.yaml"]})
+        selection = select(study.settings, study.catalog)
+        rounds = Rounds(study, selection, launcher_named("local", study.site), None)
+        lines = contest_lines(rounds.plan_next(study.snapshot(), []), study, lists_candidates=True)
+        study.save_caches()
+        return "\n".join(lines)
+
+    monkeypatch.chdir(tmp_path)
+    model = {"path": str(tmp_path / "m"), "container": "vllm/vllm-openai:v1", "precision": "bf16"}
+    tune = {"gpus": 2, "layouts": ["aggregated"], "goal": "frontier"}
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump(merged(RECIPE, {"model": model, "tune": tune})))
+    (tmp_path / "results").mkdir()
+    text = told()
+    assert text.count("Fit was not checked") == 1
+    assert "`model_paths`" in text
+    assert "agg-2xtp1" in text
+    (config,) = shared.glob("data/models/*Llama-3.1-70B*")
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m/config.json").write_bytes(config.read_bytes())
+    text = told()
+    assert "Fit was not checked" not in text
+    assert "agg-2xtp1" not in text
+    assert "agg-tp2" in text

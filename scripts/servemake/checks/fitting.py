@@ -1,5 +1,6 @@
 """Finds a recipe's model on this machine, and estimates how it fits each role."""
 
+import os.path
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -12,8 +13,8 @@ from servemake.errors import InputError
 from servemake.formats.deployment import RoleName, RoleShape
 from servemake.planning.context import SIMULATOR_IMAGE
 from servemake.planning.fit.checkpoint import Checkpoint, read_checkpoint
-from servemake.planning.fit.gpus import GIB
-from servemake.planning.fit.memory import RoleFit, fit_role
+from servemake.planning.fit.gpus import GIB, find_gpu
+from servemake.planning.fit.memory import ENGINE_MEMORY, RoleFit, fit_role
 from servemake.recipes.recipe import Recipe
 from servemake.recipes.schema.benchmark import LOAD_TYPES
 from servemake.recipes.schema.site import Site
@@ -36,9 +37,29 @@ class Fitter:
         folder = recipe.spec.model.container != SIMULATOR_IMAGE and self._folder(recipe)
         return read_checkpoint(folder) if folder else None
 
+    def why_unchecked(self, recipe: Recipe) -> str | None:
+        """Says why nothing is known of whether the recipe's model fits, and what would help."""
+        name, gpu_type = recipe.spec.model.path, recipe.spec.resources.gpu_type
+        if recipe.spec.model.container == SIMULATOR_IMAGE:
+            return None
+        if recipe.engine.type not in ENGINE_MEMORY:
+            return f"The memory use of the engine `{recipe.engine.type}` is not known."
+        if not (folder := self._folder(recipe)) or not os.path.exists(folder / "config.json"):  # noqa: PTH110
+            return (
+                f"The config.json of `{name}` is not on this machine. Name the model's folder in "
+                "the site file's `model_paths`, or its parent in `model_folders`."
+            )
+        if not read_checkpoint(folder):
+            return f"The architecture in {folder / 'config.json'} is not known."
+        if not find_gpu(gpu_type) and gpu_type.lower() != "cpu":
+            return f"The memory of the GPU `{gpu_type}` is not known. Check `resources.gpu_type`."
+        return None
+
     def _folder(self, recipe: Recipe) -> Path | None:
-        path = self._site.model_paths.get(recipe.spec.model.path, recipe.spec.model.path)
-        model = path.removeprefix("hf:"), recipe.spec.identity.model.revision
+        return self.find(recipe.spec.model.path, recipe.spec.identity.model.revision)
+
+    def find(self, name: str, revision: str | None) -> Path | None:
+        model = self._site.model_paths.get(name, name).removeprefix("hf:"), revision
         if model not in self._folders:
             self._folders[model] = None
             with suppress(InputError, OSError, RuntimeError, ValueError):  # the preflight says why

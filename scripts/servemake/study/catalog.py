@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -32,6 +33,9 @@ from servemake.recipes.site_folders import find_setup_script
 from servemake.store.cache import Cache
 from servemake.study.additions import Additions
 from servemake.study.loading import possible_recipes
+
+if TYPE_CHECKING:
+    from servemake.checks.fitting import Fitter
 
 EVERYTHING = MasterFilters()
 NO_ADDITIONS = Additions()
@@ -84,6 +88,8 @@ class _File(Struct):
     variants: list[Variant]
     seen_in_folder: bool  # else it may be a master config, which counts only when it is named
     skipped: list[tuple[str, str | None, int | None]] = []
+    # The model's config decides which combinations are made and dropped, once it is found.
+    model_configs: set[tuple[str, str | None, str | None]] = set()  # path, revision and digest
 
 
 def suffixed(name: str, selector: str) -> str:
@@ -117,7 +123,7 @@ class Catalog:
         known = self._cache.get(key)
         if in_folder and known and not known.seen_in_folder:
             known = None
-        if known and all(self._digest(Path(name)) == old for name, old in known.digests.items()):
+        if known and self._is_unchanged(known):
             yield from map(self._pinned, known.variants)
             yield from (Skipped(*told) for told in known.skipped)
             return
@@ -128,6 +134,9 @@ class Catalog:
             if isinstance(recipe, Recipe) and isinstance(variant, Variant):
                 file.variants.append(variant)
                 file.digests |= {str(name): self._digest(name) for name in recipe.source_files}
+                if recipe.is_combination:
+                    model = recipe.spec.model.path, recipe.spec.identity.model.revision
+                    file.model_configs.add((*model, self._config_digest(*model)))
                 variant = self._pinned(variant)
                 # Which file holds the prompts depends on what exists, and on shell variables.
                 may_cache &= not recipe.dataset
@@ -181,6 +190,21 @@ class Catalog:
     def save(self) -> None:
         for catalog in self._on_images.values():
             catalog._cache.save()
+
+    def _is_unchanged(self, file: _File) -> bool:
+        return all(self._digest(Path(name)) == old for name, old in file.digests.items()) and all(
+            self._config_digest(path, revision) == old for path, revision, old in file.model_configs
+        )
+
+    def _config_digest(self, model: str, revision: str | None) -> str | None:
+        folder = self.fitter.find(model, revision)
+        return self._digest(folder / "config.json") if folder else None
+
+    @cached_property
+    def fitter(self) -> "Fitter":
+        from servemake.checks.fitting import Fitter  # only sweeps and tunings need it
+
+        return Fitter(self._site)
 
     def _variant(self, recipe: Recipe, filters: MasterFilters) -> Variant | InputError:
         self._recipes[_selector(recipe), filters] = recipe

@@ -31,6 +31,7 @@ from servemake.study.study import Study, open_study
 from servemake.workflow import arguments
 from servemake.workflow.console import (
     budget_lines,
+    contest_lines,
     error_lines,
     outcome_lines,
     print_agenda,
@@ -219,7 +220,9 @@ class Call:
             for error in history.damaged:
                 print_message(f"warning: {error}")
         if self.measures and not self._asks_only_for(self.study.layout.jobs):
-            print_agenda(first, is_dry_run=not self.acts)
+            for line in contest_lines(first, self.study, lists_candidates=not self.acts):
+                print(line)
+            print_agenda(first)
         if self.acts and first.has_work:
             self._held.enter_context(live_view(self.launching.live_rows, self.launching.relay))
         if self._selection.errors and not self.acts:  # a dry run is there to find them

@@ -14,21 +14,28 @@ from servemake.formats.points import Needle, Point
 from servemake.metrics.wording import listed
 from servemake.study.cost import Cost, hours_text
 from servemake.study.staleness import RecipeState
+from servemake.study.study import Study
 
 MOST_NAMED = 3
 MOST_IN_FULL = 12  # with more jobs than this, each gets one line and equal messages are grouped
 MOST_LINES = 60
 
 
-def print_agenda(planned: Round, number: int = 1, *, is_dry_run: bool = False) -> None:
-    lines = [f"Round {number}:"] if number > 1 else list(_contest_lines(planned, is_dry_run))
+def print_agenda(planned: Round, number: int = 1) -> None:
+    lines = [f"Round {number}:"] * (number > 1)
     print("\n".join([*lines, *_agenda_lines(planned, is_first=number == 1)]), flush=True)
 
 
-def _contest_lines(planned: Round, lists_candidates: bool) -> Iterator[str]:
+def contest_lines(planned: Round, study: Study, *, lists_candidates: bool) -> Iterator[str]:
+    candidates = [state.variant for state in planned.agenda if state.variant.tuning]
+    catalog, unchecked = study.catalog, dict[str, str]()
+    for one in candidates:
+        if why := catalog.fitter.why_unchecked(catalog.recipe(one, study.settings.filters)):
+            unchecked.setdefault(one.deployment.model.rpartition("/")[2], why)
     for tuning in planned.tuning.tunings if planned.tuning else ():
         yield f"tuning {tuning.name}: {tuning.candidates} candidates, for {tuning.goal}"
-    candidates = [state.variant for state in planned.agenda if state.variant.tuning]
+        if why := unchecked.get(tuning.name.partition(", ")[0]):  # its name starts with the model's
+            yield f"  note: Fit was not checked, so some candidates may not start. {why}"
     lines = [f"  {one.name}: {one.deployment.gpus} GPUs" for one in candidates]
     yield from _shortened(lines, "candidates") if lists_candidates else ()
 
