@@ -14,6 +14,7 @@ from servemake.report.plots.draw import draw
 from servemake.report.plots.scales import scale_of, ticks_of
 from servemake.report.plots.shapes import Text
 from servemake.report.plots.specs import Axis, Line, LineChart, Mark, nth_style
+from servemake.report.plots.svg import as_svg
 
 CHART = LineChart(
     **dict.fromkeys(("name", "title", "subject", "caption"), ""),
@@ -82,3 +83,16 @@ def test_a_chart_says_whose_it_is_and_goes_with_them(browser, build, layout):
     expect(latency).to_be_visible()
     page.get_by_role("checkbox", name="late").check()
     expect(chart).to_be_visible()
+
+
+@pytest.mark.parametrize("style", [nth_style(index) for index in range(7)])
+def test_the_markers_of_a_faint_line_share_a_path_and_lie_on_their_points(browser, style):
+    chart = replace(CHART, lines=[replace(CHART.lines[0], style=style, faint=True)])
+    sheet = draw(chart)
+    page = browser.new_page()
+    page.set_content(as_svg(sheet, chart)[1])
+    covers = "(path, [x, y]) => [0, 2, -2].map(by => path.isPointInFill(new DOMPoint(x + by, y)))"
+    for spot in sheet.spots:
+        found = page.locator("[data-series] g > *").evaluate(covers, [spot.x, spot.y])
+        assert found == [True, False, False]
+    page.close()

@@ -10,6 +10,7 @@ from servemake.report.plots.shapes import (
     GREY,
     HEADER,
     INK,
+    TINY,
     WIDTH,
     XY,
     Markers,
@@ -141,7 +142,7 @@ def _line(line: Line, x: Scale, y: Scale, has_frontier: bool) -> Iterator[Shape]
             ends = max(y.low, mark.y - mark.margin), min(y.high, mark.y + mark.margin)
             intervals.append([(place[0], y.place(end)) for end in ends])
         recedes = line.faint and (mark.faint or mark.hollow or not has_frontier)
-        look = (2.6, 0.22) if recedes else (4, 0.5) if mark.faint else (5.2, 1)
+        look = (TINY, 0.22) if recedes else (4, 0.5) if mark.faint else (5.2, 1)
         by_look[*look, mark.hollow].append(place)
     if intervals:
         yield Stroke(intervals, colour, width, opacity)

@@ -16,6 +16,7 @@ from servemake.report.plots.scales import Scale
 from servemake.report.plots.specs import Mark
 
 WIDTH, HEADER = 400, 36
+TINY = 2.6  # the size of the markers that recede in a crowded chart
 INK, GREY = "#1f2933", "#5f6b7a"
 
 XY = tuple[float, float]

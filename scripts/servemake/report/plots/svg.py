@@ -4,12 +4,15 @@ import json
 from collections.abc import Iterable, Iterator
 from functools import cache
 from html import escape
+from itertools import pairwise
 
+import numpy as np
 from matplotlib.path import Path
 
 from servemake.formats.keys import content_key
 from servemake.report.plots.shapes import (
     HEADER,
+    TINY,
     WIDTH,
     Markers,
     Shape,
@@ -50,7 +53,7 @@ def as_svg(sheet: Sheet, chart: Chart) -> tuple[str, str]:
 
 def _marker_definitions(shapes: list[Shape], prefix: str) -> str:
     used = sorted({(one.marker, one.size) for one in shapes if isinstance(one, Markers)})
-    paths = (f'<path id="{prefix}{m}{size}" d="{_outline(m, size)}"/>' for m, size in used)
+    paths = (f'<path id="{prefix}{m}{n}" d="{_outline(m, n)}"/>' for m, n in used if n != TINY)
     return f"<defs>{''.join(paths)}</defs>"
 
 
@@ -73,12 +76,29 @@ def _element(shape: Shape, prefix: str) -> str:
             runs = ("M" + " ".join(f"{x:g},{y:g}" for x, y in run) for run in shape.runs)
             return f'<path d="{"".join(runs)}" {" ".join(_stroke_attributes(shape))}/>'
         case Markers():
-            name, opacity = f"#{prefix}{shape.marker}{shape.size}", shape.opacity
-            uses = (f'<use xlink:href="{name}" x="{x:g}" y="{y:g}"/>' for x, y in shape.places)
             return (
                 f'<g stroke="{shape.colour}" fill="{"#fff" if shape.hollow else shape.colour}"'
-                f' stroke-opacity="{opacity}" fill-opacity="{opacity}">{"".join(uses)}</g>'
+                f' stroke-opacity="{shape.opacity}" fill-opacity="{shape.opacity}">'
+                f"{_markers(shape, prefix)}</g>"
             )
+
+
+def _markers(shape: Markers, prefix: str) -> str:
+    """Tiny markers share one path, since a browser is slow to build thousands of `use` elements."""
+    if shape.size == TINY:
+        polygon = _tiny_polygon(shape.marker)
+        return f'<path d="{"".join(f"M{x:g},{y:g}{polygon}" for x, y in shape.places)}"/>'
+    name = f"#{prefix}{shape.marker}{shape.size}"
+    return "".join(f'<use xlink:href="{name}" x="{x:g}" y="{y:g}"/>' for x, y in shape.places)
+
+
+@cache
+def _tiny_polygon(marker: str) -> str:
+    """Returns the steps from a marker's centre around its corners. At this size no curve shows."""
+    segments = outline(marker, TINY).iter_segments(simplify=False)
+    corners = [numbers[-2:].round(1) for numbers, code in segments if code in _COMMANDS]
+    steps = (end - start for start, end in pairwise([np.zeros(2), *corners]))
+    return "m" + " ".join(f"{x:z.2g},{y:z.2g}" for x, y in steps) + "z"
 
 
 def _text_attributes(text: Text) -> Iterator[str]:
