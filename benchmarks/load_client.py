@@ -1,6 +1,6 @@
 """Runs load clients against pacer, a server that knows what really happened.
 
-    envs/peers.sh
+    envs/install-load-clients.sh
     python -m benchmarks.load_client --pacer pacer.c --runs a,b
 
 Prints one Markdown row per run and client.

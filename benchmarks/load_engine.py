@@ -1,6 +1,6 @@
 """Lets our client and a peer measure one real engine in turns, to see whether they agree.
 
-envs/install-llama.sh; envs/peers.sh
+envs/install-llama.sh; envs/install-load-clients.sh
 python -m benchmarks.load_engine
 """
 

@@ -8,11 +8,11 @@ from typing import Literal, NamedTuple
 from servemake.analysis.ranking import Group
 from servemake.formats.deployment import RoleShape
 from servemake.metrics.tables import STEADY, Row, Series
+from servemake.planning.flags import BATCH_LIMITS
 
 _NEEDED = {"requests_s", "ttft_p50_ms", "tpot_p50_ms", "osl_mean"}
 _SATURATED = 0.2  # throughput grows by less than this share of the growth of the load
 _DOMINANT = 0.75  # of the added latency
-_BATCH_CAPS = ("max-num-seqs", "max-running-requests", "max-batch-size")
 
 
 class Bottleneck(NamedTuple):
@@ -122,7 +122,7 @@ def _is_capped(series: Series, row: Row) -> bool:
     ranks = 1 if series.deployment.engine == "sglang" else decode.data_parallel
     return any(
         name.startswith("decode")
-        and name.replace("_", "-").endswith(_BATCH_CAPS)
+        and name.replace("_", "-").endswith(tuple(BATCH_LIMITS.values()))
         and value.isdecimal()
         and batch >= 0.8 * int(value) * decode.workers * ranks
         for name, value in series.deployment.settings.items()

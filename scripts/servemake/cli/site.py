@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from servemake.bundle import CONFIG_FILE
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
     from servemake.checks.settings import CheckSettings
     from servemake.recipes.schema.site import Site
-
-CONFIG = Path("config/config.yaml")
 
 
 def study_site_file() -> Path | None:
@@ -19,7 +18,7 @@ def study_site_file() -> Path | None:
     from servemake.recipes.yaml.blocks import find_value
     from servemake.recipes.yaml.reader import read_document
 
-    if CONFIG.exists() and (named := find_value(read_document(CONFIG).data, "site")):
+    if CONFIG_FILE.exists() and (named := find_value(read_document(CONFIG_FILE).data, "site")):
         return with_home(named)
     return default_site_file()
 
@@ -27,7 +26,7 @@ def study_site_file() -> Path | None:
 def study_check_settings() -> "CheckSettings":
     from servemake.checks.settings import CheckSettings
 
-    if not CONFIG.exists():
+    if not CONFIG_FILE.exists():
         return CheckSettings()
     from servemake.study.settings import read_settings
 

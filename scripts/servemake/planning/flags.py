@@ -10,6 +10,12 @@ import msgspec
 import yaml
 
 Flags = Mapping[str, Any]
+# Each engine's flag for the most requests that it runs at once.
+BATCH_LIMITS = {
+    "sglang": "max-running-requests",
+    "vllm": "max-num-seqs",
+    "trtllm": "max-batch-size",
+}
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from servemake.bundle import CONFIG_FILE
 from servemake.cluster.job_spec import Timeouts
 from servemake.metrics.settings import ReportSettings
 from servemake.recipes.catalogs.filters import MasterFilters
@@ -13,8 +14,6 @@ from servemake.recipes.schema.site import doc
 from servemake.recipes.schema.tune import TuneOverrides
 from servemake.recipes.yaml.structs import convert_struct, read_struct
 from servemake.study.additions import AddingSettings
-
-CONFIG_FILE = Path("config/config.yaml")
 
 
 class Settings(AddingSettings, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -8,10 +8,9 @@ from servemake.checks.subjects import Subject
 from servemake.errors import InputError
 from servemake.metrics.settings import MAX_FAILED_FRACTION
 from servemake.planning.benchmark.workloads import load_points
-from servemake.planning.flags import is_on
+from servemake.planning.flags import BATCH_LIMITS, is_on
 
 CONTEXT_FLAGS = {"sglang": "context-length", "vllm": "max-model-len", "trtllm": "max-seq-len"}
-_BATCH = {"sglang": "max-running-requests", "vllm": "max-num-seqs", "trtllm": "max-batch-size"}
 _DRAFT_FLAGS = (
     *("speculative-num-steps", "speculative-eagle-topk"),
     *("speculative-num-draft-tokens", "speculative-draft-model-path"),
@@ -72,11 +71,11 @@ def _is_often_reached(subject: Subject, isl: int, osl: int, excess: int) -> bool
 
 def decode_capacity(subject: Subject) -> Iterator[Problem]:
     shape = subject.shapes.get("decode") or subject.shapes.get("agg")
-    if not shape or subject.engine not in _BATCH or not subject.recipe.concurrencies:
+    if not shape or subject.engine not in BATCH_LIMITS or not subject.recipe.concurrencies:
         return
     if subject.spec.tune:  # the tuner chooses loads that the candidate holds
         return
-    batch = subject.flag(shape.name, _BATCH[subject.engine])
+    batch = subject.flag(shape.name, BATCH_LIMITS[subject.engine])
     is_shared = subject.engine == "sglang" and shape.dp_attention  # SGLang divides it among ranks
     capacity = (batch.number or 0) * shape.workers * (1 if is_shared else shape.data_parallel)
     highest = max(subject.recipe.concurrencies)

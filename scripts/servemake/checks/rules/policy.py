@@ -11,6 +11,7 @@ from pathlib import Path
 from servemake.checks.finding import Problem
 from servemake.checks.settings import CheckSettings, Incompatibility
 from servemake.checks.subjects import Subject
+from servemake.cluster.containers.images import is_file_image
 from servemake.masking.secrets import PLACEHOLDER
 from servemake.planning.fit.memory import OVERRIDE_FLAGS
 from servemake.planning.flags import dashed, json_flag
@@ -29,8 +30,7 @@ _HAS_61_LAYERS = re.compile(r"(?i)(deepseek|ds).?(r1|v3|fp[48])|kimi.?k2")
 def registry_image(image: str) -> str | None:
     """Returns an image's name in one spelling, or None for a file or a site's alias."""
     image = image.removeprefix("docker://").replace("#", "/").removeprefix("docker.io/")
-    is_file = image.startswith(("/", ".", "~", "$")) or image.endswith((".sqsh", ".sif"))
-    return None if is_file or not set(image) & set("/:") else image
+    return None if is_file_image(image) or not set(image) & set("/:") else image
 
 
 def image_floats(image: str, place: Place | None) -> Iterator[Problem]:

@@ -17,7 +17,7 @@ from servemake.metrics.rows import price_of, workload_of
 from servemake.metrics.settings import Slo
 from servemake.metrics.tables import Workload
 from servemake.planning.fit.checkpoint import Checkpoint
-from servemake.planning.flags import flag
+from servemake.planning.flags import BATCH_LIMITS, flag
 from servemake.recipes.schema.tune import TuneGoal
 from servemake.store.durations import overhead_of
 from servemake.study.staleness import RecipeState
@@ -26,7 +26,6 @@ from servemake.tuning.inputs import Candidate, Goal, Settings
 
 UNKNOWN_ISL, UNKNOWN_OSL = 1024, 256  # for own prompts; the measured points correct the model
 UNKNOWN_STARTUP_S, SIMULATED_STARTUP_S = 300, 3
-_BATCH_LIMITS = ("max-num-seqs", "max-running-requests", "max-batch-size")
 # These are part of a worker's shape, or of how many there are.
 _SHAPE = re.compile(
     r" (workers|placement|gpus per worker|\S*(tensor|pipeline|data|expert)[-_]parallel([-_]size)?"
@@ -163,7 +162,7 @@ class Describer:
             shape = state.variant.deployment.roles[-1]
             fit = self._fitter.fit(recipe, [shape]).get(shape.name)
             bounds = [fit.most_requests(tokens) if fit else None]
-            if str(limit := flag(recipe.flags_of(shape.name), *_BATCH_LIMITS)).isdecimal():
+            if str(limit := flag(recipe.flags_of(shape.name), *BATCH_LIMITS.values())).isdecimal():
                 # SGLang's limit is that of a whole worker, and the others' that of each rank.
                 ranks = 1 if recipe.engine.type == "sglang" else shape.data_parallel
                 bounds.append(int(limit) * shape.workers * ranks)
