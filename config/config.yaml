@@ -11,7 +11,7 @@ slos:
     ttft_p95_ms: 10000
     tpot_p95_ms: 50
 
-# Added to every recipe, in the same launch. docs/accuracy.md has the details.
+# Added to every recipe, in the same launch. See docs/accuracy.md and docs/search.md.
 # accuracy: {needle: true, gsm8k: true}
 # search: true  # the highest concurrency within each SLO, in place of the recipe's list
 # repeats: 3
