@@ -96,3 +96,27 @@ def test_the_markers_of_a_faint_line_share_a_path_and_lie_on_their_points(browse
         found = page.locator("[data-series] g > *").evaluate(covers, [spot.x, spot.y])
         assert found == [True, False, False]
     page.close()
+
+
+def test_the_later_rows_of_a_long_table_come_when_they_are_needed(browser, build, layout):
+    build([entry(f"d{n}", version(layout, deployment(a=n), range(1, 43))) for n in range(5)])
+    page = browser.new_page()
+    page.goto(layout.report.as_uri())
+    rows = page.locator("#points tbody tr:visible")
+    expect(rows).to_have_count(200)
+    page.fill("#points input", "d4")
+    expect(rows).to_have_count(42)
+    page.fill("#points input", "")
+    for _ in range(2):
+        page.click("#points th >> text=Deployment")
+    expect(rows.first).to_contain_text("d4")
+    for need in (
+        rows.last.scroll_into_view_if_needed,
+        lambda: page.keyboard.press("Control+f"),
+        lambda: page.emulate_media(media="print"),
+    ):
+        page.reload()
+        page.fill("#points input", "d")
+        expect(rows).to_have_count(200)
+        need()
+        expect(rows).to_have_count(210)

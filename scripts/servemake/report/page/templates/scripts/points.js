@@ -1,4 +1,24 @@
 // Sorts and filters the table of points. The download follows what the table shows.
+
+// A browser takes a second to lay out 2,000 rows. The later ones wait until the reader scrolls
+// towards them, or calls the browser's search.
+const FIRST_ROWS = 200;
+const pointsBox = document.querySelector("#points .tall");
+
+function deferLaterRows() {
+  for (const [place, row] of all("#points tbody tr:not([hidden])").entries()) {
+    row.classList.toggle("later", place >= FIRST_ROWS);
+  }
+}
+
+deferLaterRows();
+pointsBox?.addEventListener("scroll", () => {
+  if (pointsBox.scrollTop > pointsBox.scrollHeight / 2) pointsBox.classList.add("whole");
+});
+addEventListener("keydown", ({ key, ctrlKey, metaKey }) => {
+  if (key === "F3" || (key === "f" && (ctrlKey || metaKey))) pointsBox?.classList.add("whole");
+});
+
 function sortBy(heading) {
   const table = heading.closest("table");
   const sign = heading.ariaSort === "ascending" ? -1 : 1;
@@ -15,6 +35,7 @@ function sortBy(heading) {
   // Simulated points stay below the real ones, and empty cells below both.
   keyed.sort((a, b) => a.last - b.last || sign * order(a.text, b.text) || 0);
   table.tBodies[0].append(...keyed.map(({ row }) => row));
+  deferLaterRows();
 }
 
 for (const heading of all(".sortable thead th")) {
@@ -33,6 +54,7 @@ document.querySelector("#points input")?.addEventListener("input", (event) => {
     const has = (word) => (word === "valid" ? /\bvalid/.test(row.text) : row.text.includes(word));
     row.hidden = !words.every(has);
   }
+  deferLaterRows();
   const shown = rows.filter((row) => !row.hidden).length;
   document.querySelector("#points output").value = `${shown} of ${rows.length} rows`;
 });
