@@ -14,6 +14,7 @@ from servemake.client.run_options import RunOptions
 from servemake.errors import InputError
 from servemake.formats.points import Load
 from servemake.metrics.verdict import judge
+from tests.client.files import shared, write
 
 STYLE = RequestStyle(
     model="m", pool=common_pool(), scale=Scale(), chat_endpoint=False, template=None
@@ -31,16 +32,6 @@ def measure(server, tokenizer=None, salt="one", **settings):
 
 def texts(server):
     return [request["text"] for request in server.measured]
-
-
-def shared_words(a, b):
-    pairs = zip(a.split(), b.split(), strict=False)
-    return next(place for place, (one, other) in enumerate(pairs) if one != other)
-
-
-def write_lines(path, *rows):
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return str(path)
 
 
 @pytest.mark.parametrize("chat_template", [False, True])
@@ -95,7 +86,7 @@ def test_no_prompt_starts_like_another(server):
     measure(server, warmup=4)
     measure(server, warmup=4, salt="two")
     assert len(texts(server)) == 20
-    assert max(shared_words(a, b) for a, b in combinations(texts(server), 2)) < 8
+    assert max(shared(a, b) for a, b in combinations(server.measured, 2)) < 8
 
 
 def test_prompts_repeat_when_asked(server):
@@ -106,7 +97,7 @@ def test_prompts_repeat_when_asked(server):
 
 def test_a_shared_prefix_has_the_chosen_length(server):
     assert measure(server, prefix_tokens=60).prompt_tokens == [100] * 6
-    assert {shared_words(a, b) for a, b in combinations(texts(server), 2)} == {60}
+    assert {shared(a, b) for a, b in combinations(server.measured, 2)} == {60}
 
 
 def test_later_turns_hold_the_conversation_so_far(server):
@@ -126,15 +117,15 @@ def test_a_file_of_prompts_is_cycled_without_repeating(server, tmp_path):
 
 
 def test_a_trace_keeps_its_timing_and_what_prompts_share(server, tmp_path):
-    trace = write_lines(
-        tmp_path / "trace.jsonl",
+    trace = write(
+        tmp_path,
         {"timestamp": 5000, "input_length": 1200, "output_length": 2, "hash_ids": [0, 1, 2]},
         {"timestamp": 5600, "input_length": 1100, "output_length": 3, "hash_ids": [0, 1, 3]},
     )
     records = measure(server, trace=trace, trace_speed=2, open_loop=True, requests=2)
     assert (records.prompt_tokens, records.output_tokens) == ([1200, 1100], [2, 3])
     assert records.sent_s == [0, 0.3]
-    assert shared_words(*texts(server)) == 1024
+    assert shared(*server.measured) == 1024
 
 
 @pytest.mark.parametrize(("arrivals", "variation"), [("constant", 0), ("poisson", 1), ("gamma", 2)])
@@ -146,8 +137,8 @@ def test_arrivals_have_their_rate_and_spread(arrivals, variation):
 
 
 def test_a_bad_line_is_named_before_the_server_is_up(tmp_path):
-    path = write_lines(tmp_path / "prompts.jsonl", {"prompt": "a"}, {"question": "b"})
-    with pytest.raises(InputError, match=r"prompts.jsonl:2: A line needs `prompt`"):
+    path = write(tmp_path, {"prompt": "a"}, {"question": "b"})
+    with pytest.raises(InputError, match=r"rows.json:2: A line needs `prompt`"):
         prepare(Endpoint(url="", model="m"), [point(dataset=path)])
 
 

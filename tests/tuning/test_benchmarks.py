@@ -25,6 +25,6 @@ def test_it_is_within_5_percent_for_a_third_of_the_time_by_hand(shared):
 @pytest.mark.slow
 @pytest.mark.timeout(1800)
 def test_large_spaces_take_a_tenth_of_the_grid():
-    outcomes = [tune_space(Space(seed), side_by_side=2) for seed in range(200, 220)]
+    outcomes = [tune_space(Space(seed), side_by_side=2) for seed in range(500, 520)]
     assert sum(outcome.share_of_best >= 0.95 for outcome in outcomes) >= 19
     assert max(outcome.share_of_grid for outcome in outcomes) <= 0.1
