@@ -1,6 +1,5 @@
 """Implements `servemake check`."""
 
-import gc
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,6 +8,7 @@ import typer
 
 from servemake.cli.output import JsonOption, print_json
 from servemake.cli.site import site_with_folders, study_check_settings, study_site_file
+from servemake.garbage import collect_garbage_seldom
 from servemake.messages import print_message
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def check(
         raise typer.BadParameter("--review needs --base.")
     settings, site = study_check_settings(), site or study_site_file()
     known_site = site_with_folders(site, recipe_folder or [])
-    gc.disable()  # all that is read stays in use, so collecting only takes time
+    collect_garbage_seldom()
     markdown = None
     if base is None:
         survey = Survey(known_site, settings).run(paths)
@@ -58,8 +58,6 @@ def check(
             survey = Survey(known_site, settings, earlier.find).run(paths)
             if review or not (as_json or github):
                 markdown = write_review(survey, paths, earlier, site)
-    gc.freeze()
-    gc.enable()
     findings = survey.checker.findings()
     if review and markdown:
         review.write_text(markdown, encoding="utf-8")

@@ -1,13 +1,14 @@
 """Spreads work over processes, where there is enough of it to repay their start."""
 
 import atexit
-import gc
 import os
 import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from threading import Lock
 from typing import TypeVar
+
+from servemake.garbage import collect_garbage_seldom
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,16 +48,10 @@ def _start_pool(processes: int) -> Executor:
 
     pool: Executor = ProcessPoolExecutor(processes, initializer=_start_process, env=_ENVIRONMENT)
     atexit.register(pool.shutdown)  # or its finalizer fails while Python shuts down
-    _collect_garbage_seldom()
+    collect_garbage_seldom()
     return pool
 
 
 def _start_process() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _collect_garbage_seldom()
-
-
-def _collect_garbage_seldom() -> None:
-    """A large study is millions of objects, which Python would walk often, and again at exit."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collect_garbage_seldom()

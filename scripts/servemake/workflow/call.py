@@ -1,7 +1,5 @@
 """Holds the state of one call of Snakemake. Building the graph only reads; the rules write."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -20,6 +18,7 @@ from servemake.dispatch.preflight import once, until_slurm_answers
 from servemake.dispatch.rounds import Rounds
 from servemake.dispatch.submission import Submitter
 from servemake.errors import InputError, ServemakeError
+from servemake.garbage import collect_garbage_seldom
 from servemake.messages import print_message, tolerate_any_locale
 from servemake.store.layout import job_name
 from servemake.study.agenda import make_agenda
@@ -65,9 +64,7 @@ class Call:
         self.snakemake = Snakemake(workflow)
         if queued := self.snakemake.queued_job():
             os.execv(sys.executable, [sys.executable, "-m", "servemake.job", *queued])
-        # A large study is millions of small objects that stay in use, so collecting finds little.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)  # Python would walk them all several times as it exits
+        collect_garbage_seldom()
         tolerate_any_locale()
         self._config = config
         self.execution: Execution | None = None  # None while the graph is only drawn or listed
