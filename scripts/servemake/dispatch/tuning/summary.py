@@ -60,7 +60,7 @@ def _winner(contest: Contest, point: Measured, evidence: Evidence, decided: Deci
         topology=state.variant.deployment.topology,
         gpus=candidate.gpus,
         concurrency=point.concurrency,
-        tok_s_per_gpu=_rounded(tok_s_per_gpu),
+        tok_s_per_gpu=round(tok_s_per_gpu, 2),
         ttft_ms=_rounded(point.ttft_ms),
         tpot_ms=_rounded(point.tpot_ms),
         percentiles=(contest.percentile("ttft"), contest.percentile("tpot")),
