@@ -92,9 +92,13 @@ class StudyFolder:
             process.kill()
             process.wait()
         if self.cluster:
-            self.cluster.run(
-                "scancel", f"--user={self.root.stat().st_uid if self.root.exists() else 0}"
-            )
+            until(self._has_cleared_queue, 90)
+
+    def _has_cleared_queue(self):
+        """The next test shares the cluster, and would take a job that is ending for its own."""
+        user = f"--user={self.root.stat().st_uid if self.root.exists() else 0}"
+        self.cluster.run("scancel", user)
+        return not self.cluster.run("squeue", "-h", user).strip()
 
     def write(self, name, content):
         path = self.root / name
