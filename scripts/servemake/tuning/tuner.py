@@ -21,14 +21,13 @@ from servemake.tuning.options import (
 from servemake.tuning.predictions import Prediction, predict_best, why_not
 from servemake.tuning.prior import Prior
 from servemake.tuning.regression import Floats
+from servemake.tuning.scheduler import Scheduler
 from servemake.tuning.standings import best_within, merge_runs, runner_up_of, value_of, winners_of
 
 AIM = 0.6  # of the tolerance; the rest is left for what the model misjudges
 COST_MARGIN = 1.25  # a launch must fit the budget even if it takes this much longer
 UNLIKELY = 0.05  # a candidate whose chance of winning is below this counts as ruled out
 MOST_POINTS = 250  # that the model is fitted to; its time grows with their cube
-GRID_LOADS = 6
-SMALLEST_GRID_GPU_S = 3600  # to skip a launch of a smaller grid saves too little for its risk
 
 # "waiting" means that the launches in flight may settle the matter.
 Stop = Literal["answered", "budget", "waiting"]
@@ -80,46 +79,23 @@ def next_round(
     worth = values(model, goal, options.draws) * options.is_allowed[..., None]
     limits = tpot_limits(goal, options, worth)
     strays = {p for p, chance in zip(fitted, model.stray_chances, strict=True) if chance > 0.5}
-    own, doubted = {c.name for c in candidates}, {point.place for point in strays}
-    settled = merge_runs((p for p in points if p.candidate.name in own), strays)
+    names = {candidate.name for candidate in candidates}
+    settled = merge_runs((point for point in points if point.candidate.name in names), strays)
     crashed = {(crash.candidate.name, crash.concurrency) for crash in crashes}
     passed = [point for point in settled if point.passes and point.place not in crashed]
     winners = winners_of(passed, goal)
     held = np.array([best_within(winners, limit, goal) for limit in limits])
     predictions = predict_best(model, options, worth)
-    for point in settled:
-        row = model.row_of[point.candidate.name]
-        if point.place not in doubted:
-            worth[row] = np.minimum(worth[row], _most_beside(point, options.loads[row], goal))
-        worth[row, options.loads[row] == point.concurrency] = 0
+    _limit_by_measurements(worth, options, model, settled, strays, goal)
     within = [options.draws.tpot_ms <= math.log(limit) for limit in limits]
     worlds = Worlds(worth, held, AIM * goal.tolerance, within)
     outlook = Outlook(worlds.chance_of_gain(goal.tolerance), worlds.expected_gain, None)
-    chances, names = (
-        worlds.winning_chances(goal.tolerance),
-        {point.candidate.name for point in winners},
-    )
-    measured = {p.candidate.name: p for p in sorted(passed, key=lambda p: p.requests_per_s)}
-    ruled_out = {
-        c.name: why_not(
-            predictions.get(c.name), measured.get(c.name), held[-1] * divisor(c, goal), chance, goal
-        )
-        for c, chance in zip(candidates, chances, strict=True)
-        if chance <= UNLIKELY and c.name not in names
-    }
-    scheduler = _Scheduler(candidates, options, worlds, running)
+    scheduler = Scheduler(candidates, options, worlds, running)
+    ruled_out = _ruled_out(candidates, worlds, predictions, passed, winners, goal)
     # Without any answer, even a small chance of one is worth a launch, though not several at once.
     eager = goal if winners else replace(goal, risk=0, thrift=0)
-    launches = list(in_flight)
-    for launch in in_flight:
-        scheduler.count_on(launch)
     usable = _launching_budget(budget_gpu_s / COST_MARGIN, winners, goal)
-    while len(launches) < side_by_side:
-        left = usable - sum(launch.gpu_seconds for launch in launches)
-        if not (chosen := scheduler.choose(left, goal if launches else eager)):
-            break
-        scheduler.count_on(chosen)
-        launches.append(chosen)
+    launches = scheduler.fill(in_flight, side_by_side, usable, eager, goal)
     stop: Stop | None = None if len(launches) > len(in_flight) else "waiting"
     if not launches:
         outlook = outlook._replace(next_launch=scheduler.choose(math.inf, eager))
@@ -134,49 +110,6 @@ def next_round(
         ruled_out=ruled_out,
         grid_gpu_seconds=scheduler.grid_gpu_seconds,
     )
-
-
-class _Scheduler:
-    """Translates between launches and the rows and columns of the options."""
-
-    def __init__(
-        self, candidates: Sequence[Candidate], options: Options, worlds: Worlds, running: str | None
-    ) -> None:
-        self._candidates, self._options, self._worlds = candidates, options, worlds
-        startups = np.array([c.held_gpus * c.startup_s for c in candidates])
-        self._startups = startups * [c.name != running for c in candidates]
-        self._is_free = np.ones(len(candidates), dtype=bool)
-        # Where no loads are listed, a grid would have about this many.
-        points = np.array([len(c.loads) or GRID_LOADS for c in candidates])
-        listed = np.maximum(options.is_allowed.sum(axis=1), 1)
-        each = (options.gpu_seconds * options.is_allowed).sum(axis=1) / listed
-        self.grid_gpu_seconds = float(startups.sum() + each @ points)
-
-    def choose(self, budget: float, goal: Goal) -> Launch | None:
-        if self._worlds.open_chance <= goal.risk:
-            return None
-        costs = self._startups, self._options.gpu_seconds
-        if not (chosen := self._worlds.best_launch(*costs, self._is_free, budget)):
-            return None
-        row, columns = chosen
-        seconds = self._startups[row] + self._options.gpu_seconds[row, columns].sum()
-        share = seconds / max(self.grid_gpu_seconds, SMALLEST_GRID_GPU_S)
-        if self._worlds.open_limits <= min(goal.thrift * share, 0.5):
-            return None
-        loads = tuple(int(load) for load in self._options.loads[row, columns])
-        return Launch(self._candidates[row], loads, float(seconds))
-
-    def count_on(self, launch: Launch) -> None:
-        for row, candidate in enumerate(self._candidates):
-            if candidate.name == launch.candidate.name:
-                loads = self._options.loads[row]
-                self._worlds.assume(row, [int(abs(loads - one).argmin()) for one in launch.loads])
-            # Another ratio of the same workers waits for what this launch will teach.
-            if (candidate.platform, candidate.workers) == (
-                launch.candidate.platform,
-                launch.candidate.workers,
-            ):
-                self._is_free[row] = False
 
 
 def _to_fit(
@@ -214,9 +147,42 @@ def _most_telling(points: Sequence[Measured], goal: Goal) -> set[tuple[str, int]
     return {p.place for p in sorted(points, key=rank)[:MOST_POINTS]}
 
 
-def _most_beside(point: Measured, loads: Floats, goal: Goal) -> Floats:
-    """A lighter load does no more than this point, and a heavier one is no quicker to answer."""
-    return np.asarray(value_of(point, goal) * np.maximum(loads / point.concurrency, 1))[:, None]
+def _limit_by_measurements(
+    worth: Floats,
+    options: Options,
+    model: Model,
+    settled: Sequence[Measured],
+    strays: set[Measured],
+    goal: Goal,
+) -> None:
+    """A lighter load does no more than a measured one, and a heavier one answers no sooner."""
+    doubted = {point.place for point in strays}
+    for point in settled:
+        row = model.row_of[point.candidate.name]
+        if point.place not in doubted:
+            most = value_of(point, goal) * np.maximum(options.loads[row] / point.concurrency, 1)
+            worth[row] = np.minimum(worth[row], most[:, None])
+        worth[row, options.loads[row] == point.concurrency] = 0
+
+
+def _ruled_out(
+    candidates: Sequence[Candidate],
+    worlds: Worlds,
+    predictions: dict[str, Prediction],
+    passed: Sequence[Measured],
+    winners: Sequence[Measured],
+    goal: Goal,
+) -> dict[str, str]:
+    winning = {point.candidate.name for point in winners}
+    best = best_within(winners, goal.tpot_ms, goal)
+    measured = {p.candidate.name: p for p in sorted(passed, key=lambda p: p.requests_per_s)}
+    return {
+        c.name: why_not(
+            predictions.get(c.name), measured.get(c.name), best * divisor(c, goal), chance, goal
+        )
+        for c, chance in zip(candidates, worlds.winning_chances(goal.tolerance), strict=True)
+        if chance <= UNLIKELY and c.name not in winning
+    }
 
 
 def _launching_budget(gpu_seconds: float, winners: Sequence[Measured], goal: Goal) -> float:
