@@ -55,10 +55,8 @@ class Budget:
         if "gpus-per-node" in launch.preparation:
             self.spent += int(launch.preparation["time"]) / 60
         if record and record.timeline:
-            held = (p.end - p.start for p in record.timeline if p.kind != "queue")
-            seconds = sum(span.total_seconds() for span in held)
-            if record.timeline[-1].kind != "teardown":
-                seconds = job.time_limit_minutes * 60
+            is_whole = record.timeline[-1].kind == "teardown"
+            seconds = record.held_s if is_whole else job.time_limit_minutes * 60
             self.spent += launch.plan.deployment.held_gpus * seconds / 3600
 
 

@@ -100,6 +100,11 @@ class JobRecord(Struct, kw_only=True):
     def is_open(self) -> bool:
         return self.state in ("queued", "running")
 
+    @property
+    def held_s(self) -> float:
+        """For how long it has held its nodes."""
+        return sum((p.end - p.start).total_seconds() for p in self.timeline if p.kind != "queue")
+
 
 class Reproduction(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Holds all that a reader needs to run a recipe again. Private values are masked."""

@@ -54,7 +54,8 @@ def observe(search: Search, point: Load, records: LoadRecords | None) -> Observa
     seen = Observation(level, search.covers(point), repeat=point.repeat, short_rounds=rounds)
     if records is None:
         return seen
-    good, metrics = successes(records), summarize(point, records)
+    good = successes(records)
+    metrics = summarize(point, records, good)
     weights = _weights(point.concurrency, search.at(level).requests, records) if rounds else None
     return seen._replace(
         ratios=tuple(

@@ -27,7 +27,7 @@ def condition(covariance: Floats, residuals: Floats, noise: Floats, vague: Float
 
     There is no trend where the others leave a standard deviation of more than `vague`.
     """
-    extra, chance = np.zeros_like(noise), np.zeros_like(noise)
+    extra = np.zeros_like(noise)
     precision = np.linalg.inv(covariance + np.diag(noise))
     for _ in range(3):
         excess = precision @ residuals / precision.diagonal()

@@ -30,8 +30,10 @@ def contest_lines(planned: Round, study: Study, *, lists_candidates: bool) -> It
     candidates = [state.variant for state in planned.agenda if state.variant.tuning]
     catalog, unchecked = study.catalog, dict[str, str]()
     for one in candidates:
+        if (model := one.deployment.model.rpartition("/")[2]) in unchecked:
+            continue
         if why := catalog.fitter.why_unchecked(catalog.recipe(one, study.settings.filters)):
-            unchecked.setdefault(one.deployment.model.rpartition("/")[2], why)
+            unchecked[model] = why
     for tuning in planned.tuning.tunings if planned.tuning else ():
         yield f"tuning {tuning.name}: {tuning.candidates} candidates, for {tuning.goal}"
         if why := unchecked.get(tuning.name.partition(", ")[0]):  # its name starts with the model's

@@ -18,9 +18,8 @@ from servemake.client.http.target import Target
 from servemake.client.load.scoreboard import unix_offset
 
 TICK_S = 0.01
-_SAMPLED_STREAMS = (
-    16  # about so many at a time are read event by event, for the gaps between events
-)
+# About so many streams at a time are read event by event, for the gaps between events.
+_SAMPLED_STREAMS = 16
 _SPARSEST_SAMPLE = 61
 _MAX_IDLE_S = 1.0  # servers close idle connections after a few seconds
 _AFTER_DONE_S = 0.5

@@ -56,8 +56,7 @@ class Choice:
 
     def end_at_budget(self, deferred_gpu_hours: Mapping[str, float]) -> None:
         """Ends the contests whose jobs got no room. The hours are by deployment key."""
-        played, self._played = self._played, []
-        for contest, tuning in played:
+        for index, (contest, tuning) in enumerate(self._played):
             waiting = [e for e in contest.entrants.values() if e.state.key in deferred_gpu_hours]
             if waiting:
                 # A job's time limit is in whole minutes.
@@ -66,7 +65,7 @@ class Choice:
                     deferred_gpu_hours[e.state.key] for e in waiting
                 )
                 tuning = replace(tuning, state="budget", next_gpu_hours=round(max(hours, least), 4))
-            self.add(contest, tuning)
+                self._played[index] = contest, self._recipes.add(contest, tuning)
 
     def save(self, call_id: str) -> None:
         for name, text in self._recipes.texts.items():

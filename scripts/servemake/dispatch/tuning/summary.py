@@ -84,11 +84,12 @@ def _runner_up(contest: Contest, decided: Decision) -> tuple[str, float] | None:
 
 def _ruled_out(contest: Contest, evidence: Evidence, decided: Decision) -> dict[str, str]:
     """Lists the launched candidates first, and then those that were predicted to come closest."""
+    goal = contest.goal
 
     def rank(name: str) -> tuple[bool, float, str]:
         entrant, found = contest.entrants[name], decided.predictions.get(name)
         rate = found.requests_per_s.likely * (found.pass_chance or 0) if found else 0
-        return not entrant.state.curve.jobs, -rate / divisor(entrant.candidate, contest.goal), name
+        return not entrant.state.curve.jobs, -rate / divisor(entrant.candidate, goal), name
 
     reasons = decided.ruled_out | evidence.verdicts
     closest = sorted(decided.ruled_out, key=rank)[:MOST_RULED_OUT]
@@ -96,8 +97,7 @@ def _ruled_out(contest: Contest, evidence: Evidence, decided: Decision) -> dict[
 
 
 def _held_gpu_seconds(entrant: Entrant) -> float:
-    phases = (p for job in entrant.state.curve.jobs for p in job.timeline if p.kind != "queue")
-    seconds = sum((phase.end - phase.start).total_seconds() for phase in phases)
+    seconds = sum(job.held_s for job in entrant.state.curve.jobs)
     return entrant.state.variant.deployment.held_gpus * seconds
 
 
